@@ -16,17 +16,22 @@ add_library(gradwire_backends STATIC
   choice.cc
   host.cc
   plane.cc
+  planned_program.cc
+  cpu/block_sums.cc
   cpu/cpu_backend.cc
   cpu/cpu_program.cc
   cpu/emit_llvm.cc
   cpu/imports.cc
   cpu/llvm.cc
   cpu/thread_pool.cc
+  cpu/tile.cc
   cpu/vector_text.cc
   cuda/emit_cuda.cc
   reference/functions.cc
   reference/interpreter.cc
   reference/reference_backend.cc)
+set_source_files_properties(cpu/block_sums.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(cpu/tile.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 gradwire_embed_text(gradwire_backends cpu/intrinsics.ll)
 gradwire_embed_text(gradwire_backends cuda/prelude.cuh)
 gradwire_embed_text(gradwire_backends ../compiler/lu.h)

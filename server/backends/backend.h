@@ -22,6 +22,9 @@ namespace gradwire::backends {
 
 using compiler::Reduction;
 using compiler::Use;
+using compiler::Yield;
+
+inline constexpr Use kBasisUse{Reduction::kSum, Yield::kBasis};
 
 // Says whether the caller has gone. Long work asks now and then, on the caller's thread only.
 class Cancellation {
@@ -40,16 +43,18 @@ class Cancellation {
 struct Point {
   std::span<const double> free;
   std::span<const double> fixed;
+  std::span<const double> products;  // For a factorised sum: what its kBasisUse gave.
 };
 
 struct Points {
   size_t count = 1;
   std::span<const double> free;  // Point after point.
   std::span<const double> fixed;
+  std::span<const double> products;
 
   Point operator[](size_t index) const {
     const size_t size = free.size() / count;
-    return {free.subspan(index * size, size), fixed};
+    return {free.subspan(index * size, size), fixed, products};
   }
 };
 
@@ -75,7 +80,11 @@ class Program {
                                 std::span<double* const> results,
                                 const Cancellation& cancellation) const = 0;
 
-  // The rest is for sums. Two programs of one kernel with equal keys store the same columns.
+  // The rest is for sums. compiler/plan.h says what these two mean.
+  virtual bool factorised() const { return false; }
+  virtual bool rewritten() const { return false; }
+
+  // Two programs of one kernel with equal keys store the same columns.
   virtual std::string StorageKey() const { return ""; }
   // Zero if there is nothing to store.
   virtual uint64_t StoredBytes(const Events& /*events*/) const { return 0; }
@@ -89,6 +98,11 @@ class Program {
   virtual absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                                   const Points& points,
                                                   const Cancellation& cancellation) const = 0;
+
+  // In place of Sum, for a use that gives products. Returns the words of its blocks.
+  virtual absl::StatusOr<std::vector<double>> Products(const Events& events,
+                                                       const StoredColumns* stored, Point point,
+                                                       const Cancellation& cancellation) const = 0;
 };
 
 // Everything that decides what code comes out of a compiler.
@@ -100,7 +114,8 @@ struct CompileJob {
 };
 
 struct Draft {
-  std::string plan;               // For people.
+  std::string plan;  // For people.
+  bool factorised = false;
   std::optional<CompileJob> job;  // Absent if there is nothing to compile.
   uint64_t host_bytes = 0;        // Roughly what the program takes beside its code.
   std::function<absl::StatusOr<std::shared_ptr<const Program>>(const std::string& code)> load;
@@ -120,6 +135,7 @@ class Backend {
 
   virtual std::string name() const = 0;
   virtual Device device() const = 0;
+  virtual bool has_hessians() const { return true; }
 
   // The use must suit the kernel: a cache kernel has neither sums nor gradients, and only a real
   // root has a logarithm.

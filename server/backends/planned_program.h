@@ -26,10 +26,14 @@ constexpr const char* LoopName(Sink sink) {
 // The loops to generate.
 inline std::vector<std::pair<Sink, const compiler::Graph*>> LoopsOf(const compiler::Plan& plan,
                                                                     Use use) {
-  if (!use.is_sum()) return {{Sink::kResults, &plan.per_event.body}};
+  if (!use.is_sum() || use.gives_products()) return {{Sink::kResults, &plan.per_event.body}};
   if (plan.stored_count() == 0) return {{Sink::kSum, &plan.per_event.body}};
   return {{Sink::kStore, &plan.per_dataset.body}, {Sink::kSum, &plan.per_event.body}};
 }
+
+// All of a draft but its job and its loader. If the plan has no loop, that is the whole of it, and
+// `load` is set.
+Draft StartDraft(const ir::Kernel& kernel, Use use, std::shared_ptr<const compiler::Plan> plan);
 
 // Generated text, and the scratch memory that its loops need for each event in flight.
 struct Source {
@@ -42,6 +46,8 @@ class PlannedProgram : public Program {
   explicit PlannedProgram(std::shared_ptr<const compiler::Plan> plan)
       : plan_(std::move(plan)), storage_key_(compiler::StorageKey(*plan_)) {}
 
+  bool factorised() const override { return plan_->factorised(); }
+  bool rewritten() const override { return plan_->rewritten; }
   std::string StorageKey() const override { return storage_key_; }
 
  protected:
@@ -64,8 +70,8 @@ class PlannedProgram : public Program {
   }
 
   void AppendResult(Point point, const double* totals, std::vector<double>& results) const {
-    const auto result =
-        compiler::AfterSum(*plan_, point.fixed, point.free, {totals, output_count()});
+    const auto result = compiler::AfterSum(*plan_, point.fixed, point.free,
+                                           {totals, output_count()}, point.products);
     results.insert(results.end(), result.begin(), result.end());
   }
 

@@ -1,18 +1,28 @@
 add_library(gradwire_compiler STATIC
   adjoint_rules.cc
+  collapse.cc
   complex_math.cc
   differentiate.cc
   exactness.cc
   expand.cc
   expand_solve.cc
+  explain.cc
+  factorise.cc
   fuse.cc
   graph.cc
   host_run.cc
+  linear_forms.cc
+  pieces.cc
   pipeline.cc
   plan.cc
   result.cc
   scalarise.cc
   schedule.cc
-  simplifier.cc)
+  simplifier.cc
+  storage.cc
+  tangents.cc
+  terms.cc)
 target_include_directories(gradwire_compiler PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gradwire_compiler PUBLIC gradwire_ir absl::function_ref absl::inlined_vector)
+# For `omp simd`, which asks for vectors and starts no threads.
+set_source_files_properties(host_run.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

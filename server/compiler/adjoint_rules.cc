@@ -18,8 +18,11 @@ class Rules {
   Rules(Simplifier& graph, NodeId id) : g_(graph), c_(graph), id_(id), node_(graph[id]) {}
 
   std::vector<Share> Apply(std::span<const NodeId> adjoints) && {
-    if (node_.opcode == kSolve) {
+    if (node_.opcode == kSolve || node_.opcode == kSolveAdjoint) {
       Solve(ToPairs(adjoints));
+    } else if (node_.opcode == kGramTimes) {
+      const NodeId owed = g_.Make(kGramTimes, {adjoints.begin(), adjoints.end()}, node_.literal);
+      for (size_t k = 0; k < adjoints.size(); ++k) Give(node_.operands[k], g_.Result(owed, k));
     } else if (node_.opcode == kComplexAbs) {
       Magnitude(adjoints[0]);
     } else if (IsCompound(node_.opcode)) {
@@ -64,6 +67,7 @@ class Rules {
       case kSelect:
         Give(node_.operands[1], adjoint, a);
         return Give(b, adjoint, g_.Not(a));
+      case kCopySign:  // Only of the constant 1, in the rule for abs.
       case kFloor:
       case kToReal:
       case kLookup:
@@ -74,7 +78,7 @@ class Rules {
         return Give(a, g_.Div(adjoint, a));
       case kPow: {
         const NodeId lower = g_.Make(kPow, {a, g_.Sub(b, g_.Real(1))});
-        Give(a, g_.Mul(adjoint, g_.Mul(b, lower)), g_.Not(g_.IsZero(b)));
+        Give(a, g_.Mul(adjoint, g_.Mul(b, lower)), Counts(g_.IsZero(b), lower));
         return Give(b, g_.Mul(adjoint, g_.Mul(id_, g_.Call(kLog, a))), g_.Not(g_.IsZero(a)));
       }
       case kAtan2: {
@@ -87,6 +91,12 @@ class Rules {
       default:
         return Give(a, g_.Mul(adjoint, Slope(a)));
     }
+  }
+
+  // The slope of a^0 is 0 even where a^-1 is not finite. Elsewhere the product must stand, since
+  // its own slope in the exponent is not 0.
+  NodeId Counts(NodeId zero_exponent, NodeId lower) {
+    return g_.Or(g_.Not(zero_exponent), g_.IsZero(g_.Sub(lower, lower)));
   }
 
   NodeId Slope(NodeId x) {
@@ -190,7 +200,7 @@ class Rules {
             z, times(adjoint, SechSquared(c_.Select(g_.Less(z.re, g_.Real(0)), c_.Neg(z), z))));
       case kComplexPow: {
         const Pair lower = c_.Compound(kComplexPow, {z, c_.Sub(w, c_.Constant(1))});
-        Give(z, times(adjoint, c_.Mul(w, lower)), g_.Not(c_.IsZero(w)));
+        Give(z, times(adjoint, c_.Mul(w, lower)), Counts(c_.IsZero(w), g_.Add(lower.re, lower.im)));
         return Give(w, times(adjoint, c_.Mul(result, c_.Compound(kComplexLog, {z}))),
                     g_.Not(c_.IsZero(z)));
       }
@@ -200,17 +210,23 @@ class Rules {
   }
 
   // For A x = b, b is owed y with conj(A)^T y = the adjoint of x, and A is owed -y conj(x)^T. Both
-  // solves expand to the same factorisation, which the simplifier then shares.
+  // solves expand to the same factorisation, which the simplifier then shares. The adjoint system
+  // is the same with conj(A)^T for A.
   void Solve(const std::vector<Pair>& adjoint) {
     const size_t n = adjoint.size();
     const std::vector<Pair> system = ToPairs(node_.operands);
     std::vector<Pair> transposed = system;
     std::copy(adjoint.begin(), adjoint.end(), transposed.begin() + n * n);
     const std::vector<Pair> x = c_.Results(id_, n);
-    const std::vector<Pair> y = c_.Results(g_.Make(kSolveAdjoint, ToParts(transposed), n), n);
+    const bool plain = node_.opcode == kSolve;
+    const std::vector<Pair> y =
+        c_.Results(g_.Make(plain ? kSolveAdjoint : kSolve, ToParts(transposed), n), n);
     for (size_t i = 0; i < n; ++i) {
       Give(system[n * n + i], y[i]);
-      for (size_t j = 0; j < n; ++j) Give(system[i * n + j], c_.Neg(c_.Mul(y[i], c_.Conj(x[j]))));
+      for (size_t j = 0; j < n; ++j) {
+        const Pair owed = c_.Neg(c_.Mul(y[i], c_.Conj(x[j])));
+        Give(system[plain ? i * n + j : j * n + i], plain ? owed : c_.Conj(owed));
+      }
     }
   }
 
@@ -227,9 +243,10 @@ std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId
   return Rules(graph, id).Apply(adjoints);
 }
 
-size_t ResultCount(const Node& compound) {
-  if (compound.opcode == kSolve || compound.opcode == kSolveAdjoint) return 2 * compound.literal;
-  return compound.opcode == kComplexAbs ? 1 : 2;
+size_t ResultCount(const Node& tuple) {
+  if (tuple.opcode == kSolve || tuple.opcode == kSolveAdjoint) return 2 * tuple.literal;
+  if (tuple.opcode == kGramTimes) return tuple.operands.size();
+  return tuple.opcode == kComplexAbs ? 1 : 2;
 }
 
 }  // namespace gradwire::compiler

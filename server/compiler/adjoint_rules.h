@@ -17,10 +17,11 @@ struct Share {
 };
 
 // `adjoints` has one entry, or one for each result of a tuple. Shares for operands that no free
-// parameter reaches are harmless: nothing will read them.
+// parameter reaches are harmless: nothing will read them. Share k is operand k's, except
+// for a select, a solve, and a product of a value with itself, which has one share.
 std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId> adjoints);
 
-// How many results a compound has.
-size_t ResultCount(const Node& compound);
+// How many results a compound or a kGramTimes has.
+size_t ResultCount(const Node& tuple);
 
 }  // namespace gradwire::compiler

@@ -142,7 +142,7 @@ Graph ExpandCompounds(const Graph& graph) {
       moved[id] = expanded.Leaf(node.opcode, node.type, node.literal);
     } else if (IsCompound(node.opcode)) {
       results[id] = formulas.Expand(node, operands);
-    } else if (node.opcode == kResult) {
+    } else if (node.opcode == kResult && IsCompound(graph[node.operands[0]].opcode)) {
       moved[id] = results[node.operands[0]][node.literal];
     } else {
       moved[id] = expanded.Make(node.opcode, std::move(operands), node.literal);

@@ -7,14 +7,14 @@ namespace gradwire::compiler {
 const char* Name(Opcode opcode) {
   // clang-format off
   static constexpr const char* kNames[] = {
-      "constant", "column", "weight", "free", "fixed", "stored", "uniform", "total",
+      "constant", "column", "weight", "free", "fixed", "product", "stored", "uniform", "total",
       "neg", "add", "sub", "mul", "div", "mul_add", "abs", "copysign", "sqrt", "floor",
       "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "asin", "acos", "log1p",
       "expm1", "erf", "erfc", "lgamma", "pow", "atan2",
       "equal", "less", "less_equal", "int_equal", "int_less", "and", "or", "not", "select",
       "int_add", "int_sub", "int_mul", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right",
       "count_ones", "reverse_bits", "leading_zeros", "trailing_zeros", "to_real", "to_int",
-      "lookup", "sum", "result",
+      "lookup", "sum", "result", "gram_times",
       "complex_reciprocal", "complex_divide", "complex_abs", "complex_sqrt", "complex_log",
       "complex_tanh", "complex_pow", "solve", "solve_adjoint",
       "Factor", "Substitute", "SubstituteAdjoint",
@@ -36,9 +36,9 @@ size_t WorkWords(const Node& routine) {
   return routine.operands.size() + (routine.opcode == Opcode::kFactor ? routine.literal : 0);
 }
 
-std::vector<uint32_t> CountUses(const Graph& graph) {
+std::vector<uint32_t> CountUses(const Graph& graph, std::span<const NodeId> outputs) {
   std::vector<uint32_t> uses(graph.size());
-  for (const NodeId output : graph.outputs) ++uses[output];
+  for (const NodeId output : outputs) ++uses[output];
   for (NodeId id = graph.size(); id-- > 0;) {
     if (uses[id] == 0) continue;
     for (const NodeId operand : graph[id].operands) ++uses[operand];

@@ -22,7 +22,7 @@ enum class Type : uint8_t { kReal, kInt, kBool, kTuple };
 // clang-format off
 enum class Opcode : uint8_t {
   // Leaves. The literal is a constant's bits, or an index. The last three appear only in a plan.
-  kConstant, kColumn, kWeight, kFree, kFixed, kStored, kUniform, kTotal,
+  kConstant, kColumn, kWeight, kFree, kFixed, kProduct, kStored, kUniform, kTotal,
 
   kNeg, kAdd, kSub, kMul, kDiv, kMulAdd, kAbs, kCopySign, kSqrt, kFloor,
   // Calls to a maths library, under the C library's names.
@@ -35,6 +35,9 @@ enum class Opcode : uint8_t {
   kLookup,  // The literal is a TableSlice.
   kSum,     // Of its operand, over all events.
   kResult,  // The real in a tuple at the literal.
+  // A tuple: a square Block times the operands. Here and in kProduct, the literal is a place among
+  // the words of the plan's blocks.
+  kGramTimes,
 
   // Compounds take and give complex numbers as pairs of reals. They stay whole until they have been
   // differentiated, since their derivatives are shorter and safer than those of their insides.
@@ -105,6 +108,9 @@ struct Graph {
 };
 
 // How often each node is read by an output, or by a node that an output needs.
-std::vector<uint32_t> CountUses(const Graph& graph);
+std::vector<uint32_t> CountUses(const Graph& graph, std::span<const NodeId> outputs);
+inline std::vector<uint32_t> CountUses(const Graph& graph) {
+  return CountUses(graph, graph.outputs);
+}
 
 }  // namespace gradwire::compiler

@@ -71,6 +71,22 @@ uint64_t RunRoutine(const Node& node, const std::vector<uint64_t>& words,
   return start;
 }
 
+// Row by row, since the matrix is symmetric and the compiler can then use vectors.
+uint64_t RunGramTimes(const Node& node, const std::vector<uint64_t>& words, const double* matrix,
+                      std::vector<double>& work) {
+  const size_t start = work.size();
+  const size_t size = node.operands.size();
+  work.resize(start + size);
+  double* result = &work[start];
+  for (const NodeId operand : node.operands) {
+    const double factor = Real(words[operand]);
+#pragma omp simd
+    for (size_t k = 0; k < size; ++k) result[k] += factor * matrix[k];
+    matrix += size;
+  }
+  return start;
+}
+
 }  // namespace
 
 uint64_t Fold(Opcode opcode, uint64_t a, uint64_t b, uint64_t c) {
@@ -118,6 +134,10 @@ std::vector<double> RunOnHost(const Graph& graph, const HostInputs& inputs) {
         return Word(inputs.fixed[node.literal]);
       case kTotal:
         return Word(inputs.totals[node.literal]);
+      case kProduct:
+        return Word(inputs.products[node.literal]);
+      case kGramTimes:
+        return RunGramTimes(node, words, &inputs.products[node.literal], work);
       case kLookup:
         return Word(operand(0) < node.table().size ? inputs.tables[node.table().first + operand(0)]
                                                    : std::numeric_limits<double>::quiet_NaN());

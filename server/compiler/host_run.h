@@ -14,7 +14,7 @@ namespace gradwire::compiler {
 uint64_t Fold(Opcode opcode, uint64_t a, uint64_t b, uint64_t c);
 
 struct HostInputs {
-  std::span<const double> tables, fixed, free, totals;
+  std::span<const double> tables, fixed, free, totals, products;
 };
 
 // Returns the outputs' words. The graph must have no compounds, and read nothing of events.

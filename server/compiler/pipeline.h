@@ -1,4 +1,4 @@
-// From a kernel to the plan that a backend turns into code.
+// The passes, in order.
 
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace gradwire::compiler {
 
-// The use must suit the kernel. No pass recurses over the kernel, and each is near-linear in it.
-Plan Lower(const ir::Kernel& kernel, Use use);
+// Yield::kBasis gives the blocks that the same kernel's other sums of values read.
+Plan Lower(const ir::Kernel& kernel, Use use, Costs costs = {});
 
 }  // namespace gradwire::compiler

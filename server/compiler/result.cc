@@ -1,43 +1,69 @@
 #include "server/compiler/result.h"
 
 #include "server/compiler/differentiate.h"
+#include "server/compiler/tangents.h"
 
 namespace gradwire::compiler {
+namespace {
+
+// The derivatives of one part of the output, times `seed`, for each event or summed.
+std::vector<NodeId> Gradient(Simplifier& graph, const ir::Kernel& kernel,
+                             std::span<const NodeId> roots, size_t part, NodeId seed, bool summed) {
+  if (kernel.form() != ir::Form::kGradient) {
+    return Differentiate(graph, roots[part], {seed, graph.Bool(true)}, summed, kernel.free_count());
+  }
+  std::vector<NodeId> gradient;
+  for (const NodeId given : roots.subspan(OutputParts(kernel))) {
+    const NodeId each = graph.Mul(seed, given);
+    gradient.push_back(summed ? graph.Call(Opcode::kSum, each) : each);
+  }
+  return gradient;
+}
+
+}  // namespace
 
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
-                                const Scalarised& scalarised, Use use) {
-  const std::vector<NodeId>& outputs = scalarised.outputs;
+                                const Factorised& values, Use use) {
   const NodeId weight = use.is_sum() ? graph.Leaf(Opcode::kWeight, Type::kReal) : graph.Real(1);
-  // An event of weight 0 is a branch not taken. So is the padding after the last event.
-  const NodeId counts = graph.Not(graph.IsZero(weight));
-  const auto reduce = [&](NodeId factor, NodeId value) {
-    if (!use.is_sum()) return value;
-    return graph.Call(Opcode::kSum, graph.Select(counts, graph.Mul(factor, value), graph.Real(0)));
-  };
-
   const bool logarithm = use.reduction == Reduction::kSumOfLogs;
-  std::vector<NodeId> result;
-  result.reserve(ResultParts(kernel, use));
-  for (const NodeId part : outputs) {
-    result.push_back(reduce(weight, logarithm ? graph.Call(Opcode::kLog, part) : part));
-  }
-  if (!use.gradient) return result;
+  const bool factorised = !values.blocks.empty();
 
-  const NodeId seed = logarithm ? graph.Div(weight, outputs[0]) : weight;
-  if (kernel.form() == ir::Form::kGradient) {
-    for (const NodeId given : scalarised.given_derivatives) result.push_back(reduce(seed, given));
-    return result;
+  std::vector<NodeId> result(values.rest.begin(), values.rest.begin() + OutputParts(kernel));
+  for (size_t part = 0; use.is_sum() && part < result.size(); ++part) {
+    const NodeId each = logarithm ? graph.Call(Opcode::kLog, result[part]) : result[part];
+    result[part] =
+        graph.Add(graph.Call(Opcode::kSum, graph.Mul(weight, each)), values.lifted[part]);
   }
+  if (factorised) result[0] = GuardCancellation(graph, result[0], result, values.magnitude);
+  if (use.order() == 0) return result;
+
   // One sweep for a real root, and two for a complex one.
-  result.resize(ResultParts(kernel, use));
-  for (size_t part = 0; part < outputs.size(); ++part) {
-    const std::vector<NodeId> derivatives =
-        Differentiate(graph, outputs[part], {seed, counts}, use.is_sum(), kernel.free_count());
-    for (size_t k = 0; k < derivatives.size(); ++k) {
-      result[(k + 1) * outputs.size() + part] = derivatives[k];
+  const NodeId seed = logarithm ? graph.Div(weight, values.rest[0]) : weight;
+  const size_t sweeps = kernel.derivative_kind().parts();
+  std::vector<NodeId> gradient(GradientParts(kernel));
+  for (size_t part = 0; part < sweeps; ++part) {
+    std::vector<NodeId> slopes = Gradient(graph, kernel, values.rest, part, seed, use.is_sum());
+    if (factorised) {
+      const auto lifted = Gradient(graph, kernel, values.lifted, part, graph.Real(1), false);
+      for (size_t k = 0; k < slopes.size(); ++k) slopes[k] = graph.Add(slopes[k], lifted[k]);
     }
+    for (size_t k = 0; k < slopes.size(); ++k) gradient[k * sweeps + part] = slopes[k];
   }
+  result.insert(result.end(), gradient.begin(), gradient.end());
+  if (use.order() == 1) return result;
+
+  const std::vector<NodeId> product = Tangents(graph, gradient, kernel.free_count());
+  result.insert(result.end(), product.begin(), product.end());
   return result;
+}
+
+std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,
+                                       std::span<const NodeId> roots, Use use) {
+  const NodeId one = graph.Real(1);
+  const NodeId seed = use.reduction == Reduction::kSumOfLogs ? graph.Div(one, roots[0]) : one;
+  std::vector<NodeId> columns = Gradient(graph, kernel, roots, 0, seed, /*summed=*/false);
+  columns.insert(columns.begin(), one);
+  return columns;
 }
 
 }  // namespace gradwire::compiler

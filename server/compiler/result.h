@@ -1,16 +1,21 @@
-// Adds to a scalarised kernel what a use asks of it: weights, a logarithm, sums and derivatives.
+// Adds to a kernel's values what a use asks of them: weights, a logarithm, sums and derivatives.
 
 #pragma once
 
 #include <vector>
 
-#include "server/compiler/scalarise.h"
+#include "server/compiler/factorise.h"
 #include "server/compiler/use.h"
 
 namespace gradwire::compiler {
 
-// Returns the parts of the result, in the order that use.h gives.
+// The roots of `values` are the parts of each output, and then any given derivatives that the use
+// needs. Returns the parts of the result, in the order that use.h gives.
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
-                                const Scalarised& scalarised, Use use);
+                                const Factorised& values, Use use);
+
+// The columns of Yield::kMoments: 1, and the gradient of an event's term without its weight.
+std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,
+                                       std::span<const NodeId> roots, Use use);
 
 }  // namespace gradwire::compiler

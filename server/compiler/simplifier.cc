@@ -12,7 +12,7 @@ namespace {
 using enum Opcode;
 
 Type TypeOf(Opcode opcode) {
-  if (IsCompound(opcode) || IsRoutine(opcode)) return Type::kTuple;
+  if (IsCompound(opcode) || IsRoutine(opcode) || opcode == kGramTimes) return Type::kTuple;
   if (opcode >= kEqual && opcode <= kNot) return Type::kBool;
   return opcode >= kIntAdd && opcode <= kToInt && opcode != kToReal ? Type::kInt : Type::kReal;
 }
@@ -41,7 +41,8 @@ NodeId Simplifier::Share(Node node) {
 
 NodeId Simplifier::Leaf(Opcode opcode, Type type, uint64_t literal) {
   const uint8_t dependence = (opcode == kColumn ? kOnColumns : 0) |
-                             (opcode == kWeight ? kOnWeight : 0) | (opcode == kFree ? kOnFree : 0);
+                             (opcode == kWeight ? kOnWeight : 0) | (opcode == kFree ? kOnFree : 0) |
+                             (opcode == kProduct ? kOnSums : 0);
   return Share({opcode, type, {}, literal, false, dependence});
 }
 
@@ -60,6 +61,7 @@ NodeId Simplifier::Intern(Opcode opcode, Operands operands, uint64_t literal) {
     return Leaf(kConstant, node.type, Fold(opcode, word(0), word(1), word(2)));
   }
   if (opcode == kSum) node.dependence = kOnSums | (node.dependence & kOnFree);
+  if (opcode == kGramTimes) node.dependence |= kOnSums;
   node.operands = std::move(operands);
   return Share(std::move(node));
 }
@@ -86,14 +88,30 @@ NodeId Simplifier::Make(Opcode opcode, Operands operands, uint64_t literal) {
       return Select(operands[0], operands[1], operands[2]);
     case kSum:
       return Is(operands[0], 0) ? Real(0) : Intern(kSum, std::move(operands));
+    case kSin:
+    case kCos:
+      if (const auto inner = Inside(kNeg, operands[0])) {
+        return opcode == kSin ? Neg(Intern(kSin, {*inner})) : Intern(kCos, {*inner});
+      }
+      break;
+    case kPow:
+      if (care_ == Care::kRelaxed && Is(operands[1], 2)) return Mul(operands[0], operands[0]);
+      break;
     default:
-      return Intern(opcode, std::move(operands), literal);
+      break;
   }
+  return Intern(opcode, std::move(operands), literal);
 }
 
 bool Simplifier::Is(NodeId id, double value) const {
   const Node& node = graph_[id];
   return node.opcode == kConstant && node.type == Type::kReal && node.real() == value;
+}
+
+bool Simplifier::IsNegated(NodeId id) const {
+  const Node& node = graph_[id];
+  return node.opcode == kNeg ||
+         (node.opcode == kConstant && node.type == Type::kReal && node.real() < 0);
 }
 
 bool Simplifier::IsBool(NodeId id, bool value) const {
@@ -128,10 +146,22 @@ NodeId Simplifier::Mul(NodeId a, NodeId b) {
   for (int turn = 0; turn < 2; ++turn, std::swap(a, b)) {
     if (Is(b, 0) && !keeps_zeros()) return Real(0);
     if (Is(b, 1)) return a;
-    if (Is(b, -1)) return Neg(a);
-    if (const auto inner = Inside(kNeg, a)) return Neg(Mul(*inner, b));
+    if (IsNegated(a)) return Neg(Mul(Neg(a), b));
   }
-  return Intern(kMul, {a, b});
+  return a == b && care_ == Care::kRelaxed ? Square(a) : Intern(kMul, {a, b});
+}
+
+// The square of a magnitude needs no root, and is smooth at zero.
+NodeId Simplifier::Square(NodeId a) {
+  if (const auto inner = Inside(kAbs, a)) return Intern(kMul, {*inner, *inner});
+  const auto tuple = Inside(kResult, a);
+  if (!tuple || graph_[*tuple].opcode != kComplexAbs) return Intern(kMul, {a, a});
+  const Operands z = graph_[*tuple].operands;
+  const auto square = [&](NodeId part) {
+    return Is(part, 0) ? Real(0) : Intern(kMul, {part, part});
+  };
+  const NodeId first = square(z[0]);
+  return Add(first, square(z[1]));
 }
 
 NodeId Simplifier::Div(NodeId a, NodeId b) {

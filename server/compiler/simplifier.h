@@ -30,6 +30,7 @@ class Simplifier {
   // The reference lasts only until the next node is made.
   const Node& operator[](NodeId id) const { return graph_[id]; }
   NodeId size() const { return graph_.size(); }
+  const Graph& graph() const { return graph_; }
 
   NodeId Leaf(Opcode opcode, Type type, uint64_t literal = 0);
   NodeId Real(double value) {
@@ -57,6 +58,8 @@ class Simplifier {
 
   // Whether the node is the real constant `value`. The two zeros are alike here.
   bool Is(NodeId id, double value) const;
+  // Whether it is a negation, or a negative constant.
+  bool IsNegated(NodeId id) const;
 
   Graph Finish(std::vector<NodeId> outputs) &&;
 
@@ -64,6 +67,8 @@ class Simplifier {
   // Folds, or finds the node, or adds it.
   NodeId Intern(Opcode opcode, Operands operands, uint64_t literal = 0);
   NodeId Share(Node node);
+
+  NodeId Square(NodeId a);
 
   // The operand of `id`, if it is the unary `opcode`.
   std::optional<NodeId> Inside(Opcode opcode, NodeId id) const;

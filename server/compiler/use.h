@@ -14,27 +14,42 @@ enum class Reduction {
   kSumOfLogs,  // The sum of weight * log(root).
 };
 
+enum class Yield {
+  kValue,
+  kGradient,
+  // The Hessian times a direction too. A point has the direction after its free values.
+  kHessianProduct,
+
+  // These two are sums of products, as products.h describes them.
+  kMoments,  // One square block, of 1 and each event's gradient, under squared weights.
+  kBasis,    // The blocks that a factorised sum reads in place of the events.
+};
+
 struct Use {
   Reduction reduction = Reduction::kNone;
-  bool gradient = false;
+  Yield yield = Yield::kValue;
+  // Forbids the rewrites whose results are to be trusted only if they are finite.
+  bool as_written = false;
 
   bool is_sum() const { return reduction != Reduction::kNone; }
+  bool gives_products() const { return yield >= Yield::kMoments; }
+  int order() const { return yield == Yield::kHessianProduct ? 2 : yield == Yield::kGradient; }
 };
 
 // A result, whether of one event or of a sum, is a row of numbers: the parts of each output, then
-// the parts of the derivative for each free parameter. These count the two runs.
+// for each order the parts of the derivative for each free parameter. These count those runs.
 inline size_t OutputParts(const ir::Kernel& kernel) {
   size_t parts = 0;
   for (const ir::Output& output : kernel.outputs()) parts += kernel.KindOf(output.value).parts();
   return parts;
 }
 
-inline size_t GradientParts(const ir::Kernel& kernel, Use use) {
-  return use.gradient ? kernel.free_count() * kernel.derivative_kind().parts() : 0;
+inline size_t GradientParts(const ir::Kernel& kernel) {
+  return kernel.free_count() * kernel.derivative_kind().parts();
 }
 
 inline size_t ResultParts(const ir::Kernel& kernel, Use use) {
-  return OutputParts(kernel) + GradientParts(kernel, use);
+  return OutputParts(kernel) + (use.order() > 0 ? use.order() * GradientParts(kernel) : 0);
 }
 
 }  // namespace gradwire::compiler

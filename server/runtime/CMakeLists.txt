@@ -9,6 +9,7 @@ add_library(gradwire_runtime STATIC
   disk_cache.cc
   evaluation.cc
   file.cc
+  invalid_events.cc
   kernel_cache.cc
   log.cc
   memory_budget.cc

@@ -52,7 +52,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> AddColumns(Runtime& runtime, cons
   DatasetWriter writer(std::move(columns), /*weighted=*/false, runtime.dataset_memory);
   GW_RETURN_IF_ERROR(writer.Reserve(source.row_count));
   GW_ASSIGN_OR_RETURN(Evaluation evaluation,
-                      Evaluation::Prepare(runtime, caller, kernel, /*gradient=*/false));
+                      Evaluation::Prepare(runtime, caller, kernel, backends::Yield::kValue));
   GW_RETURN_IF_ERROR(evaluation.ForEachRun(events, points, [&](const Run& run) {
     const std::vector<std::string> encoded = evaluation.Encode(run, 0, run.rows.count);
     return writer.Append(

@@ -70,8 +70,8 @@ Evaluation::Evaluation(const Caller& caller, std::shared_ptr<const ir::Kernel> k
 }
 
 absl::StatusOr<Evaluation> Evaluation::Prepare(Runtime& runtime, const Caller& caller,
-                                               const KnownKernel& kernel, bool gradient) {
-  const backends::Use use{.gradient = gradient};
+                                               const KnownKernel& kernel, backends::Yield yield) {
+  const backends::Use use{.yield = yield};
   GW_ASSIGN_OR_RETURN(auto prepared, runtime.kernels.Prepare(caller, kernel, use));
   return Evaluation(caller, kernel.kernel, use, std::move(prepared.program));
 }

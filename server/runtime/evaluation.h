@@ -39,7 +39,7 @@ struct Run {
 class Evaluation {
  public:
   static absl::StatusOr<Evaluation> Prepare(Runtime& runtime, const Caller& caller,
-                                            const KnownKernel& kernel, bool gradient);
+                                            const KnownKernel& kernel, backends::Yield yield);
 
   // Cuts the events into runs of about 1 MiB of results, and hands each to `take` at every point.
   absl::Status ForEachRun(const backends::Events& events, const backends::Points& points,

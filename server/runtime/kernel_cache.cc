@@ -21,7 +21,10 @@ constexpr uint64_t kProgramOverheadBytes = 256 << 10;
 absl::Status CheckUse(const ir::Kernel& kernel, Use use) {
   if (kernel.form() == ir::Form::kCache) {
     if (use.is_sum()) return absl::InvalidArgumentError("a cache kernel cannot be summed");
-    if (use.gradient) return absl::InvalidArgumentError("a cache kernel has no gradient");
+    if (use.order() > 0) return absl::InvalidArgumentError("a cache kernel has no gradient");
+  } else if (use.order() == 2 && kernel.form() == ir::Form::kGradient) {
+    return absl::InvalidArgumentError(
+        "a gradient kernel has no Hessian: send the root alone, and the server differentiates it");
   } else if (use.reduction == Reduction::kSumOfLogs) {
     if (!kernel.KindOf(kernel.root()).is_real()) {
       return absl::InvalidArgumentError("a sum of logarithms needs a real root, not a complex one");
@@ -97,22 +100,31 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
                                                            const KnownKernel& kernel, Use use) {
   bool in_memory = true;
   bool on_disk = false;
+  bool has_code = false;
   const auto make = [&]() -> absl::StatusOr<LruCache<Program>::Made> {
     in_memory = false;
     GW_ASSIGN_OR_RETURN(const backends::Draft draft, Draft(caller, kernel, use));
     std::string code;
-    if (draft.job) {
+    has_code = draft.job.has_value();
+    if (has_code) {
       GW_ASSIGN_OR_RETURN(code, CodeFor(caller, *draft.job, on_disk));
     }
     GW_ASSIGN_OR_RETURN(auto program, draft.load(code));
     return LruCache<Program>::Made{std::move(program),
                                    code.size() + draft.host_bytes + kProgramOverheadBytes};
   };
-  const std::string key = absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction),
-                                       use.gradient ? "/gradient" : "");
+  const std::string key =
+      absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
+                   static_cast<int>(use.yield), use.as_written ? "/plain" : "");
   GW_ASSIGN_OR_RETURN(auto program, programs_.FindOrMake(key, caller.cancellation, make));
   if (in_memory) ++memory_hits_;
-  return Prepared{std::move(program), in_memory || on_disk};
+  Prepared prepared{std::move(program), in_memory || on_disk};
+  if (prepared.program->factorised()) {
+    GW_ASSIGN_OR_RETURN(const Prepared basis, Prepare(caller, kernel, backends::kBasisUse));
+    prepared.basis = basis.program;
+    prepared.cached = basis.cached && (prepared.cached || !has_code);
+  }
+  return prepared;
 }
 
 absl::StatusOr<std::string> KernelCache::CodeFor(const Caller& caller,

@@ -40,7 +40,8 @@ class KernelCache {
 
   struct Prepared {
     std::shared_ptr<const backends::Program> program;
-    bool cached;  // False if this call had to make its code.
+    bool cached;                                     // False if this call had to make its code.
+    std::shared_ptr<const backends::Program> basis;  // Null unless the sum is factorised.
   };
 
   // A folder that cannot be used costs a warning and speed, nothing else.

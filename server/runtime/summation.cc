@@ -2,92 +2,228 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/runtime/invalid_events.h"
 
 namespace gradwire::runtime {
 namespace {
 
-using backends::Events;
+using backends::Points;
+using backends::Program;
 using backends::StoredColumns;
+using backends::Use;
+using Numbers = std::vector<double>;
+using Kept = LruCache<StoredColumns>::Made;
 
-// Null if there is nothing to store, or no room for it.
-absl::StatusOr<std::shared_ptr<const StoredColumns>> StoredColumnsFor(
-    Runtime& runtime, const Caller& caller, const Term& term, const backends::Program& program,
-    const Events& events) {
-  const uint64_t bytes = program.StoredBytes(events);
-  if (bytes == 0 || bytes > runtime.stored_columns.capacity()) return nullptr;
+constexpr size_t kMostDirections = 64;  // In one pass.
+constexpr size_t kMostMomentParameters = 4096;
 
-  // Each piece but the last has a fixed length, so no two keys run together.
-  std::string key =
-      absl::StrCat(caller.Key(term.dataset->id), term.kernel.id, program.StorageKey());
-  const std::span<const double> fixed = term.points.fixed;
-  key.append(reinterpret_cast<const char*>(fixed.data()), fixed.size_bytes());
-  return runtime.stored_columns.FindOrMake(
-      key, caller.cancellation, [&]() -> absl::StatusOr<LruCache<StoredColumns>::Made> {
-        runtime.stored_columns.MakeRoom(bytes);
-        GW_ASSIGN_OR_RETURN(auto stored, program.Store(events, fixed, caller.cancellation));
-        return LruCache<StoredColumns>::Made{std::move(stored), bytes + key.size()};
-      });
+bool AllFinite(std::span<const double> numbers) {
+  return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
 }
 
-bool TermIsFinite(const Run& run, int64_t row, double weight, bool logarithm) {
-  const double value = run.parts[0][row];
-  // The gradient of a logarithm starts from this, which overflows when the value is subnormal.
-  if (logarithm && run.parts.size() > 1 && !std::isfinite(weight * (1 / value))) return false;
-  for (size_t k = 0; k < run.parts.size(); ++k) {
-    double part = run.parts[k][row];
-    if (logarithm) part = k == 0 ? std::log(value) : part / value;
-    if (!std::isfinite(weight * part)) return false;
+MatrixRows RowsOf(const Term& term) {
+  return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
+}
+
+// What a factorised sum keeps of a dataset.
+struct Reduced : StoredColumns {
+  explicit Reduced(Numbers words) : words(std::move(words)) {}
+  const Numbers words;
+};
+
+class Summation {
+ public:
+  Summation(Runtime& runtime, const Caller& caller, const Term& term, backends::Events events)
+      : runtime_(runtime),
+        caller_(caller),
+        term_(term),
+        kernel_(*term.kernel.kernel),
+        events_(std::move(events)) {}
+
+  absl::StatusOr<std::vector<PointSum>> Run() {
+    std::vector<PointSum> sums(term_.points.count);
+    if (term_.use.order() < 2) {
+      GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
+      const size_t width = results.size() / sums.size();
+      for (size_t k = 0; k < sums.size(); ++k) {
+        sums[k].parts.assign(results.begin() + k * width, results.begin() + (k + 1) * width);
+      }
+    }
+    for (size_t k = 0; k < sums.size(); ++k) {
+      const backends::Point point = term_.points[k];
+      if (term_.use.order() == 2) GW_RETURN_IF_ERROR(AddHessian(point, sums[k]));
+      if (term_.moments) GW_RETURN_IF_ERROR(AddMoments(point, sums[k]));
+      if (AllFinite(sums[k].parts) && AllFinite(sums[k].hessian) && AllFinite(sums[k].moments)) {
+        continue;
+      }
+      GW_ASSIGN_OR_RETURN(sums[k].invalid, FindInvalidEvents(runtime_, caller_, term_.kernel,
+                                                             term_.use, events_, point));
+    }
+    return sums;
   }
-  return true;
-}
 
-// The slow second pass. A term that is not finite always spoils its sum, so the event loop need
-// not look for one.
-absl::StatusOr<InvalidEvents> FindInvalidEvents(Runtime& runtime, const Caller& caller,
-                                                const Term& term, const Events& events,
-                                                backends::Point point) {
-  GW_ASSIGN_OR_RETURN(Evaluation evaluation,
-                      Evaluation::Prepare(runtime, caller, term.kernel, term.use.gradient));
-  const bool logarithm = term.use.reduction == backends::Reduction::kSumOfLogs;
-  InvalidEvents invalid;
-  GW_RETURN_IF_ERROR(
-      evaluation.ForEachRun(events, {1, point.free, point.fixed}, [&](const Run& run) {
-        for (int64_t row = 0; row < run.rows.count; ++row) {
-          const double weight = events.weights ? events.weights->data()[run.rows.first + row] : 1.0;
-          if (weight != 0 && !TermIsFinite(run, row, weight, logarithm)) {
-            invalid.Add(run.rows.first + row);
-          }
-        }
-        return absl::OkStatus();
-      }));
-  return invalid;
-}
+ private:
+  // One after another. A point at which a rewritten program cannot be trusted is run as written.
+  absl::StatusOr<Numbers> Results(Use use, Points points) {
+    GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
+    const Program& program = *prepared.program;
+    std::shared_ptr<const StoredColumns> reduced;
+    if (prepared.basis) {
+      GW_ASSIGN_OR_RETURN(reduced, Reduce(*prepared.basis));
+      points.products = static_cast<const Reduced&>(*reduced).words;
+    }
+    GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+    GW_ASSIGN_OR_RETURN(Numbers results,
+                        program.Sum(events_, stored.get(), points, caller_.cancellation));
+    if (!program.rewritten()) return results;
+
+    const size_t width = results.size() / points.count;
+    std::vector<size_t> doubtful;
+    Numbers free;
+    for (size_t k = 0; k < points.count; ++k) {
+      if (AllFinite({&results[k * width], width})) continue;
+      doubtful.push_back(k);
+      free.insert(free.end(), points[k].free.begin(), points[k].free.end());
+    }
+    if (doubtful.empty()) return results;
+    use.as_written = true;
+    GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {doubtful.size(), free, points.fixed}));
+    for (size_t k = 0; k < doubtful.size(); ++k) {
+      std::copy_n(&plain[k * width], width, &results[doubtful[k] * width]);
+    }
+    return results;
+  }
+
+  // Each row is the product with a unit vector, and the rows are the points of one pass.
+  absl::Status AddHessian(backends::Point point, PointSum& sum) {
+    const size_t size = kernel_.free_count();
+    const size_t row_parts = compiler::GradientParts(kernel_);
+    const size_t width = compiler::ResultParts(kernel_, term_.use);
+    const MatrixRows rows = RowsOf(term_);
+    for (size_t done = 0; done == 0 || done < rows.count; done += kMostDirections) {
+      GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+      const size_t count = std::clamp<size_t>(rows.count - done, 1, kMostDirections);
+      Numbers free(count * 2 * size);
+      for (size_t k = 0; size > 0 && k < count; ++k) {
+        std::ranges::copy(point.free, &free[k * 2 * size]);
+        free[k * 2 * size + size + rows.first + done + k] = 1;
+      }
+      GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, {count, free, point.fixed}));
+      if (done == 0) sum.parts.assign(results.begin(), results.begin() + width - row_parts);
+      for (size_t k = 1; k <= count; ++k) {
+        const auto end = results.begin() + k * width;
+        sum.hessian.insert(sum.hessian.end(), end - row_parts, end);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddMoments(backends::Point point, PointSum& sum) {
+    const Use use{term_.use.reduction, backends::Yield::kMoments};
+    GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
+    GW_ASSIGN_OR_RETURN(const Numbers words, Products(*prepared.program, point));
+    const size_t size = 1 + kernel_.free_count();
+    sum.moments.assign(words.begin(), words.begin() + size);
+    const MatrixRows rows = RowsOf(term_);
+    for (size_t row = 1 + rows.first; row <= rows.first + rows.count; ++row) {
+      const auto start = words.begin() + row * size;
+      sum.moments.insert(sum.moments.end(), start + 1, start + size);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Numbers> Products(const Program& program, backends::Point point) {
+    GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+    return program.Products(events_, stored.get(), point, caller_.cancellation);
+  }
+
+  // Each piece but the last has a fixed length, given the kind, so no two keys run together.
+  std::string Key(const char* kind, const std::string& storage) const {
+    std::string key = absl::StrCat(caller_.Key(term_.dataset->id), term_.kernel.id, kind, storage);
+    const std::span<const double> fixed = term_.points.fixed;
+    return key.append(reinterpret_cast<const char*>(fixed.data()), fixed.size_bytes());
+  }
+
+  // Null if there is nothing to store, or no room for it.
+  absl::StatusOr<std::shared_ptr<const StoredColumns>> Store(const Program& program) {
+    LruCache<StoredColumns>& cache = runtime_.stored_columns;
+    const uint64_t bytes = program.StoredBytes(events_);
+    if (bytes == 0 || bytes > cache.capacity()) return nullptr;
+    const std::string key = Key("/columns/", program.StorageKey());
+    return cache.FindOrMake(key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
+      cache.MakeRoom(bytes);
+      GW_ASSIGN_OR_RETURN(auto stored,
+                          program.Store(events_, term_.points.fixed, caller_.cancellation));
+      return Kept{std::move(stored), bytes + key.size()};
+    });
+  }
+
+  absl::StatusOr<std::shared_ptr<const StoredColumns>> Reduce(const Program& basis) {
+    const std::string key = Key("/reduced/", "");
+    return runtime_.stored_columns.FindOrMake(
+        key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
+          GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
+          const uint64_t bytes = words.size() * sizeof(double) + key.size();
+          return Kept{std::make_shared<Reduced>(std::move(words)), bytes};
+        });
+  }
+
+  Runtime& runtime_;
+  const Caller& caller_;
+  const Term& term_;
+  const ir::Kernel& kernel_;
+  const backends::Events events_;
+};
 
 }  // namespace
 
+absl::Status CheckTerm(const Term& term) {
+  const ir::Kernel& kernel = *term.kernel.kernel;
+  if (kernel.form() == ir::Form::kCache) {
+    return absl::InvalidArgumentError("a cache kernel cannot be summed");
+  }
+  if (term.moments && term.use.order() == 0) {
+    return absl::InvalidArgumentError("moments are made of gradients, so ask for the gradient too");
+  }
+  if (term.moments && kernel.derivative_kind().is_complex()) {
+    return absl::InvalidArgumentError("moments need a real gradient, not a complex one");
+  }
+  if (term.moments && kernel.free_count() > kMostMomentParameters) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the kernel has ", kernel.free_count(),
+                     " free parameters, but the limit for moments is ", kMostMomentParameters));
+  }
+  if (!term.matrix_rows) return absl::OkStatus();
+  if (!term.moments && term.use.order() < 2) {
+    return absl::InvalidArgumentError(
+        "matrix_rows is set, but no Hessian or moments are asked for");
+  }
+  const MatrixRows rows = *term.matrix_rows;
+  if (rows.count == 0 || rows.first + rows.count > kernel.free_count()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("matrix_rows asks for ", rows.count, " rows from row ", rows.first,
+                     ", but must ask for at least 1 within the matrix's ", kernel.free_count()));
+  }
+  return absl::OkStatus();
+}
+
+uint64_t NumbersPerPoint(const Term& term) {
+  const ir::Kernel& kernel = *term.kernel.kernel;
+  const uint64_t row = compiler::GradientParts(kernel);
+  const uint64_t rows = RowsOf(term).count;
+  return compiler::OutputParts(kernel) + (term.use.order() > 0 ? row : 0) +
+         (term.use.order() == 2 ? rows * row : 0) + (term.moments ? 1 + row + rows * row : 0);
+}
+
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
                                           const Term& term) {
-  const ir::Kernel& kernel = *term.kernel.kernel;
-  GW_RETURN_IF_ERROR(CheckPoints(kernel, term.points));
-  GW_ASSIGN_OR_RETURN(const Events events, Bind(kernel, *term.dataset, term.first_row));
-  GW_ASSIGN_OR_RETURN(const auto prepared, runtime.kernels.Prepare(caller, term.kernel, term.use));
-  const backends::Program& program = *prepared.program;
-  GW_ASSIGN_OR_RETURN(const auto stored, StoredColumnsFor(runtime, caller, term, program, events));
-  GW_ASSIGN_OR_RETURN(const std::vector<double> totals,
-                      program.Sum(events, stored.get(), term.points, caller.cancellation));
-
-  const size_t width = compiler::ResultParts(kernel, term.use);
-  std::vector<PointSum> sums(term.points.count);
-  for (size_t point = 0; point < sums.size(); ++point) {
-    PointSum& sum = sums[point];
-    sum.parts.assign(totals.begin() + point * width, totals.begin() + (point + 1) * width);
-    if (std::ranges::all_of(sum.parts, [](double part) { return std::isfinite(part); })) continue;
-    GW_ASSIGN_OR_RETURN(sum.invalid,
-                        FindInvalidEvents(runtime, caller, term, events, term.points[point]));
-  }
-  return sums;
+  GW_RETURN_IF_ERROR(CheckTerm(term));
+  GW_RETURN_IF_ERROR(CheckPoints(*term.kernel.kernel, term.points));
+  GW_ASSIGN_OR_RETURN(auto events, Bind(*term.kernel.kernel, *term.dataset, term.first_row));
+  return Summation(runtime, caller, term, std::move(events)).Run();
 }
 
 }  // namespace gradwire::runtime

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,18 +13,33 @@
 
 namespace gradwire::runtime {
 
+struct MatrixRows {
+  size_t first, count;
+};
+
+// With Yield::kHessianProduct it asks for the Hessian itself, and its points have no directions.
 struct Term {
   KnownKernel kernel;
   std::shared_ptr<const Dataset> dataset;
   backends::Points points;
   backends::Use use;  // A sum.
   uint64_t first_row = 0;
+  bool moments = false;
+  std::optional<MatrixRows> matrix_rows;  // Of the Hessian and the moments. Absent for all.
 };
 
 struct PointSum {
-  std::vector<double> parts;  // As compiler/use.h lays them out.
-  InvalidEvents invalid;      // Rows count from the dataset's own start.
+  std::vector<double> parts;    // The value and any gradient, as compiler/use.h lays them out.
+  InvalidEvents invalid;        // Rows count from the dataset's own start.
+  std::vector<double> hessian;  // Row after row, each laid out as the gradient is.
+  // The sum of w^2, those of w^2 g, and then the rows of those of w^2 g g'.
+  std::vector<double> moments;
 };
+
+// Fails if the term asks for what its kernel does not have.
+absl::Status CheckTerm(const Term& term);
+// How many numbers a PointSum of a checked term holds.
+uint64_t NumbersPerPoint(const Term& term);
 
 // One for each of the term's points.
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller, const Term& term);

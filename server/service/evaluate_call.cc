@@ -83,10 +83,9 @@ absl::Status Handle(const Call& call, EvaluateStream& stream) {
   const auto dataset = header.has_dataset() ? lookup.Dataset(header.dataset()) : nullptr;
   GW_RETURN_IF_ERROR(lookup.status());
   GW_RETURN_IF_ERROR(runtime::CheckPoints(*known.kernel, ReadPoints(header.points())));
-  GW_ASSIGN_OR_RETURN(
-      runtime::Evaluation evaluation,
-      runtime::Evaluation::Prepare(call.runtime, call.caller, known,
-                                   header.derivatives() == v1::DERIVATIVES_GRADIENT));
+  GW_ASSIGN_OR_RETURN(const backends::Use use, ReadEventUse(header.derivatives()));
+  GW_ASSIGN_OR_RETURN(runtime::Evaluation evaluation,
+                      runtime::Evaluation::Prepare(call.runtime, call.caller, known, use.yield));
   Answerer answerer(stream, *known.kernel, std::move(evaluation), header);
   if (dataset != nullptr) return answerer.Answer(*dataset);
 

@@ -29,7 +29,9 @@ absl::Status Handle(const Call& call, const v1::CompileRequest& request,
                       kernels.Add(call.caller, std::move(kernel)));
 
   std::vector<backends::Use> uses;
-  for (const v1::Use& use : request.uses()) uses.push_back(ReadUse(use));
+  for (const v1::Use& use : request.uses()) {
+    GW_ASSIGN_OR_RETURN(uses.emplace_back(), ReadUse(use));
+  }
   if (uses.empty()) uses.emplace_back();
   response.set_cached(true);
   for (const backends::Use use : uses) {
@@ -46,8 +48,14 @@ absl::Status Handle(const Call& call, const v1::ExplainRequest& request,
   Lookup lookup(call.runtime, call.caller);
   const runtime::KnownKernel known = lookup.Kernel(request.kernel_id());
   GW_RETURN_IF_ERROR(lookup.status());
-  GW_ASSIGN_OR_RETURN(backends::Draft draft,
-                      call.runtime.kernels.Draft(call.caller, known, ReadUse(request.use())));
+  GW_ASSIGN_OR_RETURN(const backends::Use use, ReadUse(request.use()));
+  GW_ASSIGN_OR_RETURN(backends::Draft draft, call.runtime.kernels.Draft(call.caller, known, use));
+  if (draft.factorised && !draft.job) {
+    // The only code is that which reduces the dataset.
+    GW_ASSIGN_OR_RETURN(backends::Draft basis,
+                        call.runtime.kernels.Draft(call.caller, known, backends::kBasisUse));
+    draft.job = std::move(basis.job);
+  }
   response.set_listing(Cut(ir::Listing(*known.kernel)));
   response.set_plan(Cut(std::move(draft.plan)));
   if (draft.job) response.set_source(Cut(std::move(draft.job->source)));

@@ -10,6 +10,12 @@ std::span<const double> View(const google::protobuf::RepeatedField<double>& valu
   return {values.data(), static_cast<size_t>(values.size())};
 }
 
+backends::Yield ReadYield(v1::Derivatives derivatives) {
+  if (derivatives == v1::DERIVATIVES_HESSIAN) return backends::Yield::kHessianProduct;
+  return derivatives == v1::DERIVATIVES_GRADIENT ? backends::Yield::kGradient
+                                                 : backends::Yield::kValue;
+}
+
 }  // namespace
 
 runtime::Hold ReadHold(const v1::Hold& hold) {
@@ -26,13 +32,19 @@ backends::Points ReadPoints(const v1::Points& points) {
 
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives) {
   return {summand == v1::SUMMAND_LOG ? backends::Reduction::kSumOfLogs : backends::Reduction::kSum,
-          derivatives == v1::DERIVATIVES_GRADIENT};
+          ReadYield(derivatives)};
 }
 
-backends::Use ReadUse(const v1::Use& use) {
-  backends::Use read = ReadSumUse(use.summand(), use.derivatives());
-  if (!use.has_summand()) read.reduction = backends::Reduction::kNone;
-  return read;
+absl::StatusOr<backends::Use> ReadEventUse(v1::Derivatives derivatives) {
+  if (derivatives == v1::DERIVATIVES_HESSIAN) {
+    return absl::InvalidArgumentError("a Hessian is computed only for a sum, not for each event");
+  }
+  return backends::Use{.yield = ReadYield(derivatives)};
+}
+
+absl::StatusOr<backends::Use> ReadUse(const v1::Use& use) {
+  if (!use.has_summand()) return ReadEventUse(use.derivatives());
+  return ReadSumUse(use.summand(), use.derivatives());
 }
 
 std::vector<ir::ColumnSchema> ReadColumns(

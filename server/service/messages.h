@@ -15,7 +15,8 @@ namespace gradwire::service {
 runtime::Hold ReadHold(const v1::Hold& hold);
 runtime::Batch ReadBatch(const v1::Batch& batch);
 backends::Points ReadPoints(const v1::Points& points);
-backends::Use ReadUse(const v1::Use& use);
+absl::StatusOr<backends::Use> ReadEventUse(v1::Derivatives derivatives);
+absl::StatusOr<backends::Use> ReadUse(const v1::Use& use);
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives);
 std::vector<ir::ColumnSchema> ReadColumns(
     const google::protobuf::RepeatedPtrField<v1::ColumnSchema>& columns);

@@ -11,15 +11,15 @@ namespace {
 
 // A few bytes can ask for billions of points.
 absl::Status CheckResponseSize(const std::vector<runtime::Term>& terms) {
-  constexpr uint64_t kFramingBytes = 48;  // Of a term, or of a point.
+  constexpr uint64_t kFramingBytes = 96;  // Of a term, or of a point.
   uint64_t bytes = 0;
   for (const runtime::Term& term : terms) {
-    const uint64_t parts = compiler::ResultParts(*term.kernel.kernel, term.use);
-    bytes += kFramingBytes + term.points.count * (kFramingBytes + parts * sizeof(double));
+    const uint64_t each = kFramingBytes + runtime::NumbersPerPoint(term) * sizeof(double);
+    bytes += kFramingBytes + (each > kMostMessageBytes ? each : term.points.count * each);
     if (bytes > kMostMessageBytes) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the response would take ", bytes, " bytes or more, but the limit is ",
-                       kMostMessageBytes, ": ask for fewer points at once"));
+                       kMostMessageBytes, ": ask for fewer points or matrix rows at once"));
     }
   }
   return absl::OkStatus();
@@ -33,6 +33,16 @@ void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::Point
   while (part != sum.parts.end()) {
     out.add_gradient(*part++);
     if (kernel.derivative_kind().is_complex()) out.add_gradient_imag(*part++);
+  }
+  for (part = sum.hessian.begin(); part != sum.hessian.end();) {
+    out.add_hessian(*part++);
+    if (kernel.derivative_kind().is_complex()) out.add_hessian_imag(*part++);
+  }
+  if (term.moments) {
+    const auto outer = sum.moments.begin() + 1 + kernel.free_count();
+    out.mutable_moments()->set_weight_squares(sum.moments[0]);
+    out.mutable_moments()->mutable_gradient()->Add(sum.moments.begin() + 1, outer);
+    out.mutable_moments()->mutable_outer()->Add(outer, sum.moments.end());
   }
   WriteInvalid(sum.invalid, term.first_row, out);
 }
@@ -50,18 +60,23 @@ absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResp
   for (const v1::Term& term : request.terms()) {
     terms.push_back({lookup.Kernel(term.kernel_id()), lookup.Dataset(term.dataset()),
                      ReadPoints(term.points()), ReadSumUse(term.summand(), term.derivatives()),
-                     term.first_row()});
+                     term.first_row(), term.moments()});
+    if (term.has_matrix_rows()) {
+      terms.back().matrix_rows = {term.matrix_rows().first(), term.matrix_rows().count()};
+    }
   }
   GW_RETURN_IF_ERROR(lookup.status());
+  const auto blame = [&](size_t term, const absl::Status& status) {
+    if (terms.size() == 1 || status.ok()) return status;
+    return absl::Status(status.code(), absl::StrCat("term ", term, ": ", status.message()));
+  };
+  for (size_t k = 0; k < terms.size(); ++k)
+    GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k])));
   GW_RETURN_IF_ERROR(CheckResponseSize(terms));
 
   for (const runtime::Term& term : terms) {
     const auto sums = runtime::Sum(call.runtime, call.caller, term);
-    if (!sums.ok()) {
-      if (terms.size() == 1) return sums.status();
-      return {sums.status().code(),
-              absl::StrCat("term ", response.terms_size(), ": ", sums.status().message())};
-    }
+    GW_RETURN_IF_ERROR(blame(response.terms_size(), sums.status()));
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);

@@ -91,7 +91,8 @@ runtime::KnownKernel Engine::Add(const Model& model) {
 
 std::vector<Numbers> Engine::Evaluate(const Model& model, const Sample& sample, bool gradient,
                                       const Numbers& free) {
-  auto evaluation = Unwrap(runtime::Evaluation::Prepare(runtime_, caller_, Add(model), gradient));
+  auto evaluation = Unwrap(runtime::Evaluation::Prepare(
+      runtime_, caller_, Add(model), gradient ? Yield::kGradient : Yield::kValue));
   const backends::Events events = Unwrap(runtime::Bind(model.kernel(), *Upload(sample), 0));
   const backends::Points point{1, free.empty() ? model.start_values() : free, model.fixed_values()};
   std::vector<Numbers> results(sample.rows);
@@ -111,8 +112,9 @@ absl::StatusOr<std::vector<runtime::PointSum>> Engine::Sums(const Model& model,
   for (const Numbers& point : call.points) free.insert(free.end(), point.begin(), point.end());
   const backends::Points points{std::max<size_t>(call.points.size(), 1), free,
                                 call.fixed.empty() ? model.fixed_values() : call.fixed};
+  const backends::Use use{call.reduction, call.yield, call.as_written};
   return runtime::Sum(runtime_, caller_,
-                      {Add(model), Upload(sample), points, {call.reduction, call.gradient}});
+                      {Add(model), Upload(sample), points, use, 0, call.moments, call.matrix_rows});
 }
 
 Model Outputs(const std::vector<Expr>& values) {

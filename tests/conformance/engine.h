@@ -18,6 +18,7 @@
 namespace gradwire::testing {
 
 using backends::Reduction;
+using backends::Yield;
 using Numbers = std::vector<double>;
 using Complexes = std::vector<std::complex<double>>;
 
@@ -44,9 +45,12 @@ struct Sample {
 
 struct SumCall {
   Reduction reduction = Reduction::kSum;
-  bool gradient = true;
+  Yield yield = Yield::kGradient;
   std::vector<Numbers> points;  // Empty for the start values.
   Numbers fixed;                // Likewise.
+  bool as_written = false;
+  bool moments = false;
+  std::optional<runtime::MatrixRows> matrix_rows;
 };
 
 class Engine {

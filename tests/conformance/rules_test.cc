@@ -137,7 +137,7 @@ TEST_P(Rules, NoEventsSumToZeroEvenAtAnInvalidPoint) {
 
 TEST_P(Rules, InvalidEventsAreCountedAndSpoilOnePointOnly) {
   const auto sums = Unwrap(engine().Sums(Scalar(x_ - a_), Sample().Reals("x", {5, 1, 7, 0.5, 2}),
-                                         {Reduction::kSumOfLogs, false, {{2}, {0}}}));
+                                         {Reduction::kSumOfLogs, Yield::kValue, {{2}, {0}}}));
   EXPECT_EQ(sums[0].invalid.count, 3);
   EXPECT_EQ(sums[0].invalid.first_row, 1);
   EXPECT_EQ(sums[1].invalid.count, 0);
@@ -179,7 +179,7 @@ TEST_P(Rules, SingularSolveIsHiddenNeitherByFusingNorByLiteralZeros) {
        {Real(Solve(Matrix({{a_, 2 * x_}, {3.0, 6.0}}), ones)[0]),
         Imag(Solve(Matrix({{a_, x_}, {a_, x_}}), ones)[0]),
         NormSqr(Solve(Matrix({{a_, 1.0}, {0.0, x_ - 1}}), Vector({1.0, 0.0}))[1])}) {
-    EXPECT_EQ(Over(root, {1}, {.gradient = false}).invalid.count, 1);
+    EXPECT_EQ(Over(root, {1}, {.yield = Yield::kValue}).invalid.count, 1);
   }
 }
 
@@ -188,7 +188,7 @@ TEST_P(Rules, OverflowInsideAnOperationIsRightOrReported) {
   const Expr z = Complex(x_, x_);
   const Expr solved = Solve(Matrix({{a_ * x_, 0.0}, {x_, 1.0}}), Vector({x_, 1.0}))[0];
   for (const Expr& one : {Real(z / (a_ * z)), Real(solved)}) {
-    const runtime::PointSum sum = Over(one, {1e155}, {.gradient = false});
+    const runtime::PointSum sum = Over(one, {1e155}, {.yield = Yield::kValue});
     EXPECT_TRUE(sum.invalid.count == 1 || std::abs(sum.parts[0] - 1) < 1e-15) << sum.parts[0];
   }
 }

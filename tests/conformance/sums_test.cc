@@ -92,8 +92,8 @@ TEST_P(Sums, ValueAndGradientReadTheirStoredColumnsAlike) {
   for (int k = 0; k < 100; ++k) chain = Sin(chain);
   const Sample sample = Spread(100);
   const Numbers expected = Engine::Reference().Sum(Scalar(chain), sample).parts;
-  EXPECT_TRUE(
-      Close(engine().Sum(Scalar(chain), sample, {.gradient = false}).parts, {expected[0]}, 1e-12));
+  EXPECT_TRUE(Close(engine().Sum(Scalar(chain), sample, {.yield = Yield::kValue}).parts,
+                    {expected[0]}, 1e-12));
   EXPECT_TRUE(Close(engine().Sum(Scalar(chain), sample).parts, expected, 1e-12));
 }
 

@@ -40,7 +40,7 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
       for (int round = 0; round < 200; ++round) {
         std::vector<int> runs(round);
         const auto count = [&](int64_t task) { return ++runs[task], absl::OkStatus(); };
-        ASSERT_TRUE(pool.ForEach(round, {}, count).ok());
+        ASSERT_TRUE(pool.ForEach(round, false, {}, count).ok());
         ASSERT_EQ(runs, std::vector<int>(round, 1));
       }
     });
@@ -52,10 +52,10 @@ TEST(ThreadPool, StopsEndlessWorkAtAFailureOrACancellation) {
   const auto fail = [](int64_t task) {
     return task == 5 ? absl::DataLossError("") : absl::OkStatus();
   };
-  EXPECT_TRUE(absl::IsDataLoss(pool.ForEach(INT64_MAX / 2, {}, fail)));
+  EXPECT_TRUE(absl::IsDataLoss(pool.ForEach(INT64_MAX / 2, false, {}, fail)));
   const Cancellation gone([] { return true; });
   EXPECT_TRUE(absl::IsCancelled(
-      pool.ForEach(INT64_MAX / 2, gone, [](int64_t) { return absl::OkStatus(); })));
+      pool.ForEach(INT64_MAX / 2, false, gone, [](int64_t) { return absl::OkStatus(); })));
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ using compiler::Opcode;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-constexpr backends::Use kSumWithGradient{Reduction::kSum, true};
+constexpr backends::Use kSumWithGradient{Reduction::kSum, backends::Yield::kGradient,
+                                         /*as_written=*/true};
 
 compiler::Plan PlanOf(const Expr& root, backends::Use use = kSumWithGradient) {
   return compiler::Lower(Scalar(root).kernel(), use);

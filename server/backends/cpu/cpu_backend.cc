@@ -27,20 +27,21 @@ class CpuBackend : public Backend {
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));
+    Draft draft = StartDraft(*kernel, use, plan);
+    if (draft.load) return draft;
+
     cpu::Widths widths = widths_;
     if (plan->per_event.body.size() < kShortLoopNodes)
       widths.lanes = std::min<int>(2 * widths.lanes, kPlanePadding);
     Source source = cpu::EmitLlvm(*plan, use, widths);
     const cpu::CodeShape shape{widths.lanes, source.scratch_words};
-    return Draft{
-        .plan = compiler::Describe(*plan),
-        .job = cpu::LlvmJob(target_, std::move(source.text)),
-        .host_bytes = plan->SizeInBytes(),
-        .load =
-            [=, this](const std::string& object) -> absl::StatusOr<std::shared_ptr<const Program>> {
-          GW_ASSIGN_OR_RETURN(cpu::LoadedCode code, cpu::LoadedCode::Load(object, imports_));
-          return cpu::MakeCpuProgram(plan, use, std::move(code), shape, pool_);
-        }};
+    draft.job = cpu::LlvmJob(target_, std::move(source.text));
+    draft.load =
+        [=, this](const std::string& object) -> absl::StatusOr<std::shared_ptr<const Program>> {
+      GW_ASSIGN_OR_RETURN(cpu::LoadedCode code, cpu::LoadedCode::Load(object, imports_));
+      return cpu::MakeCpuProgram(plan, use, std::move(code), shape, pool_);
+    };
+    return draft;
   }
 
  private:

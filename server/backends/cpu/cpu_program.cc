@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/backends/cpu/block_sums.h"
 #include "server/backends/cpu/emit_llvm.h"
+#include "server/backends/cpu/tile.h"
 
 // Events are cut into blocks, which are the tasks, and blocks into tiles, which are the calls. A
 // block is summed lane by lane, and then lanes and blocks are added pairwise. The cuts depend on
@@ -14,23 +16,15 @@
 namespace gradwire::backends::cpu {
 namespace {
 
-constexpr int64_t kTileEvents = 512;
 constexpr int64_t kMostBlocks = 256;
 // Bounds the memory for the sums of blocks, over all the points in one pass.
-constexpr size_t kMostPartialWords = 1 << 20;
+constexpr size_t kMostPartialWords = 4 << 20;
+constexpr size_t kMostPassPoints = 64;
+// Fewer nodes times events than this are done before another thread could wake.
+constexpr int64_t kLeastSharedWork = 500'000;
 
-int64_t BlockEvents(int64_t events) {
-  return std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), kMostBlocks)) * kTileEvents;
-}
-
-// The weights of `count` unweighted events, and zeros for the padding.
-const double* UnitWeights(int64_t count) {
-  static const auto kOnesThenZeros = [] {
-    std::array<double, kTileEvents + kPlanePadding> weights{};
-    std::fill_n(weights.begin(), kTileEvents, 1.0);
-    return weights;
-  }();
-  return kOnesThenZeros.data() + kTileEvents - count;
+int64_t BlockEvents(int64_t events, int64_t most_blocks = kMostBlocks) {
+  return std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), most_blocks)) * kTileEvents;
 }
 
 // Adds `count` rows of `width` numbers into the first.
@@ -54,17 +48,13 @@ struct Interleaved : StoredColumns {
   Plane plane;
 };
 
-// What a loop reads and writes for one tile. It leaves alone what its sink does not need.
-struct Tile {
-  Rows rows;
-  const double* const* columns;
-  const double* uniforms;
-  const double* weights = nullptr;
-  const double* stored = nullptr;
-  double* out = nullptr;
-  double* const* results = nullptr;
-  int64_t first_result = 0;
-};
+std::vector<size_t> ColumnsRead(const compiler::Graph& body) {
+  std::vector<size_t> read;
+  for (const compiler::Node& node : body.nodes) {
+    if (node.opcode == compiler::Opcode::kColumn) read.push_back(node.literal);
+  }
+  return read;
+}
 
 class CpuProgram : public PlannedProgram {
  public:
@@ -125,23 +115,27 @@ class CpuProgram : public PlannedProgram {
     Pass pass{events, ColumnsOf(events), static_cast<const Interleaved*>(stored)};
     if (stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
     const int64_t block_events = BlockEvents(events.count);
-    const size_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
-    const size_t uniform_count = plan().per_event.uniforms.outputs.size();
+    const int64_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
     const size_t most_points = std::clamp<size_t>(
-        kMostPartialWords / (blocks * output_count() + uniform_count + 1), 1, 64);
+        kMostPartialWords / ((blocks + shape_.lanes) * output_count() + uniform_count()), 1,
+        kMostPassPoints);
 
     std::vector<double> results;
     for (size_t first = 0; first < points.count; first += most_points) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
+      if (first > 0) GW_RETURN_IF_ERROR(cancellation.Check());
       const size_t count = std::min(most_points, points.count - first);
       const std::vector<double> uniforms = EventUniforms(points, first, count);
       std::vector<double> partials(blocks * count * output_count());
-      // The points take turns at a block while it is still in the processor's cache.
-      GW_RETURN_IF_ERROR(pool_.ForEach(blocks * count, cancellation, [&](int64_t task) {
-        const int64_t start = task / count * block_events;
+      // A task takes all the points, unless that would leave threads idle.
+      const size_t share = CeilDiv(count, CeilDiv(4 * pool_.threads(), blocks));
+      const int64_t shares = CeilDiv(count, share);
+      const bool alone = events.count * count * plan().per_event.body.size() < kLeastSharedWork;
+      GW_RETURN_IF_ERROR(pool_.ForEach(blocks * shares, alone, cancellation, [&](int64_t task) {
+        const int64_t start = task / shares * block_events;
+        const size_t point = task % shares * share;
         return SumBlock(pass, {start, std::min(block_events, events.count - start)},
-                        uniforms.data() + task % count * uniform_count,
-                        partials.data() + task * output_count());
+                        std::min(share, count - point), uniforms.data() + point * uniform_count(),
+                        partials.data() + (task / shares * count + point) * output_count());
       }));
       AddPairwise(partials.data(), blocks, count * output_count());
       for (size_t k = 0; k < count; ++k) {
@@ -151,57 +145,120 @@ class CpuProgram : public PlannedProgram {
     return results;
   }
 
+  absl::StatusOr<std::vector<double>> Products(const Events& events,
+                                               const StoredColumns* /*stored*/, Point point,
+                                               const Cancellation& cancellation) const override {
+    const Pass pass{events, ColumnsOf(events)};
+    const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
+    const size_t words = compiler::Words(plan().blocks);
+    const int64_t block_events =
+        BlockEvents(events.count, std::clamp<int64_t>(kMostPartialWords / words, 4, kMostBlocks));
+    const int64_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
+    // A block of a large matrix takes long, so it is done a stretch at a time, between checks.
+    const int64_t stretch = kTileEvents * CeilDiv(kMostPartialWords, words);
+
+    std::vector<double> partials(blocks * words);
+    for (int64_t done = 0; done < block_events; done += stretch) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      GW_RETURN_IF_ERROR(pool_.ForEach(blocks, /*alone=*/false, cancellation, [&](int64_t block) {
+        const int64_t start = block * block_events + done;
+        const Rows rows{start, std::min({stretch, block_events - done, events.count - start})};
+        return AddProducts(pass, rows, uniforms.data(), partials.data() + block * words);
+      }));
+    }
+    AddPairwise(partials.data(), blocks, words);
+    MirrorBlocks(plan().blocks, partials.data());
+    return std::vector(partials.begin(), partials.begin() + words);
+  }
+
  private:
   using LoopFunction = void (*)(const uint64_t* arguments);
 
   struct Pass {
     const Events& events;
     std::vector<const double*> columns;
-    const Interleaved* stored;           // If null, each tile's are made as they are needed.
-    std::vector<double> store_uniforms;  // For that.
+    const Interleaved* stored = nullptr;  // If null, each tile's are made as they are needed.
+    std::vector<double> store_uniforms;   // For that.
   };
 
+  size_t uniform_count() const { return plan().per_event.uniforms.outputs.size(); }
   Plane Scratch() const { return Plane(shape_.scratch_words * shape_.lanes); }
 
   absl::Status ForEachBlock(Rows rows, const Cancellation& cancellation,
                             absl::FunctionRef<absl::Status(Rows)> task) const {
     const int64_t size = BlockEvents(rows.count);
-    return pool_.ForEach(CeilDiv(rows.count, size), cancellation, [&](int64_t block) {
-      return task({rows.first + block * size, std::min(size, rows.count - block * size)});
-    });
+    return pool_.ForEach(
+        CeilDiv(rows.count, size), /*alone=*/false, cancellation, [&](int64_t block) {
+          return task({rows.first + block * size, std::min(size, rows.count - block * size)});
+        });
   }
 
-  absl::Status SumBlock(const Pass& pass, Rows block, const double* uniforms,
-                        double* totals) const {
+  // Hands `take` the events of `rows` that count, a tile at a time.
+  absl::Status ForEachTile(const Pass& pass, Rows rows, Plane& scratch,
+                           absl::FunctionRef<absl::Status(Tile)> take) const {
     const size_t stored_count = plan().stored_count();
     const bool refill = pass.stored == nullptr && stored_count > 0;
-    Plane scratch = Scratch();
-    Plane tile_columns(refill ? kTileEvents * stored_count : 0);
-    Plane sums(output_count() * shape_.lanes);
-    std::fill_n(sums.data(), sums.size(), 0.0);
-
-    const int64_t end = block.first + block.count;
-    for (int64_t first = block.first; first < end; first += kTileEvents) {
-      const Rows rows{first, std::min(kTileEvents, end - first)};
+    Plane refilled(refill ? kTileEvents * stored_count : 0);
+    TileSieve sieve(columns_read_, pass.columns.size(), stored_count, shape_.lanes);
+    const int64_t end = rows.first + rows.count;
+    for (int64_t first = rows.first; first < end; first += kTileEvents) {
+      Tile tile{{first, std::min(kTileEvents, end - first)}, pass.columns.data()};
       if (refill) {
-        GW_RETURN_IF_ERROR(Run(
-            Sink::kStore, scratch,
-            {rows, pass.columns.data(), pass.store_uniforms.data(), {}, {}, tile_columns.data()}));
+        GW_RETURN_IF_ERROR(
+            Run(Sink::kStore, scratch,
+                {tile.rows, tile.columns, pass.store_uniforms.data(), {}, {}, refilled.data()}));
       }
-      const SharedPlane& weights = pass.events.weights;
-      GW_RETURN_IF_ERROR(
-          Run(Sink::kSum, scratch,
-              {rows, pass.columns.data(), uniforms,
-               weights ? weights->data() + first : UnitWeights(rows.count),
-               pass.stored ? pass.stored->plane.data() + first * stored_count : tile_columns.data(),
-               sums.data()}));
+      if (pass.events.weights) tile.weights = pass.events.weights->data() + first;
+      tile.stored =
+          pass.stored ? pass.stored->plane.data() + first * stored_count : refilled.data();
+      tile = sieve.Sift(tile);
+      if (tile.rows.count > 0) GW_RETURN_IF_ERROR(take(tile));
     }
-    for (size_t k = 0; k < output_count(); ++k) {
+    return absl::OkStatus();
+  }
+
+  // The points take turns at a tile while it is in the processor's cache.
+  absl::Status SumBlock(const Pass& pass, Rows block, size_t points, const double* uniforms,
+                        double* totals) const {
+    Plane scratch = Scratch();
+    Plane sums(points * output_count() * shape_.lanes);
+    std::fill_n(sums.data(), sums.size(), 0.0);
+    GW_RETURN_IF_ERROR(ForEachTile(pass, block, scratch, [&](Tile tile) -> absl::Status {
+      for (size_t point = 0; point < points; ++point) {
+        tile.uniforms = uniforms + point * uniform_count();
+        tile.out = sums.data() + point * output_count() * shape_.lanes;
+        GW_RETURN_IF_ERROR(Run(Sink::kSum, scratch, tile));
+      }
+      return absl::OkStatus();
+    }));
+    for (size_t k = 0; k < points * output_count(); ++k) {
       double* lanes = sums.data() + k * shape_.lanes;
       AddPairwise(lanes, shape_.lanes, 1);
       totals[k] = lanes[0];
     }
     return absl::OkStatus();
+  }
+
+  absl::Status AddProducts(const Pass& pass, Rows rows, const double* uniforms,
+                           double* words) const {
+    // Columns a power of two apart would all compete for the same few lines of the cache.
+    constexpr int64_t kStride = kTileEvents + 8;
+    Plane scratch = Scratch();
+    Plane buffer((output_count() + 1) * kStride);
+    std::vector<double*> columns(output_count());
+    for (size_t k = 0; k < columns.size(); ++k) columns[k] = buffer.data() + (k + 1) * kStride;
+    return ForEachTile(pass, rows, scratch, [&](Tile tile) -> absl::Status {
+      tile.uniforms = uniforms;
+      tile.results = columns.data();
+      GW_RETURN_IF_ERROR(Run(Sink::kResults, scratch, tile));
+      if (plan().squares_weights) {
+        std::transform(tile.weights, tile.weights + tile.rows.count, buffer.data(),
+                       [](double weight) { return weight * weight; });
+        tile.weights = buffer.data();
+      }
+      AddBlockSums(plan().blocks, columns, tile.weights, tile.rows.count, words);
+      return absl::OkStatus();
+    });
   }
 
   absl::Status Run(Sink sink, Plane& scratch, const Tile& tile) const {
@@ -226,6 +283,7 @@ class CpuProgram : public PlannedProgram {
   const LoadedCode code_;
   const CodeShape shape_;
   ThreadPool& pool_;
+  const std::vector<size_t> columns_read_ = ColumnsRead(plan().per_event.body);
   std::array<LoopFunction, 3> loops_{};  // By sink.
 };
 

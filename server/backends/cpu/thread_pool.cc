@@ -64,10 +64,10 @@ void ThreadPool::Work(Job& job, const Cancellation& cancellation) {
   }
 }
 
-absl::Status ThreadPool::ForEach(int64_t count, const Cancellation& cancellation,
+absl::Status ThreadPool::ForEach(int64_t count, bool alone, const Cancellation& cancellation,
                                  absl::FunctionRef<absl::Status(int64_t)> task) {
   Job job{count, task};
-  if (count > 1 && !workers_.empty()) {
+  if (count > 1 && !alone && !workers_.empty()) {
     {
       const std::lock_guard lock(mutex_);
       jobs_.push_back(&job);

@@ -25,7 +25,8 @@ class ThreadPool {
   int threads() const { return static_cast<int>(workers_.size()) + 1; }
 
   // Runs task(0) to task(count - 1) in any order, and stops early at a failure or a cancellation.
-  absl::Status ForEach(int64_t count, const Cancellation& cancellation,
+  // With `alone`, no other thread is woken.
+  absl::Status ForEach(int64_t count, bool alone, const Cancellation& cancellation,
                        absl::FunctionRef<absl::Status(int64_t)> task);
 
  private:

@@ -21,16 +21,16 @@ class CudaBackend : public Backend {
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));
+    Draft draft = StartDraft(*kernel, use, plan);
+    if (draft.load) return draft;
+
     Source source = cuda::EmitCuda(*plan, use);
-    CompileJob job = blank_job_;
-    job.source = std::move(source.text);
-    return Draft{
-        .plan = compiler::Describe(*plan),
-        .job = std::move(job),
-        .host_bytes = plan->SizeInBytes(),
-        .load = [this, plan, use, scratch = source.scratch_words](const std::string& cubin) {
-          return cuda::MakeCudaProgram(plan, use, cubin, scratch, memory_);
-        }};
+    draft.job = blank_job_;
+    draft.job->source = std::move(source.text);
+    draft.load = [this, plan, use, scratch = source.scratch_words](const std::string& cubin) {
+      return cuda::MakeCudaProgram(plan, use, cubin, scratch, memory_);
+    };
+    return draft;
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
+#include "server/backends/cpu/block_sums.h"
 #include "server/backends/cuda/emit_cuda.h"
 
 namespace gradwire::backends::cuda {
@@ -140,6 +141,32 @@ class CudaProgram : public PlannedProgram {
       }
     }
     return results;
+  }
+
+  // The GPU makes the columns, and the host multiplies them.
+  absl::StatusOr<std::vector<double>> Products(const Events& events,
+                                               const StoredColumns* /*stored*/, Point point,
+                                               const Cancellation& cancellation) const override {
+    constexpr int64_t kRun = 4096;
+    Plane buffer((output_count() + 1) * kRun);
+    std::vector<double*> columns(output_count());
+    for (size_t k = 0; k < columns.size(); ++k) columns[k] = buffer.data() + (k + 1) * kRun;
+    std::vector<double> words(compiler::Words(plan().blocks));
+    for (int64_t first = 0; first < events.count; first += kRun) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      const int64_t count = std::min(kRun, events.count - first);
+      GW_RETURN_IF_ERROR(Evaluate(events, {first, count}, point, columns, cancellation));
+      for (int64_t k = 0; k < Padded(count); ++k) {
+        const double weight = k >= count       ? 0
+                              : events.weights ? events.weights->data()[first + k]
+                                               : 1;
+        buffer.data()[k] = plan().squares_weights ? weight * weight : weight;
+        for (size_t j = 0; weight == 0 && j < columns.size(); ++j) columns[j][k] = 0;
+      }
+      cpu::AddBlockSums(plan().blocks, columns, buffer.data(), Padded(count), words.data());
+    }
+    cpu::MirrorBlocks(plan().blocks, words.data());
+    return words;
   }
 
  private:

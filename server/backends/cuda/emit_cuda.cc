@@ -116,6 +116,8 @@ class LoopEmitter {
         "#pragma unroll 1\n  for (long long event = thread; event < events; event += row_threads) "
         "{\n";
 
+    if (sink_ == Sink::kSum) text_ += "    if (weights && weights[event] == 0) continue;\n";
+
     std::multimap<NodeId, size_t> outputs;
     for (size_t k = 0; k < body_.outputs.size(); ++k) outputs.emplace(body_.outputs[k], k);
     auto output = outputs.begin();

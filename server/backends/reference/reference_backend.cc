@@ -33,7 +33,7 @@ class ReferenceProgram : public Program {
   absl::Status Evaluate(const Events& events, Rows rows, Point point,
                         std::span<double* const> results,
                         const Cancellation& cancellation) const override {
-    reference::Interpreter interpreter(*kernel_, events, point, use_.gradient);
+    reference::Interpreter interpreter(*kernel_, events, point, use_.order() > 0);
     for (int64_t row = 0; row < rows.count; ++row) {
       if (row % kRowsBetweenChecks == 0) GW_RETURN_IF_ERROR(cancellation.Check());
       const std::span<const double> result = interpreter.Run(rows.first + row);
@@ -47,7 +47,7 @@ class ReferenceProgram : public Program {
                                           const Cancellation& cancellation) const override {
     std::vector<double> results;
     for (size_t point = 0; point < points.count; ++point) {
-      reference::Interpreter interpreter(*kernel_, events, points[point], use_.gradient);
+      reference::Interpreter interpreter(*kernel_, events, points[point], use_.order() > 0);
       std::vector<long double> totals(compiler::ResultParts(*kernel_, use_));
       for (int64_t row = 0; row < events.count; ++row) {
         if (row % kRowsBetweenChecks == 0) GW_RETURN_IF_ERROR(cancellation.Check());
@@ -57,6 +57,28 @@ class ReferenceProgram : public Program {
       results.insert(results.end(), totals.begin(), totals.end());
     }
     return results;
+  }
+
+  // Only moments, since nothing is factorised here.
+  absl::StatusOr<std::vector<double>> Products(const Events& events,
+                                               const StoredColumns* /*stored*/, Point point,
+                                               const Cancellation& cancellation) const override {
+    reference::Interpreter interpreter(*kernel_, events, point, /*gradient=*/true);
+    const size_t size = 1 + kernel_->free_count();
+    std::vector<long double> words(size * size + size);
+    std::vector<double> g(size, 1.0);
+    for (int64_t row = 0; row < events.count; ++row) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      const double weight = events.weights ? events.weights->data()[row] : 1.0;
+      if (weight == 0) continue;
+      const std::span<const double> result = interpreter.Run(row);
+      const double divisor = use_.reduction == Reduction::kSumOfLogs ? result[0] : 1.0;
+      for (size_t k = 1; k < size; ++k) g[k] = result[result.size() - size + k] / divisor;
+      for (size_t k = 0; k < size * size; ++k)
+        words[k] += weight * weight * g[k / size] * g[k % size];
+    }
+    for (size_t k = 0; k < size; ++k) words[size * size + k] = words[k * size + k];
+    return std::vector<double>(words.begin(), words.end());
   }
 
  private:
@@ -77,9 +99,13 @@ class ReferenceBackend : public Backend {
  public:
   std::string name() const override { return "reference"; }
   Device device() const override { return {ProcessorName(), "interpreter", 1}; }
+  bool has_hessians() const override { return false; }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
-    if (use.gradient && kernel->form() == ir::Form::kScalar) {
+    if (use.order() == 2) {
+      return absl::UnimplementedError("the reference backend computes no Hessians");
+    }
+    if (use.yield != Yield::kValue && kernel->form() == ir::Form::kScalar) {
       GW_RETURN_IF_ERROR(CheckDerivativeCount(*kernel));
     }
     return Draft{.plan = "Every value is interpreted for each event, as written.\n",

@@ -1,0 +1,17 @@
+// Rewrites what a summing loop computes through its linear forms, if that makes the loop cheaper.
+
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/compiler/simplifier.h"
+#include "server/compiler/storage.h"
+
+namespace gradwire::compiler {
+
+// Returns a value for each of `roots`: itself, or one to be trusted as linear_forms.h says.
+std::vector<NodeId> CollapseLinearForms(Simplifier& graph, std::span<const NodeId> roots,
+                                        Costs costs);
+
+}  // namespace gradwire::compiler

@@ -1,0 +1,308 @@
+#include "server/compiler/linear_forms.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/compiler/complex_math.h"
+
+namespace gradwire::compiler {
+namespace {
+
+using enum Opcode;
+
+constexpr size_t kTermsPerNode = 32;
+constexpr size_t kSpareTerms = 200'000;
+
+}  // namespace
+
+LinearForms::LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach reach,
+                         bool guarded)
+    : g_(graph),
+      math_(graph),
+      reach_(reach),
+      guarded_(guarded),
+      uses_(CountUses(graph.graph(), roots)),
+      forms_(uses_.size()),
+      values_(uses_.size()),
+      budget_(kSpareTerms + kTermsPerNode * (uses_.size() - std::ranges::count(uses_, 0))) {
+  for (NodeId id = 0; id < uses_.size(); ++id) {
+    if (uses_[id] == 0) continue;
+    Form& form = forms_[id] = Make(id);
+    if (form.merged) form.separates = math_.Separates(form.terms);  // A long sum already knows.
+    if (uses_[id] > 1 && Merged(id).terms.size() > 1) form.shared |= g_[id].mixed();
+  }
+}
+
+NodeId LinearForms::Value(NodeId id) {
+  if (!g_[id].mixed() || g_[id].exact) return id;
+  if (!values_[id]) {
+    if (g_[id].type == Type::kTuple) {
+      Opaque(id);
+    } else {
+      values_[id] = math_.Value(forms_[id].terms);
+    }
+  }
+  return *values_[id];
+}
+
+std::optional<Terms> LinearForms::Linear(NodeId id) {
+  if (g_[id].type != Type::kReal || !forms_[id].separates) return std::nullopt;
+  Terms terms = Merged(id).terms;
+  math_.MergeByEvent(terms);
+  return terms;
+}
+
+LinearForms::Form LinearForms::Make(NodeId id) {
+  const Node node = g_[id];
+  if (node.type == Type::kTuple && (node.opcode == kSolve || !node.mixed())) return {};
+  if (g_.Is(id, 0)) return {.bare = true};
+  if (node.dependence == kOnFree && node.type == Type::kReal) return OfParameters(id);
+  if (!node.mixed() || node.exact) return {{math_.Atom(id)}, !node.mixed()};
+
+  std::optional<Form> form;
+  switch (node.opcode) {
+    case kNeg:
+      if (!Spend(forms_[node.operands[0]].terms.size())) break;
+      form = Take(node.operands[0]);
+      math_.Negate(form->terms);
+      break;
+    case kAdd:
+    case kSub:
+      form = Sum(node);
+      break;
+    case kMul:
+      form = Product(node.operands[0], node.operands[1]);
+      break;
+    case kSelect:
+      form = Choice(node);
+      break;
+    case kDiv:
+    case kSqrt:
+    case kAbs:
+      form = Function(node);
+      break;
+    case kSin:
+    case kCos:
+      form = Angle(node);
+      break;
+    case kResult:
+      form = Solution(node);
+      break;
+    default:
+      break;
+  }
+  return form ? *std::move(form) : Opaque(id);
+}
+
+LinearForms::Form LinearForms::Opaque(NodeId id) {
+  Node node = g_[id];
+  for (NodeId& operand : node.operands) operand = Value(operand);
+  Term term = math_.One();
+  values_[id] = term.mixed = g_.Make(node.opcode, std::move(node.operands), node.literal);
+  return {{term}};
+}
+
+// Takes constants out, so that a coupling is one coefficient whatever it was multiplied by.
+LinearForms::Form LinearForms::OfParameters(NodeId id) {
+  constexpr size_t kMostTerms = 64;
+  const Node node = g_[id];
+  if (node.opcode < kNeg || node.opcode > kDiv) return {{math_.Atom(id)}, true};
+  Terms a = forms_[node.operands.front()].terms;
+  Terms b = forms_[node.operands.back()].terms;
+  const auto constant = [&](size_t k) { return g_[node.operands[k]].dependence == 0; };
+  // The difference of two plain parameters may be exact, and so must stay whole.
+  const auto scaled = [&](const Terms& terms) {
+    return terms.size() > 1 ||
+           (terms.size() == 1 && !g_.Is(terms[0].factor, 1) && !g_.Is(terms[0].factor, -1));
+  };
+
+  if (node.opcode == kNeg) {
+    math_.Negate(a);
+  } else if (node.opcode == kDiv && constant(1)) {
+    math_.Scale(a, math_.Atom(g_.Div(g_.Real(1), node.operands[1])));
+  } else if (node.opcode == kMul && b.size() == 1 && (a.size() == 1 || constant(1))) {
+    math_.Scale(a, b[0]);
+  } else if (node.opcode == kMul && a.size() == 1 && constant(0)) {
+    math_.Scale(b, a[0]);
+    a = std::move(b);
+  } else {
+    const bool opens = node.opcode <= kSub && scaled(a) && scaled(b) &&
+                       a.size() + b.size() <= kMostTerms && !constant(0) && !constant(1);
+    met_scaled_sum_ |= opens;
+    if (!opens || reach_ != Reach::kScaledSums) return {{math_.Atom(id)}, true};
+    if (node.opcode == kSub) math_.Negate(b);
+    a.insert(a.end(), b.begin(), b.end());
+  }
+  return {std::move(a), true};
+}
+
+std::optional<LinearForms::Form> LinearForms::Sum(const Node& node) {
+  const NodeId a = node.operands[0];
+  const NodeId b = node.operands[1];
+  // x - m is exact near m, and x * y - m * y is not.
+  const bool fragile = forms_[a].bare && forms_[b].bare;
+  if (reach_ == Reach::kProducts || (fragile && !guarded_)) return std::nullopt;
+  // A guarded caller will ask for the part that does separate.
+  if (guarded_ && !(forms_[a].separates && forms_[b].separates)) return std::nullopt;
+  const auto copied = [&](NodeId id) { return uses_[id] > 1 ? forms_[id].terms.size() : 0; };
+  const size_t negated = node.opcode == kSub ? forms_[b].terms.size() : 0;
+  if (!Spend(copied(a) + copied(b) + negated)) return std::nullopt;
+
+  Form sum = Take(a);
+  Form addend = Take(b);
+  if (node.opcode == kSub) math_.Negate(addend.terms);
+  Append(sum, std::move(addend));
+  for (size_t k = 0; fragile && k < sum.terms.size(); ++k) sum.terms[k].fragile = true;
+  return sum;
+}
+
+std::optional<LinearForms::Form> LinearForms::Product(NodeId a, NodeId b) {
+  if (!Spend(forms_[a].terms.size() + forms_[b].terms.size())) return std::nullopt;
+  // A sum of parameters that was opened is still one factor of another sum.
+  const auto single = [&](NodeId id) -> std::optional<Term> {
+    if (Merged(id).terms.size() == 1) return forms_[id].terms[0];
+    return g_[id].mixed() ? std::nullopt : std::optional(math_.Atom(id));
+  };
+  if (Merged(b).terms.size() > Merged(a).terms.size()) std::swap(a, b);
+  if (!single(b)) std::swap(a, b);
+  const std::optional<Term> by = single(b);
+  if (!by) return std::nullopt;
+
+  Form product = forms_[a];
+  if (!Distribute(product, *by)) {
+    Term whole = math_.One();
+    whole.mixed = Value(a);
+    return Form{{math_.Times(g_[a].mixed() ? whole : math_.Atom(a), *by)}};
+  }
+  return product;
+}
+
+// Two routes from one sum can cancel, as in v - a * x * v. Done again and again, that expands a
+// power into a polynomial whose terms are far larger than their total.
+bool LinearForms::Distribute(Form& form, const Term& by) {
+  if (form.terms.size() > 1) {
+    const bool by_parameters = !g_.Is(by.free, 1);
+    const bool fragile = form.shared && by_parameters;
+    if (!math_.Separates(by) || (fragile && !guarded_)) return false;
+    if (by_parameters) math_.MergeByEvent(form.terms);
+    for (Term& term : form.terms) term.fragile |= fragile;
+  }
+  math_.Scale(form.terms, by);
+  form.bare = false;
+  form.separates &= math_.Separates(by);
+  return true;
+}
+
+std::optional<LinearForms::Form> LinearForms::Choice(const Node& node) {
+  const NodeId condition = node.operands[0];
+  const NodeId a = node.operands[1];
+  const NodeId b = node.operands[2];
+  if (reach_ == Reach::kProducts || node.type != Type::kReal || g_[condition].mixed() ||
+      !forms_[a].separates || !forms_[b].separates ||
+      !Spend(forms_[a].terms.size() + forms_[b].terms.size())) {
+    return std::nullopt;
+  }
+  Form taken = Take(a);
+  Form other = Take(b);
+  const bool bare = taken.bare || other.bare;
+  math_.Mask(taken.terms, condition);
+  math_.Mask(other.terms, g_.Not(condition));
+  Append(taken, std::move(other));
+  taken.bare = bare;
+  return taken;
+}
+
+// The functions that take a product to a product.
+std::optional<LinearForms::Form> LinearForms::Function(const Node& node) {
+  const Terms& terms = Merged(node.operands.back()).terms;
+  if (terms.size() != 1 || !math_.Separates(terms)) return std::nullopt;
+  if (node.opcode == kDiv && !g_.Is(node.operands[0], 1)) return std::nullopt;
+  const auto apply = [&](NodeId x) {
+    return math_.Atom(node.opcode == kDiv ? g_.Div(g_.Real(1), x) : g_.Call(node.opcode, x));
+  };
+  const Term of_parameters = apply(terms[0].free);
+  Term term = math_.Times(of_parameters, apply(g_.Mul(terms[0].factor, terms[0].event)));
+  term.fragile = terms[0].fragile;
+  return Form{{term}};
+}
+
+// A free phase added to an event's. Near a zero of the result, the two products cancel.
+std::optional<LinearForms::Form> LinearForms::Angle(const Node& node) {
+  const Terms& terms = Merged(node.operands[0]).terms;
+  // With more terms, large ones could cancel in the source's order and not in ours.
+  if (!guarded_ || terms.size() > 2) return std::nullopt;
+  NodeId phase = g_.Real(0);
+  NodeId angle = g_.Real(0);
+  for (const Term& term : terms) {
+    if (!math_.Separates(term) || (!g_.Is(term.free, 1) && !g_.Is(term.event, 1))) return {};
+    NodeId& side = g_.Is(term.event, 1) ? phase : angle;
+    side = g_.Add(side, math_.Value(term));
+  }
+  const auto product = [&](Opcode of_phase, Opcode of_angle) {
+    const Term first = math_.Atom(g_.Call(of_phase, phase));
+    Term term = math_.Times(first, math_.Atom(g_.Call(of_angle, angle)));
+    term.fragile = true;
+    return term;
+  };
+  if (node.opcode == kSin) return Form{{product(kSin, kCos), product(kCos, kSin)}};
+  Terms parts = {product(kSin, kSin)};
+  math_.Negate(parts);
+  parts.push_back(product(kCos, kCos));
+  return Form{std::move(parts)};
+}
+
+// Row i of the inverse is conj(y), where y solves the adjoint system for the i-th unit vector.
+std::optional<LinearForms::Form> LinearForms::Solution(const Node& result) {
+  const NodeId tuple = result.operands[0];
+  if (reach_ == Reach::kProducts || g_[tuple].opcode != kSolve || g_[tuple].exact ||
+      !Spend(g_[tuple].operands.size())) {
+    return std::nullopt;
+  }
+  const size_t n = g_[tuple].literal;
+  std::vector<Pair> system = ToPairs(g_[tuple].operands);
+  const std::vector<Pair> right(system.end() - n, system.end());
+  ComplexMath complex(g_);
+  for (size_t j = 0; j < n; ++j) system[n * n + j] = complex.Constant(j == result.literal / 2);
+  const NodeId row = g_.Make(kSolveAdjoint, ToParts(system), n);
+  if (g_[row].mixed()) return std::nullopt;
+
+  Form sum{.separates = true};
+  const std::vector<Pair> y = complex.Results(row, n);
+  for (size_t j = 0; j < n; ++j) {
+    // What the real and the imaginary part of the right-hand side are multiplied by.
+    const Pair by = result.literal % 2 == 0 ? y[j] : Pair{g_.Neg(y[j].im), y[j].re};
+    for (const auto part : {&Pair::re, &Pair::im}) {
+      Form addend = Merged(right[j].*part);
+      if (!Spend(addend.terms.size()) || !Distribute(addend, math_.Atom(by.*part))) return {};
+      Append(sum, std::move(addend));
+    }
+  }
+  return sum;
+}
+
+// The longer list stays where it is, so a long sum takes linear time.
+void LinearForms::Append(Form& sum, Form addend) {
+  if (addend.terms.size() > sum.terms.size()) std::swap(sum.terms, addend.terms);
+  sum.terms.insert(sum.terms.end(), addend.terms.begin(), addend.terms.end());
+  sum.shared |= addend.shared;
+  sum.separates &= addend.separates;
+  sum.bare = sum.merged = false;
+}
+
+LinearForms::Form& LinearForms::Merged(NodeId id) {
+  Form& form = forms_[id];
+  if (!std::exchange(form.merged, true)) math_.MergeByFree(form.terms);
+  return form;
+}
+
+LinearForms::Form LinearForms::Take(NodeId id) {
+  return uses_[id] > 1 ? forms_[id] : std::exchange(forms_[id], {});
+}
+
+bool LinearForms::Spend(size_t terms) {
+  if (terms > budget_) return false;
+  budget_ -= terms;
+  return true;
+}
+
+}  // namespace gradwire::compiler

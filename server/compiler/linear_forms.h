@@ -1,0 +1,79 @@
+// Finds values of the form sum of a(parameters) * b(event), however they were written.
+//
+// Each value gets a list of terms, made from its operands' lists. Products and selects distribute
+// over a list, and a solve whose matrix reads only one side is a product with rows of the inverse.
+// Where a value is needed whole, its terms are merged, so that the sums over events' factors leave
+// the loop as columns and those over parameters' factors as uniforms.
+//
+// A rewritten value may be NaN where the source's is not: a NaN coefficient of a branch not taken
+// meets a column of zeros, and sqrt(a * x) is split though both are negative. So a result that is
+// not finite must be computed again as written.
+
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "server/compiler/terms.h"
+
+namespace gradwire::compiler {
+
+// How far to go. Going further may make a loop longer, so callers try each and keep the best.
+enum class Reach {
+  kProducts,    // Regroups the factors of products, and leaves sums alone.
+  kSums,        // Distributes over sums too.
+  kScaledSums,  // Also opens sums of parameters times constants, as in a complex product.
+};
+
+class LinearForms {
+ public:
+  // Only if the caller estimates the cancellation, `guarded`, may terms be fragile.
+  LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach reach, bool guarded);
+
+  // These take a value that the roots need.
+  NodeId Value(NodeId id);
+  // Nothing unless it separates. It must be a root, or have a reader that does not separate.
+  std::optional<Terms> Linear(NodeId id);
+
+  // Whether Reach::kScaledSums could find anything else.
+  bool met_scaled_sum() const { return met_scaled_sum_; }
+
+ private:
+  struct Form {
+    Terms terms;
+    bool bare = false;    // No arithmetic that joins events and parameters has rounded it yet.
+    bool shared = false;  // It holds a sum that has other readers.
+    bool merged = true;
+    bool separates = false;  // All of its terms do.
+  };
+
+  Form Make(NodeId id);
+  Form OfParameters(NodeId id);
+  std::optional<Form> Sum(const Node& node);
+  std::optional<Form> Product(NodeId a, NodeId b);
+  std::optional<Form> Choice(const Node& node);
+  std::optional<Form> Function(const Node& node);
+  std::optional<Form> Angle(const Node& node);
+  std::optional<Form> Solution(const Node& result);
+  Form Opaque(NodeId id);
+
+  bool Distribute(Form& form, const Term& by);
+  void Append(Form& sum, Form addend);
+  Form& Merged(NodeId id);
+  // The form of an operand, which its only reader may take and keep.
+  Form Take(NodeId id);
+  bool Spend(size_t terms);
+
+  Simplifier& g_;
+  TermMath math_;
+  const Reach reach_;
+  const bool guarded_;
+  const std::vector<uint32_t> uses_;
+  std::vector<Form> forms_;                    // By node.
+  std::vector<std::optional<NodeId>> values_;  // By node, once needed.
+  size_t budget_;  // Of terms to copy. Once it is spent, nothing more is distributed.
+  bool met_scaled_sum_ = false;
+};
+
+}  // namespace gradwire::compiler

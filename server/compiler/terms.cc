@@ -1,0 +1,112 @@
+#include "server/compiler/terms.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace gradwire::compiler {
+
+Term TermMath::Atom(NodeId id) {
+  // A longer chain of factors is left whole, which keeps the pass linear.
+  constexpr int kMostFactors = 8;
+  Term term = One();
+  for (int k = 0; k < kMostFactors && g_[id].dependence != 0; ++k) {
+    const Node node = g_[id];
+    if (node.opcode == Opcode::kNeg) {
+      term.factor = g_.Neg(term.factor);
+      id = node.operands[0];
+      continue;
+    }
+    if (node.opcode != Opcode::kMul) break;
+    const size_t side = g_[node.operands[0]].dependence == 0 ? 0 : 1;
+    if (g_[node.operands[side]].dependence != 0) break;
+    term.factor = g_.Mul(term.factor, node.operands[side]);
+    id = node.operands[1 - side];
+  }
+  if (g_[id].dependence == 0) {
+    term.factor = g_.Mul(term.factor, id);
+  } else {
+    (g_[id].mixed() ? term.mixed : g_[id].per_event() ? term.event : term.free) = id;
+  }
+  return term;
+}
+
+bool TermMath::Separates(std::span<const Term> terms) const {
+  return std::ranges::all_of(terms, [&](const Term& term) { return Separates(term); });
+}
+
+Term TermMath::Times(const Term& a, const Term& b) {
+  return {g_.Mul(a.free, b.free), g_.Mul(a.factor, b.factor), g_.Mul(a.event, b.event),
+          g_.Mul(a.mixed, b.mixed), a.fragile || b.fragile};
+}
+
+void TermMath::Scale(Terms& terms, const Term& by) {
+  for (Term& term : terms) term = Times(term, by);
+}
+
+void TermMath::Negate(Terms& terms) {
+  for (Term& term : terms) term.factor = g_.Neg(term.factor);
+}
+
+void TermMath::Mask(Terms& terms, NodeId condition) {
+  const auto side = g_[condition].per_event() ? &Term::event : &Term::free;
+  for (Term& term : terms) term.*side = g_.Select(condition, term.*side, g_.Real(0));
+}
+
+// The terms of a group are added in the order of their nodes, and the first one's sign is taken
+// out. The real and imaginary parts of a complex sum then find the same columns, however it was
+// written.
+void TermMath::Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other) {
+  const auto end = std::stable_partition(terms.begin(), terms.end(), [&](const Term& term) {
+    return Separates(term) && !term.fragile;
+  });
+  std::stable_sort(terms.begin(), end, [&](const Term& a, const Term& b) {
+    return std::tie(a.*key, a.*other) < std::tie(b.*key, b.*other);
+  });
+  Terms merged;
+  for (auto first = terms.begin(), last = first; first != end; first = last) {
+    last = std::find_if(first, end, [&](const Term& term) { return term.*key != *first.*key; });
+    Term& sum = merged.emplace_back(*first);
+    if (last - first == 1) continue;
+    if (*first.*other == *(last - 1).*other) {
+      while (++first != last) sum.factor = g_.Add(sum.factor, first->factor);
+      continue;
+    }
+    sum.factor = g_.Real(g_.IsNegated(first->factor) ? -1 : 1);
+    sum.*other = g_.Real(0);
+    for (; first != last; ++first) {
+      sum.*other = g_.Add(sum.*other, g_.Mul(g_.Mul(first->factor, sum.factor), *first.*other));
+    }
+  }
+  merged.insert(merged.end(), end, terms.end());
+  terms = std::move(merged);
+}
+
+void TermMath::MergeByFree(Terms& terms) {
+  const auto rest = std::ranges::stable_partition(terms, [&](auto& t) { return Separates(t); });
+  if (rest.size() > 1) {
+    Term sum = One();
+    sum.mixed = g_.Real(0);
+    for (const Term& term : rest) sum.mixed = g_.Add(sum.mixed, Value(term));
+    terms.erase(rest.begin(), rest.end());
+    terms.push_back(sum);
+  }
+  Merge(terms, &Term::free, &Term::event);
+}
+
+void TermMath::MergeByEvent(Terms& terms) { Merge(terms, &Term::event, &Term::free); }
+
+NodeId TermMath::Value(const Term& term) {
+  const NodeId each = g_.Mul(term.event, term.mixed);
+  return g_.Mul(Coefficient(term), each);
+}
+
+NodeId TermMath::Value(Terms terms) {
+  MergeByFree(terms);
+  MergeByEvent(terms);
+  NodeId sum = g_.Real(0);
+  for (const Term& term : terms) sum = g_.Add(sum, Value(term));
+  return sum;
+}
+
+}  // namespace gradwire::compiler

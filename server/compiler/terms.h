@@ -1,0 +1,58 @@
+// Sums of products whose factors are sorted by what they depend on.
+
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/compiler/simplifier.h"
+
+namespace gradwire::compiler {
+
+// free * factor * event * mixed. A slot with nothing in it holds the constant 1.
+struct Term {
+  NodeId free;    // Reads free parameters, and no event.
+  NodeId factor;  // Reads neither. It carries the sign.
+  NodeId event;   // Reads no free parameter.
+  NodeId mixed;   // Whatever did not separate.
+  // It may cancel against another by more than the source's arithmetic would have. Such a term is
+  // never merged, so that an estimate of the cancellation sees it whole.
+  bool fragile = false;
+};
+
+using Terms = std::vector<Term>;
+
+class TermMath {
+ public:
+  explicit TermMath(Simplifier& graph) : g_(graph), one_(graph.Real(1)) {}
+
+  Term One() const { return {one_, one_, one_, one_}; }
+  // The node in the slot where it belongs, less its sign and its constant factors.
+  Term Atom(NodeId id);
+
+  bool Separates(const Term& term) const { return term.mixed == one_; }
+  bool Separates(std::span<const Term> terms) const;
+
+  Term Times(const Term& a, const Term& b);
+  void Scale(Terms& terms, const Term& by);
+  void Negate(Terms& terms);
+  // Makes the terms zero where `condition` fails. It must read only one side, events or parameters.
+  void Mask(Terms& terms, NodeId condition);
+
+  // a*x + a*y becomes a*(x + y). What does not separate becomes one term.
+  void MergeByFree(Terms& terms);
+  // a*x + b*x becomes (a + b)*x.
+  void MergeByEvent(Terms& terms);
+
+  NodeId Coefficient(const Term& term) { return g_.Mul(term.free, term.factor); }
+  NodeId Value(const Term& term);
+  NodeId Value(Terms terms);
+
+ private:
+  void Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other);
+
+  Simplifier& g_;
+  const NodeId one_;
+};
+
+}  // namespace gradwire::compiler
