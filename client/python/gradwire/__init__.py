@@ -76,7 +76,7 @@ from gradwire._functions import (
 )
 from gradwire._kernel import Explanation, Kernel
 from gradwire._leaves import Parameter, column, parameter
-from gradwire._likelihood import Likelihood
+from gradwire._likelihood import Likelihood, LikelihoodExplanation
 from gradwire._linear_algebra import (
     component,
     dot,
@@ -90,7 +90,7 @@ from gradwire._linear_algebra import (
     vector,
 )
 from gradwire._lowering import GradientKernel, gradient_kernel
-from gradwire._sums import Sum
+from gradwire._sums import Moments, Sum
 
 __all__ = [
     "Client",
@@ -106,6 +106,8 @@ __all__ = [
     "InvalidArgumentError",
     "Kernel",
     "Likelihood",
+    "LikelihoodExplanation",
+    "Moments",
     "Parameter",
     "ResourceExhaustedError",
     "Sum",

@@ -32,14 +32,19 @@ class Client:
         return self._connection.address
 
     def compile(
-        self, model: Model, *, summand: Summand | None = None, gradient: bool = False
+        self,
+        model: Model,
+        *,
+        summand: Summand | None = None,
+        gradient: bool = False,
+        hessian: bool = False,
     ) -> Kernel:
         """Compiles an expression, a dict of them (a cache kernel), or a `gw.gradient_kernel`.
 
         Each use of a kernel has its own code. The options pick the one to compile now: per-event
         results, or with `summand` a sum of values or logarithms. The rest compile when called.
         """
-        return Kernel(self._connection, model, [use_message(summand, gradient)])
+        return Kernel(self._connection, model, [use_message(summand, gradient, hessian)])
 
     def upload(self, columns: Columns, *, weights: ArrayLike | None = None) -> Dataset:
         """Puts a dict of arrays on the server. Leave them unchanged while the dataset is in use."""

@@ -17,6 +17,7 @@ from gradwire.v1 import service_pb2
 
 _T = TypeVar("_T")
 
+_SERVICE = "/gradwire.v1.EvaluationService"
 _CONNECT_SECONDS = 10
 _RETRIES = 8  # Of one call, for each cause: an outage, or one thing that goes missing.
 # A server that is shutting down cancels its calls, and ABORTED is a broken upload.
@@ -63,7 +64,7 @@ class Connection:
 
         def method(shape: Callable[..., Any], name: str) -> Callable[..., Any]:
             callable_: Callable[..., Any] = shape(
-                f"/gradwire.v1.EvaluationService/{name}",
+                f"{_SERVICE}/{name}",
                 getattr(service_pb2, f"{name}Request").SerializeToString,
                 getattr(service_pb2, f"{name}Response").FromString,
             )
@@ -73,11 +74,12 @@ class Connection:
         self.derive: Callable[..., service_pb2.DeriveResponse]
         self.explain: Callable[..., service_pb2.ExplainResponse]
         self.status: Callable[..., service_pb2.StatusResponse]
-        self.sum: Callable[..., service_pb2.SumResponse]
-        self.compile, self.derive, self.explain, self.status, self.sum = (
-            method(channel.unary_unary, name)
-            for name in ("Compile", "Derive", "Explain", "Status", "Sum")
+        self.compile, self.derive, self.explain, self.status = (
+            method(channel.unary_unary, name) for name in ("Compile", "Derive", "Explain", "Status")
         )
+        # Its requests come already encoded.
+        self.sum: grpc.UnaryUnaryMultiCallable[bytes, service_pb2.SumResponse]
+        self.sum = channel.unary_unary(f"{_SERVICE}/Sum", None, service_pb2.SumResponse.FromString)
         self.evaluate = method(channel.stream_stream, "Evaluate")
         self.upload = method(channel.stream_stream, "Upload")
 

@@ -12,17 +12,20 @@ from gradwire._evaluation import Evaluation, Evaluator
 from gradwire._leaves import Parameter
 from gradwire._lowering import Model, lower
 from gradwire._points import ParameterSpace, Point
-from gradwire._sums import Sum, derivatives_field, point_sums, to_sum
+from gradwire._sum_calls import SumCall
+from gradwire._sums import Sum, derivatives_field, to_sum
 from gradwire.v1 import service_pb2
 
 Summand: TypeAlias = Literal["value", "log"]
 
 
-def use_message(summand: Summand | None, gradient: bool) -> service_pb2.Use:
+def use_message(summand: Summand | None, gradient: bool, hessian: bool = False) -> service_pb2.Use:
     if summand not in (None, "value", "log"):
         raise InvalidArgumentError(f"summand must be None, 'value' or 'log' but is {summand!r}")
+    if hessian and summand is None:
+        raise InvalidArgumentError("only a sum has a Hessian: give summand='value' or 'log'")
     name = None if summand is None else f"SUMMAND_{summand.upper()}"
-    return service_pb2.Use(summand=name, derivatives=derivatives_field(gradient))
+    return service_pb2.Use(summand=name, derivatives=derivatives_field(gradient, hessian))
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Kernel:
         self._parameters = parameters
         self._space = ParameterSpace(parameters)
         self._form = kernel.WhichOneof("form")
+        for use in uses:
+            self._check_derivatives(use.derivatives)
         self._request = service_pb2.CompileRequest(kernel=kernel, uses=uses)
         response = connection.call(lambda: connection.compile(self._request))
         self._id, self._cached = response.kernel_id, response.cached
@@ -111,19 +116,42 @@ class Kernel:
         return results()
 
     def sum(
-        self, dataset: Dataset, point: Point = None, *, gradient: bool = False, log: bool = False
+        self,
+        dataset: Dataset,
+        point: Point = None,
+        *,
+        gradient: bool = False,
+        hessian: bool = False,
+        moments: bool = False,
+        log: bool = False,
     ) -> Sum:
-        """The weighted sum over a dataset of the kernel, or of its logarithm."""
+        """The weighted sum over a dataset of the kernel, or of its logarithm.
+
+        `hessian` and `moments` each imply `gradient`. Moments need a gradient of real kind.
+        """
+        derivatives, moments = derivatives_field(gradient or moments, hessian), bool(moments)
+        self._check_derivatives(derivatives)
         points = self._space.resolve(point)
         summand = service_pb2.SUMMAND_LOG if log else service_pb2.SUMMAND_VALUE
-        (sums,) = point_sums(self, [(dataset, summand)], points, gradient)
-        return to_sum(self._signature, sums, points, gradient)
+        (pieces,) = SumCall(self, [(dataset, summand)], derivatives, moments)(points)
+        return to_sum(self._signature, pieces, points, derivatives, moments)
 
-    def explain(self, *, summand: Summand | None = None, gradient: bool = False) -> Explanation:
+    def explain(
+        self, *, summand: Summand | None = None, gradient: bool = False, hessian: bool = False
+    ) -> Explanation:
         """How the server would run this use of the kernel: see `Client.compile`."""
-        request = service_pb2.ExplainRequest(kernel_id=self.id, use=use_message(summand, gradient))
+        use = use_message(summand, gradient, hessian)
+        self._check_derivatives(use.derivatives)
+        request = service_pb2.ExplainRequest(kernel_id=self.id, use=use)
         response = self._connection.call(lambda: self._connection.explain(request), (self,))
         return Explanation(response.listing, response.plan, response.source)
+
+    def _check_derivatives(self, derivatives: service_pb2.Derivatives) -> None:
+        if derivatives == service_pb2.DERIVATIVES_HESSIAN and self._form == "gradient":
+            raise InvalidArgumentError(
+                "a gradient kernel has no Hessian, since the server runs its derivatives as given; "
+                "compile its root alone, and the server will differentiate that twice"
+            )
 
     def _evaluator(self, point: Point, gradient: bool) -> Evaluator:
         if gradient and self._form == "cache":

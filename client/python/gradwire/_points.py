@@ -15,18 +15,24 @@ Point: TypeAlias = "Mapping[str, float] | ArrayLike | None"
 
 # Well under a server's limit, and enough to make the cost of a call negligible.
 _POINTS_A_CALL = 1024
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Points(NamedTuple):
     free: Array  # One point a row.
-    fixed: list[float]
+    fixed: tuple[float, ...]
     many: bool  # Whether results keep their leading axis.
 
+    def groups(self, most: int = _POINTS_A_CALL) -> list[Array]:
+        """The points in order, in groups of at most `most` that are small enough for one call."""
+        count, width = self.free.shape
+        if count == 1:
+            return [self.free]
+        step = min(most, _POINTS_A_CALL, max(1, MESSAGE_BYTES // (8 * width + 8)))
+        return [self.free[start : start + step] for start in range(0, count, step)]
+
     def messages(self) -> Iterator[service_pb2.Points]:
-        """Yields the points in order, in groups small enough for one call."""
-        step = min(_POINTS_A_CALL, max(1, MESSAGE_BYTES // (8 * self.free.shape[1] + 8)))
-        for start in range(0, len(self.free), step):
-            group = self.free[start : start + step]
+        for group in self.groups():
             yield service_pb2.Points(
                 count=len(group), free_values=group.ravel().tolist(), fixed_values=self.fixed
             )
@@ -50,10 +56,12 @@ class ParameterSpace:
         self.names = tuple(p.name for p in self.free)
         self._defaults = {p.name: p.value for p in self.free}
         self._defaults.update((p.name, p.value) for p in parameters if p.fixed)
-        self._fixed = [p.value for p in parameters if p.fixed]
+        self._fixed = tuple(p.value for p in parameters if p.fixed)
 
     def resolve(self, point: Point) -> Points:
         count = len(self.free)
+        if type(point) is np.ndarray and point.dtype == _FLOAT64 and point.shape == (count,):
+            return Points(point[None].copy(), self._fixed, False)  # As at each step of a fit.
         if point is None or isinstance(point, Mapping):
             named = dict(self._defaults)
             for name, value in (point or {}).items():
@@ -61,7 +69,7 @@ class ParameterSpace:
                     raise unknown_name("parameter", name, named)
                 named[name] = real_number(f"parameter {name!r}", value)
             values = list(named.values())
-            return Points(np.array([values[:count]]), values[count:], many=False)
+            return Points(np.array([values[:count]]), tuple(values[count:]), many=False)
 
         if hasattr(point, "keys"):
             # Reading a pandas Series by position would ignore its labels.

@@ -1,88 +1,137 @@
-"""Asks for weighted sums: several terms in one request, and many points in as few as fit."""
+"""Turns the server's answers into sums, having checked their sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from gradwire._connection import Resendable
-from gradwire._dataset import Dataset, reference_to
+from gradwire._columns import Array
 from gradwire._errors import Error
 from gradwire._points import Points
+from gradwire._sum_calls import Piece
 from gradwire.v1 import kernel_pb2, service_pb2
 
-if TYPE_CHECKING:
-    from gradwire._kernel import Kernel
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """What a weighted fit needs for its errors.
+
+    With w an event's weight, g is the gradient of its term without that weight: of f, or of log f.
+    """
+
+    weight_squares: Any  # The sum of w**2.
+    gradient: Any  # The sum of w**2 * g.
+    outer: Any  # The sum of w**2 * outer(g, g).
 
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """A weighted sum. With many points, each field is an array with a leading axis for them."""
+    """A weighted sum. With many points, each number or array gains a leading axis for them."""
 
     value: Any  # A float, or a complex for a complex root.
-    gradient: Any  # One derivative for each free parameter. None unless asked for.
+    gradient: Any  # One derivative for each free parameter. None unless asked for or implied.
     invalid_count: Any  # How many events have a term or derivative that is not finite.
     first_invalid_row: Any  # The first of them. None if there is none, or -1 in an array.
+    hessian: Any = None  # The second derivatives, exactly symmetric. None unless asked for.
+    moments: Moments | None = None  # None unless asked for.
 
 
-def derivatives_field(gradient: bool) -> service_pb2.Derivatives:
+def derivatives_field(gradient: bool, hessian: bool = False) -> service_pb2.Derivatives:
+    if hessian:
+        return service_pb2.DERIVATIVES_HESSIAN
     return service_pb2.DERIVATIVES_GRADIENT if gradient else service_pb2.DERIVATIVES_NONE
 
 
-def point_sums(
-    kernel: Kernel,
-    terms: Sequence[tuple[Dataset, service_pb2.Summand]],
-    points: Points,
-    gradient: bool,
-) -> list[list[service_pb2.PointSum]]:
-    """Returns each term's sum at each point, having checked that it covers the whole dataset."""
-    connection = kernel._connection
-    needs: list[Resendable] = [kernel, *(dataset for dataset, _ in terms)]
-    sums: list[list[service_pb2.PointSum]] = [[] for _ in terms]
-    for group in points.messages():
-        request = service_pb2.SumRequest()
-        for dataset, summand in terms:
-            request.terms.add(
-                kernel_id=kernel.id,
-                dataset=reference_to(dataset, connection),
-                points=group,
-                summand=summand,
-                derivatives=derivatives_field(gradient),
-            )
-        results = connection.call(partial(connection.sum, request), needs).terms
-        asked = [(dataset.row_count, group.count) for dataset, _ in terms]
-        answered = [(result.row_count, len(result.points)) for result in results]
-        if answered != asked:
-            raise Error(f"the server summed (rows, points) {answered} in place of {asked}")
-        for so_far, result in zip(sums, results, strict=True):
-            so_far.extend(result.points)
-    return sums
+def wrong_size(field: str, sent: int, size: int) -> Error:
+    return Error(f"the server sent {sent} numbers as the {field} in place of {size}")
+
+
+def read_vectors(sums: Sequence[service_pb2.PointSum], field: str, size: int) -> Array:
+    """A repeated field of `size` numbers, with a row for each point."""
+    rows = list(map(attrgetter(field), sums))
+    for row in rows:
+        if len(row) != size:
+            raise wrong_size(field, len(row), size)
+    # NumPy can take a long field whole, but starts on a list much sooner.
+    return np.array(rows if size > 100 else [row[:] for row in rows], dtype=np.float64)
+
+
+def read_matrices(pieces: Sequence[Piece], field: str, side: int) -> Array:
+    """A matrix for each point. The server's are symmetric only to rounding, and these exactly."""
+    blocks = [read_vectors(sums, field, count * side) for count, sums in pieces]
+    halves = np.concatenate(blocks, axis=1).reshape(len(pieces[0].sums), side, side)
+    with np.errstate(all="ignore"):
+        halves *= 0.5  # First, so that the sum cannot overflow.
+        matrices: Array = halves + halves.transpose(0, 2, 1)
+    return matrices
+
+
+def invalid_events(pieces: Sequence[Piece]) -> tuple[Array, Array]:
+    """For each point, their count and the first one's row, or -1.
+
+    A piece counts only those that spoil its own rows, and pieces may count the same events, so the
+    count is the largest of theirs.
+    """
+    counts, rows = [], []
+    for sums in zip(*(piece.sums for piece in pieces), strict=True):
+        found = [s.invalid for s in sums if s.invalid.count]
+        counts.append(max((events.count for events in found), default=0))
+        rows.append(min((events.first_row for events in found), default=-1))
+    return np.array(counts), np.array(rows)
 
 
 def to_sum(
     signature: service_pb2.Signature,
-    sums: Sequence[service_pb2.PointSum],
+    pieces: Sequence[Piece],
     points: Points,
-    gradient: bool,
+    derivatives: service_pb2.Derivatives,
+    moments: bool,
 ) -> Sum:
-    def numbers(kind: kernel_pb2.Kind, real: list[Any], imag: list[Any]) -> Any:
-        array = np.array(real, dtype=np.float64)
-        if kind.base == kernel_pb2.BASE_KIND_COMPLEX:
-            array = array.astype(np.complex128)
-            array.imag = imag  # Adding 1j * imag would spoil infinities and signed zeros.
-        return points.shaped(array)
+    sums, side = pieces[0].sums, len(signature.free_parameters)
 
-    value = numbers(
-        signature.outputs[0].kind, [s.value for s in sums], [s.value_imag for s in sums]
+    def joined(real: Array, imag: Any) -> Array:
+        array = real.astype(np.complex128)
+        array.imag = imag  # Adding 1j * imag would spoil infinities and signed zeros.
+        return array
+
+    value = np.array([s.value for s in sums])
+    if signature.outputs[0].kind.base == kernel_pb2.BASE_KIND_COMPLEX:
+        value = joined(value, [s.value_imag for s in sums])
+
+    is_complex = signature.derivative_kind.base == kernel_pb2.BASE_KIND_COMPLEX
+    gradient = hessian = None
+    if derivatives != service_pb2.DERIVATIVES_NONE:
+        gradient = read_vectors(sums, "gradient", side)
+        if is_complex:
+            gradient = joined(gradient, read_vectors(sums, "gradient_imag", side))
+        gradient = points.shaped(gradient)
+    if derivatives == service_pb2.DERIVATIVES_HESSIAN:
+        hessian = read_matrices(pieces, "hessian", side)
+        if is_complex:
+            hessian = joined(hessian, read_matrices(pieces, "hessian_imag", side))
+        hessian = points.shaped(hessian)
+
+    counts, rows = invalid_events(pieces)
+    return Sum(
+        points.shaped(value),
+        gradient,
+        points.shaped(counts),
+        points.shaped_rows(rows),
+        hessian,
+        _read_moments(pieces, points, side) if moments else None,
     )
-    slopes = None
-    if gradient:
-        parts = [s.gradient[:] for s in sums], [s.gradient_imag[:] for s in sums]
-        slopes = numbers(signature.derivative_kind, *parts)
-    counts = np.array([s.invalid.count for s in sums])
-    rows = np.array([s.invalid.first_row if s.invalid.count else -1 for s in sums])
-    return Sum(value, slopes, points.shaped(counts), points.shaped_rows(rows))
+
+
+def _read_moments(pieces: Sequence[Piece], points: Points, side: int) -> Moments:
+    sums = pieces[0].sums
+    if not all(s.HasField("moments") for s in sums):
+        raise Error("the server left out the moments")
+    return Moments(
+        points.shaped(np.array([s.moments.weight_squares for s in sums])),
+        points.shaped(read_vectors(sums, "moments.gradient", side)),
+        points.shaped(read_matrices(pieces, "moments.outer", side)),
+    )
