@@ -134,6 +134,7 @@ absl::Status EvaluateStream::Finish() { return evaluator_->Finish(); }
 
 absl::StatusOr<EvaluateStream> Kernel::Stream(const std::vector<Point>& points,
                                               const EvaluateOptions& options) const {
+  GW_RETURN_IF_ERROR(compiled_->CheckUse({.derivatives = options.derivatives}));
   GW_ASSIGN_OR_RETURN(auto runs, compiled_->ToMessages(points, options.fixed));
   return EvaluateStream(
       std::make_unique<internal::BatchEvaluator>(compiled_, std::move(runs), options.derivatives));
@@ -154,6 +155,7 @@ absl::StatusOr<std::vector<Evaluation>> Kernel::EvaluateMany(const Dataset& data
   const internal::Connection& connection = compiled_->connection();
   const internal::HeldDataset& held = internal::Access::Of(dataset);
   GW_RETURN_IF_ERROR(held.CheckConnection(connection));
+  GW_RETURN_IF_ERROR(compiled_->CheckUse({.derivatives = options.derivatives}));
   GW_ASSIGN_OR_RETURN(const auto runs, compiled_->ToMessages(points, options.fixed));
   internal::Block block{0, static_cast<uint32_t>(points.size()), 0, dataset.row_count()};
   internal::Assembly assembly(model().kernel(), options.derivatives, block);

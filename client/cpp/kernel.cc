@@ -68,17 +68,31 @@ absl::StatusOr<bool> CompiledKernel::Send() const {
   return response.cached();
 }
 
+absl::Status CompiledKernel::CheckUse(const Use& use) const {
+  if (use.derivatives != Derivatives::kHessian) return absl::OkStatus();
+  if (!use.summand) return absl::InvalidArgumentError("only a sum has a Hessian");
+  if (model_.kernel().form() == ir::Form::kGradient) {
+    return absl::InvalidArgumentError(
+        "a gradient model has no Hessian, since the server runs its derivatives as given: make a "
+        "ScalarModel of its root");
+  }
+  return absl::OkStatus();
+}
+
 uint64_t CompiledKernel::bytes_per_point() const {
-  // A complex gradient, and room to spare for the rest, which also keeps the count modest.
+  // A complex gradient, or a real one and its moment, and room to spare for the rest, which also
+  // keeps the count modest.
   return 2 * sizeof(double) * model_.kernel().free_count() + 256;
 }
 
 absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<const Point> points,
-                                                                   const NamedValues& fixed) const {
+                                                                   const NamedValues& fixed,
+                                                                   uint64_t longest_run) const {
   if (points.empty()) return absl::InvalidArgumentError("a call needs at least one point");
   GW_ASSIGN_OR_RETURN(const std::vector<double> fixed_values,
                       Replace("fixed", model_.fixed_names(), model_.fixed_values(), fixed));
-  const uint64_t run = std::max<uint64_t>(kChunkBytes / bytes_per_point(), 1);
+  const uint64_t run =
+      std::max<uint64_t>(std::min(kChunkBytes / bytes_per_point(), longest_run), 1);
   std::vector<v1::Points> messages;
   for (size_t k = 0; k < points.size(); ++k) {
     if (points[k].size() != model_.kernel().free_count()) {
@@ -100,6 +114,7 @@ absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<con
 absl::StatusOr<Kernel> Client::Compile(const Model& model, const CompileOptions& options) const {
   GW_RETURN_IF_ERROR(CheckNames(model.kernel()));
   auto compiled = std::make_shared<internal::CompiledKernel>(connection_, model, options.uses);
+  for (const Use& use : options.uses) GW_RETURN_IF_ERROR(compiled->CheckUse(use));
   GW_ASSIGN_OR_RETURN(const bool cached, compiled->Send());
   return Kernel(std::move(compiled), cached);
 }
@@ -112,6 +127,7 @@ absl::StatusOr<Point> Kernel::PointWith(const NamedValues& values) const {
 }
 
 absl::StatusOr<Explanation> Kernel::Explain(const Use& use) const {
+  GW_RETURN_IF_ERROR(compiled_->CheckUse(use));
   v1::ExplainRequest request;
   request.set_kernel_id(id());
   WriteUse(use, *request.mutable_use());

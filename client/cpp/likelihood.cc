@@ -37,23 +37,35 @@ absl::StatusOr<Likelihood> Likelihood::Create(const Client& client, const Model&
 
 LikelihoodValue Likelihood::Combine(const PointSum& data, const PointSum* mc) const {
   LikelihoodValue result{-data.value, data.gradient, data.invalid};
+  result.hessian = data.hessian;
   for (double& derivative : result.gradient) derivative = -derivative;
+  for (double& derivative : result.hessian) derivative = -derivative;
   bool valid = data.invalid.count == 0;
   if (mc != nullptr) {
     result.invalid_mc = mc->invalid;
     valid = valid && mc->invalid.count == 0 && mc->value > 0;
     const double weight = data_.weight_sum();
     result.value += options_.extended ? mc->value : weight * std::log(mc->value);
-    for (size_t k = 0; k < result.gradient.size(); ++k) {
-      // dS / S first: the weight over a tiny S could overflow.
-      result.gradient[k] +=
-          options_.extended ? mc->gradient[k] : weight * (mc->gradient[k] / mc->value);
+    // Ratios to S first: the weight over a tiny S could overflow.
+    const size_t side = result.gradient.size();
+    std::vector<double> scores(side);
+    for (size_t k = 0; k < side; ++k) {
+      scores[k] = mc->gradient[k] / mc->value;
+      result.gradient[k] += options_.extended ? mc->gradient[k] : weight * scores[k];
+    }
+    for (size_t k = 0; k < result.hessian.size(); ++k) {
+      result.hessian[k] +=
+          options_.extended
+              ? mc->hessian[k]
+              : weight * (mc->hessian[k] / mc->value - scores[k / side] * scores[k % side]);
     }
   }
   const auto finite = [](double x) { return std::isfinite(x); };
-  if (!valid || !finite(result.value) || !std::ranges::all_of(result.gradient, finite)) {
+  if (!valid || !finite(result.value) || !std::ranges::all_of(result.gradient, finite) ||
+      !std::ranges::all_of(result.hessian, finite)) {
     result.value = std::numeric_limits<double>::infinity();
     std::ranges::fill(result.gradient, std::numeric_limits<double>::quiet_NaN());
+    std::ranges::fill(result.hessian, std::numeric_limits<double>::quiet_NaN());
   }
   return result;
 }
@@ -79,6 +91,15 @@ absl::StatusOr<LikelihoodValue> Likelihood::Evaluate(const Point& point,
                                                      const EvaluateOptions& options) const {
   GW_ASSIGN_OR_RETURN(auto results, EvaluateMany({point}, options));
   return std::move(results.front());
+}
+
+absl::StatusOr<LikelihoodExplanation> Likelihood::Explain(Derivatives derivatives) const {
+  LikelihoodExplanation result;
+  GW_ASSIGN_OR_RETURN(result.data, kernel_.Explain({Summand::kLog, derivatives}));
+  if (options_.mc) {
+    GW_ASSIGN_OR_RETURN(result.normalisation, kernel_.Explain({Summand::kValue, derivatives}));
+  }
+  return result;
 }
 
 }  // namespace gradwire

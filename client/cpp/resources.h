@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -27,10 +28,14 @@ class CompiledKernel final : public Resource {
   absl::StatusOr<bool> Send() const;
   absl::Status Resend() const override { return Send().status(); }
 
+  // Fails for a Hessian that the server would refuse.
+  absl::Status CheckUse(const Use& use) const;
+
   // Checks the points, and cuts them into runs that fit a message, and whose sums do.
   absl::StatusOr<std::vector<v1::Points>> ToMessages(std::span<const Point> points,
-                                                     const NamedValues& fixed) const;
-  // Bounds the bytes that one point adds to a request, or to a response of sums.
+                                                     const NamedValues& fixed,
+                                                     uint64_t longest_run = UINT64_MAX) const;
+  // Bounds the bytes that one point adds to a request, or to a response of sums, matrices aside.
   uint64_t bytes_per_point() const;
 
  private:

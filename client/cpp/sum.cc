@@ -1,4 +1,8 @@
-// Sums: many terms at many points, in as few requests as fit.
+// Sums: many terms at many points, with their matrices in pieces, in as few requests as fit.
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/resources.h"
@@ -11,79 +15,193 @@ using internal::Access;
 using internal::BadAnswer;
 using Sums = std::vector<std::vector<PointSum>>;
 
-absl::Status ReadResult(const Term& term, uint32_t point_count, const v1::TermResult& result,
-                        std::vector<PointSum>& sums) {
+// The matrices of one response. Every further piece repeats the pass over the events, so this is
+// large, but well under a server's limit.
+constexpr uint64_t kMatrixBytes = 16 << 20;
+
+Derivatives DerivativesOf(const SumOptions& options) {
+  const bool implied = options.moments && options.derivatives == Derivatives::kNone;
+  return implied ? Derivatives::kGradient : options.derivatives;
+}
+
+// The sizes of a term's answer at one point.
+struct Layout {
+  explicit Layout(const Term& term)
+      : side(term.kernel.model().kernel().free_count()),
+        complex(term.kernel.model().kernel().derivative_kind().is_complex()),
+        gradient(DerivativesOf(term.options) != Derivatives::kNone),
+        hessian(term.options.derivatives == Derivatives::kHessian),
+        moments(term.options.moments) {}
+
+  // Of one row of all the matrices.
+  uint64_t row_bytes() const {
+    return side * sizeof(double) * ((hessian ? 1 : 0) * (complex ? 2 : 1) + (moments ? 1 : 0));
+  }
+
+  uint64_t side;
+  bool complex, gradient, hessian, moments;
+};
+
+// What one term of a request asks for: a run of a caller's points, and of the matrices' rows.
+struct Piece {
+  size_t term;
+  uint64_t first_point, point_count;
+  uint64_t first_row, row_count;
+};
+
+// The pieces that travel together.
+struct Parcel {
+  v1::SumRequest request;
+  std::vector<Piece> pieces;
+  uint64_t bytes = 0, matrix_bytes = 0;
+};
+
+// Adds the piece to the last parcel, or to a new one if that is full, and returns its message.
+v1::Term& Place(const Piece& piece, uint64_t bytes, uint64_t matrix_bytes,
+                std::vector<Parcel>& parcels) {
+  if (parcels.empty() || parcels.back().bytes + bytes > internal::kChunkBytes ||
+      parcels.back().matrix_bytes + matrix_bytes > kMatrixBytes) {
+    parcels.emplace_back();
+  }
+  Parcel& parcel = parcels.back();
+  parcel.bytes += bytes;
+  parcel.matrix_bytes += matrix_bytes;
+  parcel.pieces.push_back(piece);
+  return *parcel.request.add_terms();
+}
+
+absl::Status Pack(const Term& term, size_t index, std::vector<Parcel>& parcels) {
+  constexpr uint64_t kBytesPerTerm = 1024;  // Far more than its ids, which keeps the count modest.
+  const internal::CompiledKernel& kernel = Access::Of(term.kernel);
+  GW_RETURN_IF_ERROR(kernel.CheckUse({term.options.summand, term.options.derivatives}));
+  const Layout layout(term);
+  const uint64_t most_rows = layout.row_bytes() == 0
+                                 ? UINT64_MAX
+                                 : std::max<uint64_t>(kMatrixBytes / layout.row_bytes(), 1);
+  GW_ASSIGN_OR_RETURN(const auto runs,
+                      kernel.ToMessages(term.points, term.options.fixed,
+                                        most_rows / std::max<uint64_t>(layout.side, 1)));
+  uint64_t first_point = 0;
+  for (const v1::Points& run : runs) {
+    const uint64_t bytes = kBytesPerTerm + run.count() * kernel.bytes_per_point() +
+                           run.fixed_values_size() * sizeof(double);
+    uint64_t first_row = 0;
+    do {
+      const uint64_t rows = std::min(most_rows, layout.side - first_row);
+      v1::Term& message = Place({index, first_point, run.count(), first_row, rows}, bytes,
+                                run.count() * rows * layout.row_bytes(), parcels);
+      message.set_kernel_id(kernel.id());
+      *message.mutable_dataset() = Access::Of(term.dataset).reference();
+      *message.mutable_points() = run;
+      message.set_summand(static_cast<v1::Summand>(term.options.summand));
+      message.set_derivatives(static_cast<v1::Derivatives>(DerivativesOf(term.options)));
+      message.set_moments(layout.moments);
+      if (rows < layout.side) {
+        message.mutable_matrix_rows()->set_first(static_cast<uint32_t>(first_row));
+        message.mutable_matrix_rows()->set_count(static_cast<uint32_t>(rows));
+      }
+      first_row += rows;
+    } while (first_row < layout.side);
+    first_point += run.count();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Append(const char* name, const google::protobuf::RepeatedField<double>& sent,
+                    bool wanted, uint64_t size, std::vector<double>& to) {
+  if (std::cmp_not_equal(sent.size(), wanted ? size : 0)) {
+    return BadAnswer(absl::StrCat(name, " has the wrong length"));
+  }
+  to.insert(to.end(), sent.begin(), sent.end());
+  return absl::OkStatus();
+}
+
+// Pieces come in the order of their rows. Each repeats all but the matrices.
+absl::Status ReadPoint(const Layout& layout, const Piece& piece, const v1::PointSum& sent,
+                       PointSum& sum) {
+  if (sent.has_moments() != layout.moments) return BadAnswer("its moments are not as asked");
+  if (piece.first_row == 0) {
+    sum.value = sent.value();
+    sum.value_imag = sent.value_imag();
+    GW_RETURN_IF_ERROR(
+        Append("a gradient", sent.gradient(), layout.gradient, layout.side, sum.gradient));
+    GW_RETURN_IF_ERROR(Append("a gradient", sent.gradient_imag(), layout.gradient && layout.complex,
+                              layout.side, sum.gradient_imag));
+    if (layout.moments) {
+      Moments& moments = sum.moments.emplace(Moments{sent.moments().weight_squares()});
+      GW_RETURN_IF_ERROR(
+          Append("a moment", sent.moments().gradient(), true, layout.side, moments.gradient));
+    }
+  }
+  const uint64_t size = piece.row_count * layout.side;
+  GW_RETURN_IF_ERROR(Append("a Hessian", sent.hessian(), layout.hessian, size, sum.hessian));
+  GW_RETURN_IF_ERROR(Append("a Hessian", sent.hessian_imag(), layout.hessian && layout.complex,
+                            size, sum.hessian_imag));
+  if (sum.moments) {
+    GW_RETURN_IF_ERROR(Append("a moment", sent.moments().outer(), true, size, sum.moments->outer));
+  }
+  if (const v1::InvalidEvents& invalid = sent.invalid(); invalid.count() > 0) {
+    // Pieces may count the same events, so their counts do not add.
+    const bool first = sum.invalid.count == 0 || invalid.first_row() < sum.invalid.first_row;
+    if (first) sum.invalid.first_row = invalid.first_row();
+    sum.invalid.count = std::max(sum.invalid.count, invalid.count());
+  }
+  return absl::OkStatus();
+}
+
+// The server's matrices are symmetric only to rounding.
+void Symmetrise(uint64_t side, std::vector<double>& matrix) {
+  if (matrix.empty()) return;
+  for (uint64_t row = 0; row < side; ++row) {
+    for (uint64_t column = 0; column < row; ++column) {
+      double& below = matrix[row * side + column];
+      double& above = matrix[column * side + row];
+      below = above = 0.5 * below + 0.5 * above;
+    }
+  }
+}
+
+absl::Status ReadPiece(const Term& term, const Piece& piece, const v1::TermResult& result,
+                       std::vector<PointSum>& sums) {
   if (result.first_row() != 0 || result.row_count() != term.dataset.row_count()) {
     return BadAnswer(absl::StrCat("a sum covers ", result.row_count(), " events from row ",
                                   result.first_row(), ", not all ", term.dataset.row_count()));
   }
-  if (std::cmp_not_equal(result.points_size(), point_count)) {
-    return BadAnswer(absl::StrCat("it has ", result.points_size(), " points, not ", point_count));
+  if (std::cmp_not_equal(result.points_size(), piece.point_count)) {
+    return BadAnswer(
+        absl::StrCat("it has ", result.points_size(), " points, not ", piece.point_count));
   }
-  const ir::Kernel& kernel = term.kernel.model().kernel();
-  const size_t reals = term.options.derivatives == Derivatives::kNone ? 0 : kernel.free_count();
-  const size_t imaginaries = kernel.derivative_kind().is_complex() ? reals : 0;
-  for (const v1::PointSum& sum : result.points()) {
-    sums.push_back({sum.value(),
-                    sum.value_imag(),
-                    {sum.gradient().begin(), sum.gradient().end()},
-                    {sum.gradient_imag().begin(), sum.gradient_imag().end()},
-                    {sum.invalid().count(), sum.invalid().first_row()}});
-    if (sums.back().gradient.size() != reals || sums.back().gradient_imag.size() != imaginaries) {
-      return BadAnswer("a gradient has the wrong length");
+  const Layout layout(term);
+  for (int k = 0; k < result.points_size(); ++k) {
+    PointSum& sum = sums[piece.first_point + k];
+    GW_RETURN_IF_ERROR(ReadPoint(layout, piece, result.points(k), sum));
+    if (piece.first_row + piece.row_count == layout.side) {
+      Symmetrise(layout.side, sum.hessian);
+      Symmetrise(layout.side, sum.hessian_imag);
+      if (sum.moments) Symmetrise(layout.side, sum.moments->outer);
     }
   }
   return absl::OkStatus();
 }
 
-// The runs of points that travel together.
-struct Parcel {
-  v1::SumRequest request;
-  std::vector<size_t> terms;  // The caller's term for each of the request's.
-  uint64_t bytes = 0;
-};
-
-absl::StatusOr<std::vector<Parcel>> Pack(const internal::Connection& connection,
-                                         const std::vector<Term>& terms) {
-  constexpr uint64_t kBytesPerTerm = 1024;  // Far more than its ids, which keeps the count modest.
+absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
+                              const std::vector<Term>& terms) {
   std::vector<Parcel> parcels;
+  Sums sums;
   for (size_t k = 0; k < terms.size(); ++k) {
-    const Term& term = terms[k];
-    const internal::CompiledKernel& kernel = Access::Of(term.kernel);
-    if (&kernel.connection() != &connection) {
+    if (&Access::Of(terms[k].kernel).connection() != &connection) {
       return absl::InvalidArgumentError(
           absl::StrCat("the kernel of term ", k, " belongs to another client"));
     }
-    GW_RETURN_IF_ERROR(Access::Of(term.dataset).CheckConnection(connection));
-    GW_ASSIGN_OR_RETURN(auto runs, kernel.ToMessages(term.points, term.options.fixed));
-    for (v1::Points& run : runs) {
-      const uint64_t bytes = kBytesPerTerm + run.count() * kernel.bytes_per_point() +
-                             run.fixed_values_size() * sizeof(double);
-      if (parcels.empty() || parcels.back().bytes + bytes > internal::kChunkBytes) {
-        parcels.emplace_back();
-      }
-      parcels.back().bytes += bytes;
-      parcels.back().terms.push_back(k);
-      v1::Term& message = *parcels.back().request.add_terms();
-      message.set_kernel_id(kernel.id());
-      *message.mutable_dataset() = Access::Of(term.dataset).reference();
-      *message.mutable_points() = std::move(run);
-      message.set_summand(static_cast<v1::Summand>(term.options.summand));
-      message.set_derivatives(static_cast<v1::Derivatives>(term.options.derivatives));
-    }
+    GW_RETURN_IF_ERROR(Access::Of(terms[k].dataset).CheckConnection(connection));
+    GW_RETURN_IF_ERROR(Pack(terms[k], k, parcels));
+    sums.emplace_back(terms[k].points.size());
   }
-  return parcels;
-}
-
-absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
-                              const std::vector<Term>& terms) {
-  GW_ASSIGN_OR_RETURN(const std::vector<Parcel> parcels, Pack(connection, terms));
-  Sums sums(terms.size());
   for (const Parcel& parcel : parcels) {
     std::vector<const internal::Resource*> needs;
-    for (const size_t k : parcel.terms) {
-      needs.push_back(&Access::Of(terms[k].kernel));
-      needs.push_back(&Access::Of(terms[k].dataset));
+    for (const Piece& piece : parcel.pieces) {
+      needs.push_back(&Access::Of(terms[piece.term].kernel));
+      needs.push_back(&Access::Of(terms[piece.term].dataset));
     }
     v1::SumResponse response;
     GW_RETURN_IF_ERROR(
@@ -92,9 +210,9 @@ absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
       return BadAnswer("it has another number of terms than was sent");
     }
     for (int place = 0; place < response.terms_size(); ++place) {
-      const size_t k = parcel.terms[place];
-      GW_RETURN_IF_ERROR(ReadResult(terms[k], parcel.request.terms(place).points().count(),
-                                    response.terms(place), sums[k]));
+      const Piece& piece = parcel.pieces[place];
+      GW_RETURN_IF_ERROR(
+          ReadPiece(terms[piece.term], piece, response.terms(place), sums[piece.term]));
     }
   }
   return sums;

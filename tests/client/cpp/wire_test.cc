@@ -160,6 +160,38 @@ TEST_F(Wire, APartialSumIsNeverTakenForAWholeOne) {
   }
 }
 
+TEST_F(Wire, MatricesAreCheckedForSizeAndMadeSymmetric) {
+  const Kernel kernel =
+      client_->Compile(ScalarModel(Parameter("a", 1) * Parameter("b", 1)).value()).value();
+  const auto sum_spoiled_by = [&](void (*spoil)(v1::PointSum&)) {
+    on_sum_ = [spoil](grpc::ServerContext&, v1::SumResponse& response) {
+      v1::PointSum& sum = *response.mutable_terms(0)->mutable_points(0);
+      sum.mutable_gradient()->Resize(2, 0);
+      sum.mutable_moments()->mutable_gradient()->Resize(2, 0);
+      for (const double element : {1, 2, 4, 8}) {
+        sum.add_hessian(element);
+        sum.mutable_moments()->add_outer(10 * element);
+      }
+      spoil(sum);
+      return grpc::Status();
+    };
+    return kernel.Sum(Events(1), {1, 1}, {.derivatives = Derivatives::kHessian, .moments = true});
+  };
+  const PointSum whole = sum_spoiled_by([](v1::PointSum&) {}).value();
+  EXPECT_THAT(whole.hessian, ElementsAre(1, 3, 3, 8));
+  EXPECT_THAT(whole.moments.value_or(Moments()).outer, ElementsAre(10, 30, 30, 80));
+
+  const std::pair<void (*)(v1::PointSum&), const char*> faults[] = {
+      {[](v1::PointSum& s) { s.mutable_hessian()->RemoveLast(); }, "Hessian has the wrong length"},
+      {[](v1::PointSum& s) { s.add_hessian_imag(1); }, "Hessian has the wrong length"},
+      {[](v1::PointSum& s) { s.mutable_moments()->add_outer(1); }, "moment has the wrong length"},
+      {[](v1::PointSum& s) { s.mutable_moments()->clear_gradient(); }, "moment has the wrong"},
+      {[](v1::PointSum& s) { s.clear_moments(); }, "moments are not as asked"}};
+  for (const auto& [fault, words] : faults) {
+    EXPECT_THAT(sum_spoiled_by(fault), FailsWith(kInternal, words));
+  }
+}
+
 TEST_F(Wire, AKernelThatIsAlwaysLostIsSentABoundedNumberOfTimes) {
   on_sum_ = [&](grpc::ServerContext& context, v1::SumResponse&) {
     v1::ErrorDetail detail;

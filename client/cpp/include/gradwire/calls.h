@@ -16,8 +16,9 @@ namespace gradwire {
 using Point = std::vector<double>;
 using NamedValues = std::map<std::string, double>;
 
+// Each includes those before it. Only a sum of a scalar model has a Hessian.
 // The numbers are those of the wire.
-enum class Derivatives : int { kNone = 0, kGradient };
+enum class Derivatives : int { kNone = 0, kGradient, kHessian };
 
 // What each event adds to a sum, with w its weight and f the kernel's root: w f, or w log f.
 // The numbers are those of the wire.
@@ -40,6 +41,8 @@ struct SumOptions {
   Derivatives derivatives = Derivatives::kNone;
   // Values for fixed parameters, in place of the model's.
   NamedValues fixed;
+  // Asks for Moments. They imply the gradient, which must be real.
+  bool moments = false;
 };
 
 // The events whose result or requested derivative is not finite. They are never dropped.
@@ -61,11 +64,23 @@ struct Evaluation {
   InvalidEvents invalid;
 };
 
+// What a weighted fit needs for its errors. With w an event's weight, g is the gradient of its term
+// without that weight: of f, or of log f.
+struct Moments {
+  double weight_squares = 0;     // The sum of w^2.
+  std::vector<double> gradient;  // The sum of w^2 g.
+  std::vector<double> outer;     // The sum of w^2 g g^T, row after row, and exactly symmetric.
+};
+
 // A sum at one point. It can overflow with no event invalid, so check that it is finite too.
 struct PointSum {
   double value = 0, value_imag = 0;
   std::vector<double> gradient, gradient_imag;
+  // If the matrices were large enough to come in pieces, the count is that of the worst piece.
   InvalidEvents invalid;
+  // Row after row, and exactly symmetric.
+  std::vector<double> hessian, hessian_imag;
+  std::optional<Moments> moments;
 };
 
 }  // namespace gradwire

@@ -27,6 +27,13 @@ struct LikelihoodValue {
   // If asked for. All NaN at an invalid point.
   std::vector<double> gradient;
   InvalidEvents invalid_data, invalid_mc;
+  // If asked for: row after row, and exactly symmetric. All NaN at an invalid point.
+  std::vector<double> hessian;
+};
+
+struct LikelihoodExplanation {
+  Explanation data;
+  std::optional<Explanation> normalisation;  // Absent if there is no simulation.
 };
 
 // Holds its datasets. Cheap to copy, and safe to share between threads.
@@ -40,11 +47,15 @@ class Likelihood {
   // Its model has the parameters' names, starts and bounds.
   const Kernel& kernel() const { return kernel_; }
 
-  // One request to the server, with or without the gradient.
+  // One request to the server, or more for a very large Hessian.
   absl::StatusOr<LikelihoodValue> Evaluate(const Point& point,
                                            const EvaluateOptions& options = {}) const;
   absl::StatusOr<std::vector<LikelihoodValue>> EvaluateMany(
       const std::vector<Point>& points, const EvaluateOptions& options = {}) const;
+
+  // What the server stores, lifts and factorises in each sum.
+  absl::StatusOr<LikelihoodExplanation> Explain(
+      Derivatives derivatives = Derivatives::kGradient) const;
 
  private:
   Likelihood(const Client& client, const Kernel& kernel, const Dataset& data,
