@@ -69,7 +69,8 @@ def test_large_batch_is_answered_in_small_runs_at_every_point_in_turn(service, k
 
 
 def test_status_lists_the_documented_features(service):
-    assert {"sum_stream", "add_columns", "gradient"} <= set(service.status().features)
+    documented = {"sum_stream", "add_columns", "gradient", "hessian", "moments"}
+    assert documented <= set(service.status().features)
 
 
 def test_health(service):

@@ -1,6 +1,7 @@
 """Likelihoods against their formulas, and fits against estimators known in closed form."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -50,6 +51,9 @@ def test_invalid_point_is_infinite(client, observed, simulated, extended):
     value, gradient = nll.value_and_gradient()
     assert nll() == value == math.inf
     assert_array_equal(gradient, [math.nan])
+    values, gradients = nll.value_and_gradient([[0.5], [0.5]])
+    assert_array_equal(values, [math.inf] * 2)
+    assert_array_equal(gradients, [[math.nan]] * 2)
 
 
 def test_invalid_point_spoils_no_other(client):
@@ -57,6 +61,36 @@ def test_invalid_point_spoils_no_other(client):
     values, gradients = nll.value_and_gradient([[-1.0], [1.0]])
     assert_array_equal(values, [math.inf, 0])
     assert_array_equal(gradients, [[math.nan], [-1]])
+
+
+@pytest.mark.parametrize("extended", [False, True])
+def test_point_has_the_same_bits_alone_and_among_many(client, extended):
+    data, mc = client.upload({"x": NORMAL[:500]}), client.upload({"x": NORMAL[500:]})
+    nll = client.likelihood(gaussian(a, b), data=data, mc=mc, extended=extended)
+    points = np.random.default_rng(5).uniform(1, 2, (1100, 2))  # More than one request holds.
+    values, gradients = nll.value_and_gradient(points)
+    for k in (0, 7, 1099):
+        value, gradient = nll.value_and_gradient(points[k])
+        assert (value, gradient.tolist()) == (values[k], gradients[k].tolist())
+
+
+def test_steps_from_many_threads_keep_their_own_fixed_values(client):
+    c = gw.parameter("c", 0.0, fixed=True)
+    nll = client.likelihood(gw.exp(a * x + gw.atan2(c, -1.0)), data=client.upload({"x": [1.0]}))
+    points = [np.array([3.0]), {"c": -0.0}, {"c": 0.0}, {"a": 1.0, "c": 1.0}] * 50
+    with ThreadPoolExecutor(4) as pool:
+        values = list(pool.map(nll, points))
+    expected = [-3 - math.pi, -0.5 + math.pi, -0.5 - math.pi, -1 - 0.75 * math.pi]
+    assert_allclose(values, expected * 50, rtol=1e-14)
+
+
+def test_step_after_a_dataset_is_released_is_refused(client):
+    data, mc = client.upload({"x": [1.0]}), client.upload({"x": [1.0]})
+    nll = client.likelihood(a * x, data=data, mc=mc)
+    assert nll() == 0
+    mc.release()  # The server still has these events, for the other handle.
+    with pytest.raises(gw.InvalidArgumentError, match="has been released"):
+        nll()
 
 
 def test_mistakes_are_refused_when_a_likelihood_is_made(client):

@@ -45,3 +45,40 @@ def test_sum_checks_the_rows_covered(client, monkeypatch):
     monkeypatch.setattr(client._connection, "sum", partial_sum)
     with pytest.raises(gw.Error, match=r"\(2, 1\)\] in place of \[\(3, 1\)"):
         client.compile(MODEL).sum(client.upload({"x": np.ones(3)}))
+
+
+def spoil_sums(client, monkeypatch, damage):
+    call = client._connection.sum
+
+    def spoiled(request):
+        response = call(request)
+        damage(response.terms[-1].points[-1])
+        return response
+
+    monkeypatch.setattr(client._connection, "sum", spoiled)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda s: s.gradient.append(1), "2 numbers as the gradient in place of 1"),
+        (lambda s: s.hessian.pop(), "0 numbers as the hessian in place of 1"),
+        (lambda s: s.moments.gradient.pop(), "as the moments.gradient"),
+        (lambda s: s.moments.outer.append(1), "as the moments.outer"),
+        (lambda s: s.ClearField("moments"), "left out the moments"),
+    ],
+)
+def test_sum_checks_the_sizes_of_derivatives(client, monkeypatch, damage, message):
+    spoil_sums(client, monkeypatch, damage)
+    with pytest.raises(gw.Error, match=message):
+        client.compile(MODEL).sum(client.upload({"x": np.ones(3)}), hessian=True, moments=True)
+
+
+@pytest.mark.parametrize("point", [[1.0], [[1.0], [2.0]]])
+@pytest.mark.parametrize("normalised", [False, True])
+def test_likelihood_checks_the_size_of_a_gradient(client, monkeypatch, point, normalised):
+    data = client.upload({"x": np.ones(3)})
+    nll = client.likelihood(MODEL, data=data, mc=data if normalised else None)
+    spoil_sums(client, monkeypatch, lambda s: s.gradient.pop())
+    with pytest.raises(gw.Error, match="0 numbers as the gradient"):
+        nll.grad(point)
