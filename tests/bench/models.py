@@ -216,8 +216,9 @@ def kmatrix_poles(xp: Any, e: Named) -> list[Any]:
 def draw_s(rng: np.random.Generator, n: int) -> Events:
     """Keeps clear of the bare poles, where this way of writing the K-matrix loses its digits."""
     mass = rng.uniform(1.0, 2.0, 4 * n + 100)
-    poles = np.array([K_CONSTANTS[f"pole{a}"] for a in range(5)])
-    return {"s": mass[(np.abs(mass[:, None] / poles - 1) > 0.05).all(axis=1)][:n] ** 2}
+    for a in range(5):
+        mass = mass[np.abs(mass / K_CONSTANTS[f"pole{a}"] - 1) > 0.05]
+    return {"s": mass[:n] ** 2}
 
 
 _BETAS = coupling_starts([f"beta{a}" for a in range(5)], 5)
