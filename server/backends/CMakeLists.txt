@@ -22,6 +22,7 @@ add_library(gradwire_backends STATIC
   cpu/cpu_program.cc
   cpu/emit_llvm.cc
   cpu/imports.cc
+  cpu/inline_maths.cc
   cpu/llvm.cc
   cpu/thread_pool.cc
   cpu/tile.cc

@@ -13,7 +13,9 @@ absl::StatusOr<Words> PackArguments(std::span<const Formal> formals,
   Words words;
   for (const Actual& actual : actuals) {
     const Formal& formal = formals[words.size()];
-    if (actual.name != formal.name || actual.role != formal.role) {
+    // The linker usually gives equal names one address, and this runs for every tile.
+    const bool named = actual.name.data() == formal.name || actual.name == formal.name;
+    if (!named || actual.role != formal.role) {
       return absl::InternalError(absl::StrCat("argument ", words.size(), " of generated code is ",
                                               formal.name, ", and ", std::string(actual.name),
                                               " does not match it in name and role"));

@@ -47,6 +47,7 @@ struct Events {
   int64_t count = 0;
   std::vector<SharedPlane> planes;  // The parts of each input, in slot order.
   SharedPlane weights;              // Null if all are 1.
+  bool has_zero_weight = true;      // False only if it is known that none is 0.
 };
 
 }  // namespace gradwire::backends

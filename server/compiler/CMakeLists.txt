@@ -1,4 +1,5 @@
 add_library(gradwire_compiler STATIC
+  accumulate.cc
   adjoint_rules.cc
   collapse.cc
   complex_math.cc
@@ -10,6 +11,7 @@ add_library(gradwire_compiler STATIC
   factorise.cc
   fuse.cc
   graph.cc
+  hasten.cc
   host_run.cc
   linear_forms.cc
   pieces.cc

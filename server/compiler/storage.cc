@@ -104,8 +104,10 @@ uint32_t Computed(NodeId id) { return 2 * id + 1; }
 
 Storage ChooseStorage(const Graph& graph, std::span<const NodeId> outputs, Costs costs) {
   const std::vector<uint32_t> uses = CountUses(graph, outputs);
-  // A stored column takes memory too, so an uploaded one wins a tie.
-  const auto read_cost = [&](NodeId id) { return costs.column + (graph[id].opcode != kColumn); };
+  // A stored column takes memory too, so it counts for a little more than an uploaded one.
+  const auto read_cost = [&](NodeId id) {
+    return costs.column + (graph[id].opcode == kColumn ? 0 : 2);
+  };
 
   Storage storage;
   Network network(2 * graph.size());

@@ -90,7 +90,9 @@ std::vector<SharedPlane> SharePlanes(std::vector<Plane> planes,
 
 absl::StatusOr<backends::Events> Bind(const ir::Kernel& kernel, const Dataset& dataset,
                                       uint64_t first_row) {
-  backends::Events events{.count = dataset.row_count, .weights = dataset.weights};
+  backends::Events events{.count = dataset.row_count,
+                          .weights = dataset.weights,
+                          .has_zero_weight = dataset.has_zero_weight};
   for (const ir::Input& input : kernel.inputs()) {
     const auto found = dataset.columns.find(input.name);
     if (found == dataset.columns.end()) return MissingColumn(input.name, dataset);

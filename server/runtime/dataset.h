@@ -48,6 +48,7 @@ struct Dataset {
   std::map<std::string, std::shared_ptr<const Column>> columns;
   backends::SharedPlane weights;  // Null if all are 1.
   double weight_sum = 0;
+  bool has_zero_weight = false;
 };
 
 // Shares `planes`, and holds `reservation` until the last of them is let go.

@@ -169,6 +169,7 @@ absl::Status DatasetWriter::AppendWeights(const Batch& batch) {
                                                      weight, ", but weights must be finite"));
     }
     weight_sum_ += weight;
+    has_zero_weight_ |= weight == 0;
   }
   return absl::OkStatus();
 }
@@ -179,7 +180,8 @@ Dataset DatasetWriter::Finish() && {
   const auto planes = SharePlanes(std::move(planes_), std::move(reservation_));
   Dataset dataset{.row_count = static_cast<int64_t>(row_count_),
                   .weights = weighted_ ? planes.back() : nullptr,
-                  .weight_sum = static_cast<double>(weighted_ ? weight_sum_ : row_count_)};
+                  .weight_sum = static_cast<double>(weighted_ ? weight_sum_ : row_count_),
+                  .has_zero_weight = has_zero_weight_};
   auto next = planes.begin();
   for (const ir::ColumnSchema& schema : columns_) {
     const auto first = std::exchange(next, next + schema.kind.parts());

@@ -55,6 +55,7 @@ class DatasetWriter {
   uint64_t capacity_ = 0;
   uint64_t row_count_ = 0;
   long double weight_sum_ = 0;
+  bool has_zero_weight_ = false;
 };
 
 }  // namespace gradwire::runtime

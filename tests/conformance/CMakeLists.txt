@@ -2,12 +2,15 @@ add_library(test_engine STATIC engine.cc main.cc)
 target_link_libraries(test_engine PUBLIC gradwire_runtime gradwire_expressions GTest::gmock)
 
 add_executable(conformance_test
+  factorising_test.cc
   known_values_test.cc
   operation_cases.cc
   operations_test.cc
+  random_linear_model.cc
   random_model.cc
   random_test.cc
   rules_test.cc
+  second_order_test.cc
   sums_test.cc)
 target_link_libraries(conformance_test PRIVATE test_engine)
 

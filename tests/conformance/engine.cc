@@ -169,6 +169,11 @@ void OnBackend::ExpectAgreement(const Model& model, const Sample& sample, double
       << ir::Listing(model.kernel()).substr(0, 4000);
 }
 
+uint64_t OnBackend::RandomKernelCount(uint64_t on_cpu, uint64_t elsewhere) const {
+  const char* asked = std::getenv("GRADWIRE_RANDOM_KERNELS");
+  return asked != nullptr ? std::stoull(asked) : GetParam() == "cpu" ? on_cpu : elsewhere;
+}
+
 std::vector<std::string> CompiledBackends() {
   return {"cpu", "cpu_2_lanes", "cpu_8_lanes", "cuda", "cuda_emulated"};
 }

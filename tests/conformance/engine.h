@@ -101,6 +101,9 @@ class OnBackend : public ::testing::TestWithParam<std::string> {
   // Values and gradients, event by event and summed, against the reference interpreter.
   void ExpectAgreement(const Model& model, const Sample& sample, double tolerance);
 
+  // GRADWIRE_RANDOM_KERNELS if it is set, and otherwise fewer on all backends but the plain CPU.
+  uint64_t RandomKernelCount(uint64_t on_cpu, uint64_t elsewhere) const;
+
  private:
   Engine* engine_ = nullptr;
 };

@@ -102,7 +102,8 @@ void ExpectFourUlp(const RealFunction& function, const Numbers& xs,
 TEST_P(KnownValues, RealFunctionsAreWithinFourUlp) {
   Numbers xs = Draw(3000, 1e-3, 700);
   for (const double x : Draw(1000, 1e-150, 1e150)) xs.push_back(x);
-  xs.insert(xs.end(), {0.0, -0.0, 1, -1, 2, 1e-310, 1e300, -1e300, kInfinity, -kInfinity, kNaN});
+  xs.insert(xs.end(),
+            {0.0, -0.0, 5e-324, 1, -1, 2, 1e-310, 1e300, -1e300, kInfinity, -kInfinity, kNaN});
   const Sample sample = Sample().Reals("x", xs);
 
   for (const Expr& x : {x_, x_ * one_}) {
@@ -115,6 +116,20 @@ TEST_P(KnownValues, RealFunctionsAreWithinFourUlp) {
   }
   for (const RealFunction& function : RealFunctionsOf(x_)) {
     ExpectFourUlp(function, xs, engine().Evaluate(Scalar(function.value), sample, false), 0);
+  }
+}
+
+TEST_P(KnownValues, ExpAndLogAreWithinFourUlpAtTheirSeams) {
+  Numbers xs;
+  // Where exp underflows and overflows, and where log changes its exponent or nearly vanishes.
+  for (int k = 0; k < 4000; ++k) {
+    xs.insert(xs.end(), {-746 + 0.01 * k, 709 + 2.5e-4 * k, 0.3 + 6.1e-4 * k,
+                         1 + (k - 2000) * 1e-13, k * 1.3e-311});
+  }
+  for (const RealFunction& function :
+       {RealFunction{"exp", Exp(x_), expl}, {"log", Log(x_), logl}}) {
+    ExpectFourUlp(function, xs,
+                  engine().Evaluate(Scalar(function.value), Sample().Reals("x", xs), false), 0);
   }
 }
 

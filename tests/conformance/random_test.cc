@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "tests/conformance/operation_cases.h"
 #include "tests/conformance/random_model.h"
 
@@ -10,8 +8,7 @@ class RandomKernels : public OnBackend {};
 GW_TEST_ON(CompiledBackends, RandomKernels);
 
 TEST_P(RandomKernels, AgreeWithTheInterpreterInValueAndGradient) {
-  const char* asked = std::getenv("GRADWIRE_RANDOM_KERNELS");
-  const uint64_t count = asked != nullptr ? std::stoull(asked) : GetParam() == "cpu" ? 300 : 40;
+  const uint64_t count = RandomKernelCount(300, 40);
   for (uint64_t seed = 0; seed < count && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     ExpectAgreement(RandomModel(seed), OperationSample(), 1e-11);

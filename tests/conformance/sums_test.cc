@@ -37,11 +37,32 @@ TEST_P(Sums, CountEveryEventOnceAtAnySize) {
     std::iota(xs.begin(), xs.end(), 1);
     const double total = rows * (rows + 1.0) / 2;
     Sample sample = Sample().Reals("x", xs);
-    EXPECT_THAT(engine().Sum(model, sample).parts, ElementsAre(2 * total + rows, total, rows));
+    for (const bool as_written : {false, true}) {
+      EXPECT_THAT(engine().Sum(model, sample, {.as_written = as_written}).parts,
+                  ElementsAre(2 * total + rows, total, rows));
+    }
     const std::vector<Numbers> each = engine().Evaluate(model, sample);
     for (int64_t row = 0; row < rows; ++row) ASSERT_EQ(each[row][0], 2 * xs[row] + 1) << row;
     sample.Weights(Numbers(rows, -2));
     EXPECT_EQ(engine().Sum(model, sample).parts[1], -2 * total) << rows;
+  }
+}
+
+TEST_P(Sums, EventsOfWeightZeroAreLeftOutInAnyPattern) {
+  const Expr x = Column("x");
+  // It reads a stored column, an uploaded one and an int.
+  const Model model = Scalar(Abs(Parameter("a", 1) * Sqrt(x * x) + x) + ToReal(ToInt(x) & 1));
+  constexpr int kRows = 2100;
+  for (const int period : {1, 2, 7, 600, 5000}) {
+    Numbers xs(kRows, NAN), weights(kRows);
+    double total = 0, odd = 0;
+    for (int row = period - 1; row < kRows; row += period) {
+      xs[row] = row + 1, weights[row] = 3;
+      total += 3 * xs[row], odd += 3 * ((row + 1) % 2);
+    }
+    const auto sum =
+        engine().Sum(model, Sample().Reals("x", xs).Weights(weights), {.as_written = true});
+    EXPECT_THAT(sum.parts, ElementsAre(2 * total + odd, total)) << period;
   }
 }
 
@@ -74,8 +95,8 @@ TEST_P(Sums, SimultaneousCallsChangeNoBit) {
 }
 
 TEST_P(Sums, NewFixedValueRefillsColumnsAndCompilesNothing) {
-  const Model model =
-      Scalar(Parameter("a", 2) * Sqrt(Column("x") + Parameter("m", 0, {.fixed = true})));
+  const Expr root = Sqrt(Column("x") + Parameter("m", 0, {.fixed = true}));
+  const Model model = Scalar(Max(Parameter("a", 2) * root, 0.0));
   const Sample sample = Sample().Reals("x", {1, 16});
   EXPECT_THAT(engine().Sum(model, sample).parts, ElementsAre(10, 5));
   const uint64_t compiles = engine().runtime().kernels.counts().compiles;

@@ -117,7 +117,9 @@ class KernelCache : public ::testing::Test {
 
   // Returns the server's compiles so far.
   uint64_t Use(Engine& engine, const Model& model, double slope = 3) const {
-    EXPECT_THAT(engine.Sum(model, sample_).parts, ElementsAre(10 * slope, 5 * slope));
+    // Factorised, lines of any slope would share their code.
+    EXPECT_THAT(engine.Sum(model, sample_, {.as_written = true}).parts,
+                ElementsAre(10 * slope, 5 * slope));
     return engine.runtime().kernels.counts().compiles;
   }
 

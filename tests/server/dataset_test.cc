@@ -53,7 +53,7 @@ TEST(DatasetMemory, FollowsColumnsThatADerivedDatasetShares) {
       Unwrap(AddColumns(server, {}, *engine.Upload(sample),
                         engine.Add(Outputs({Sqrt(Column("x"))})), {}, {"holder"}))
           ->id;
-  engine.Sum(Scalar(Parameter("a") * Exp(Column("x"))), sample);
+  engine.Sum(Scalar(Parameter("a") * Exp(Column("x"))), sample, {.as_written = true});
   EXPECT_GE(server.stored_columns.bytes(), 8 * 1600);
 
   server.datasets.Release({}, source, "test");

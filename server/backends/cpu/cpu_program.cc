@@ -11,7 +11,7 @@
 
 // Events are cut into blocks, which are the tasks, and blocks into tiles, which are the calls. A
 // block is summed lane by lane, and then lanes and blocks are added pairwise. The cuts depend on
-// the number of events alone, so a sum has the same bits on any number of threads.
+// the kernel and the number of events alone, so a sum has the same bits on any number of threads.
 
 namespace gradwire::backends::cpu {
 namespace {
@@ -20,8 +20,8 @@ constexpr int64_t kMostBlocks = 256;
 // Bounds the memory for the sums of blocks, over all the points in one pass.
 constexpr size_t kMostPartialWords = 4 << 20;
 constexpr size_t kMostPassPoints = 64;
-// Fewer nodes times events than this are done before another thread could wake.
-constexpr int64_t kLeastSharedWork = 500'000;
+// In nodes times events. About as long as another thread takes to wake.
+constexpr int64_t kLeastBlockWork = 500'000;
 
 int64_t BlockEvents(int64_t events, int64_t most_blocks = kMostBlocks) {
   return std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), most_blocks)) * kTileEvents;
@@ -114,7 +114,9 @@ class CpuProgram : public PlannedProgram {
                                           const Cancellation& cancellation) const override {
     Pass pass{events, ColumnsOf(events), static_cast<const Interleaved*>(stored)};
     if (stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
-    const int64_t block_events = BlockEvents(events.count);
+    const int64_t work = events.count * plan().per_event.body.size();
+    const int64_t block_events =
+        BlockEvents(events.count, std::clamp<int64_t>(work / kLeastBlockWork, 1, kMostBlocks));
     const int64_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
     const size_t most_points = std::clamp<size_t>(
         kMostPartialWords / ((blocks + shape_.lanes) * output_count() + uniform_count()), 1,
@@ -129,7 +131,7 @@ class CpuProgram : public PlannedProgram {
       // A task takes all the points, unless that would leave threads idle.
       const size_t share = CeilDiv(count, CeilDiv(4 * pool_.threads(), blocks));
       const int64_t shares = CeilDiv(count, share);
-      const bool alone = events.count * count * plan().per_event.body.size() < kLeastSharedWork;
+      const bool alone = work * count < 2 * kLeastBlockWork;
       GW_RETURN_IF_ERROR(pool_.ForEach(blocks * shares, alone, cancellation, [&](int64_t task) {
         const int64_t start = task / shares * block_events;
         const size_t point = task % shares * share;
@@ -211,7 +213,7 @@ class CpuProgram : public PlannedProgram {
       if (pass.events.weights) tile.weights = pass.events.weights->data() + first;
       tile.stored =
           pass.stored ? pass.stored->plane.data() + first * stored_count : refilled.data();
-      tile = sieve.Sift(tile);
+      tile = sieve.Sift(tile, pass.events.has_zero_weight);
       if (tile.rows.count > 0) GW_RETURN_IF_ERROR(take(tile));
     }
     return absl::OkStatus();

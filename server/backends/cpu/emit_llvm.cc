@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "server/backends/cpu/imports.h"
+#include "server/compiler/accumulate.h"
+#include "server/compiler/hasten.h"
 
 // LLVM's time grows faster than a function's length, so a long body is cut into segments. Each is a
 // function of its own, and the values that cross from one to another wait in scratch memory.
@@ -20,7 +22,9 @@ using compiler::NodeId;
 using compiler::Opcode;
 using compiler::Type;
 
-constexpr size_t kSegmentSteps = 600;
+constexpr size_t kSegmentSteps = 1000;
+constexpr size_t kEventsAhead = 128;  // For prefetching.
+constexpr size_t kLineWords = 8;
 
 // Leaves and a routine's results are in memory already, and are read anew at each use.
 bool IsInMemory(const Node& node) { return IsLeaf(node.opcode) || node.opcode == Opcode::kResult; }
@@ -121,10 +125,29 @@ class LoopEmitter {
     const std::string stored_words = text_.Emit(StrCat("mul i64 %event, ", stored_count_));
     stored_ = text_.Offset(sink_ == Sink::kStore ? "%out" : "%stored", stored_words);
 
+    if (segment_ == 0 && sink_ == Sink::kSum) Prefetch();
+
     const size_t end = std::min(steps_.size(), (segment_ + 1) * kSegmentSteps);
     for (size_t k = segment_ * kSegmentSteps; k < end; ++k) Run(steps_[k]);
     for (const size_t slot : freed_after_[segment_]) free_slots_.push_back(slot);
     return text_.Take();
+  }
+
+  // A long body leaves the processor too few loads in flight to keep memory busy by itself.
+  void Prefetch() {
+    const auto fetch = [&](const std::string& base, size_t words) {
+      const std::string address = text_.Offset(base, StrCat(words));
+      text_.EmitStatement(
+          StrCat("call void @llvm.prefetch.p0(ptr ", address, ", i32 0, i32 3, i32 1)"));
+    };
+    for (size_t word = 0; word < stored_count_ * lanes_; word += kLineWords) {
+      fetch(stored_, kEventsAhead * stored_count_ + word);
+    }
+    for (const Node& node : body_.nodes) {
+      if (node.opcode == Opcode::kColumn)
+        fetch(Plane("%columns", node.literal, row_), kEventsAhead);
+    }
+    fetch(text_.Offset("%weights", "%event"), kEventsAhead);
   }
 
   std::string Vector(const std::string& base, size_t index) {
@@ -149,6 +172,8 @@ class LoopEmitter {
         return text_.Load(node.type, text_.Offset("%weights", "%event"));
       case Opcode::kStored:
         return text_.Load(node.type, Vector(stored_, node.literal));
+      case Opcode::kTotal:
+        return text_.Load(node.type, Vector("%out", node.literal));
       case Opcode::kResult:
         return text_.Load(node.type,
                           Vector("%scratch", values_[node.operands[0]].slot + node.literal));
@@ -186,9 +211,7 @@ class LoopEmitter {
   void Output(Type type, const std::string& value, size_t place) {
     if (sink_ == Sink::kResults)
       return text_.Store(type, value, Plane("%results", place, result_row_));
-    if (sink_ == Sink::kStore) return text_.Store(type, value, Vector(stored_, place));
-    const std::string address = Vector("%out", place);
-    text_.Store(type, text_.Compute({Opcode::kAdd}, {text_.Load(type, address), value}), address);
+    text_.Store(type, value, Vector(sink_ == Sink::kStore ? stored_ : "%out", place));
   }
 
   const Graph& body_;
@@ -211,7 +234,8 @@ class LoopEmitter {
 Source EmitLlvm(const compiler::Plan& plan, Use use, Widths widths) {
   Source source{VectorText(widths).Declarations()};
   for (const auto& [sink, body] : LoopsOf(plan, use)) {
-    LoopEmitter(*body, sink, widths, plan.stored_count()).AppendTo(source);
+    const Graph ordered = Hasten(sink == Sink::kSum ? FoldIntoTotals(*body) : *body);
+    LoopEmitter(ordered, sink, widths, plan.stored_count()).AppendTo(source);
   }
   return source;
 }

@@ -26,8 +26,7 @@ void EachLane(int64_t size, double* work, int64_t lanes) {
 
 // Such as Sleef_expd4_u10avx2. The number is the error bound in tenths of an ulp.
 std::string SleefName(Opcode opcode, Maths maths, int lanes) {
-  const bool quick = maths == Maths::kQuick &&
-                     (opcode == Opcode::kLog || opcode == Opcode::kSin || opcode == Opcode::kCos);
+  const bool quick = maths == Maths::kQuick && (opcode == Opcode::kSin || opcode == Opcode::kCos);
   const char* bound = quick ? "_u35" : opcode == Opcode::kErfc ? "_u15" : "_u10";
   // With no suffix SLEEF picks the instruction set itself, at the cost of a jump.
   const char* instructions = lanes == 8 ? "avx512f" : lanes == 4 ? "avx2" : "";

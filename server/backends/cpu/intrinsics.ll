@@ -7,6 +7,7 @@ declare $I @llvm.ctpop.v$Ni64($I)
 declare $I @llvm.bitreverse.v$Ni64($I)
 declare $I @llvm.ctlz.v$Ni64($I, i1)
 declare $I @llvm.cttz.v$Ni64($I, i1)
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare double @gw_fold(i64, double, double) #0
 declare void @gw_Factor(i64, ptr, i64) nounwind
 declare void @gw_Substitute(i64, ptr, i64) nounwind

@@ -1,5 +1,6 @@
 #include "server/backends/cpu/thread_pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 
@@ -9,6 +10,7 @@ struct ThreadPool::Job {
   const int64_t count;
   const absl::FunctionRef<absl::Status(int64_t)> task;
   std::atomic<int64_t> next = 0;
+  std::atomic<bool> failed = false;
   int helpers = 0;      // Under the pool's mutex.
   absl::Status status;  // Likewise.
 };
@@ -46,7 +48,14 @@ void ThreadPool::Work(Job& job, const Cancellation& cancellation) {
   // Asking gRPC costs as much as a small task does.
   constexpr std::chrono::milliseconds kBetweenChecks(5);
   auto checked = std::chrono::steady_clock::now();
-  for (int64_t index; (index = job.next++) < job.count;) {
+  // Neighbouring tasks read neighbouring memory, so a thread takes runs of them, ever shorter.
+  for (int64_t index = 0, end = 0; !job.failed; ++index) {
+    if (index == end) {
+      const int64_t run = std::max<int64_t>(1, (job.count - job.next) / (4 * threads()));
+      index = job.next.fetch_add(run);
+      end = std::min(index + run, job.count);
+    }
+    if (index >= end) return;
     absl::Status status;
     try {
       status = job.task(index);
@@ -58,7 +67,7 @@ void ThreadPool::Work(Job& job, const Cancellation& cancellation) {
       status.Update(cancellation.Check());
     }
     if (status.ok()) continue;
-    job.next = job.count;
+    job.failed = true;
     const std::lock_guard lock(mutex_);
     job.status.Update(status);
   }

@@ -25,9 +25,9 @@ bool HasZero(const double* weights, int64_t count) {
 
 }  // namespace
 
-Tile TileSieve::Sift(Tile tile) {
-  const bool has_zero = tile.weights != nullptr && HasZero(tile.weights, tile.rows.count);
+Tile TileSieve::Sift(Tile tile, bool may_have_zeros) {
   if (tile.weights == nullptr) tile.weights = UnitWeights();
+  const bool has_zero = may_have_zeros && HasZero(tile.weights, tile.rows.count);
   if (!has_zero && tile.rows.count % kPlanePadding == 0) return tile;
 
   std::array<uint16_t, kTileEvents> kept;

@@ -35,7 +35,7 @@ class TileSieve {
 
   // `tile` has null weights if all are 1. The result has a multiple of kPlanePadding events, maybe
   // none, and lasts until the next call.
-  Tile Sift(Tile tile);
+  Tile Sift(Tile tile, bool may_have_zeros);
 
  private:
   const std::span<const size_t> read_;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "server/backends/cpu/imports.h"
+#include "server/backends/cpu/inline_maths.h"
 
 namespace gradwire::backends::cpu {
 namespace {
@@ -191,6 +192,8 @@ std::string VectorText::EachLane(Function function) {
 
 std::string VectorText::Call(const compiler::Node& call, const std::vector<std::string>& operands) {
   const Maths maths = MathsFor(call);
+  if (maths == Maths::kQuick && call.opcode == Opcode::kExp) return InlineExp(*this, operands[0]);
+  if (maths == Maths::kQuick && call.opcode == Opcode::kLog) return InlineLog(*this, operands[0]);
   if (maths == Maths::kHost) {
     return EachLane([&](int lane) {
       const std::string a = Lane("$R", operands.front(), lane);
