@@ -56,7 +56,7 @@ class Rules {
         Give(a, adjoint);
         return Give(b, node_.opcode == kAdd ? adjoint : g_.Neg(adjoint));
       case kMul:
-        if (a == b) return Give(a, g_.Mul(g_.Add(adjoint, adjoint), a));
+        if (a == b) return Give(a, g_.Mul(g_.Mul(g_.Real(2), adjoint), a));
         Give(a, g_.Mul(adjoint, b));
         return Give(b, g_.Mul(adjoint, a));
       case kDiv: {

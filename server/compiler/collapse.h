@@ -14,4 +14,9 @@ namespace gradwire::compiler {
 std::vector<NodeId> CollapseLinearForms(Simplifier& graph, std::span<const NodeId> roots,
                                         Costs costs);
 
+// The same for values made of sums over events: a factor that reads only parameters multiplies the
+// total, not each event. Derivatives are full of them.
+std::vector<NodeId> LiftFactorsFromSums(Simplifier& graph, std::span<const NodeId> roots,
+                                        Costs costs);
+
 }  // namespace gradwire::compiler

@@ -34,7 +34,7 @@ LinearForms::LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach
 }
 
 NodeId LinearForms::Value(NodeId id) {
-  if (!g_[id].mixed() || g_[id].exact) return id;
+  if (!g_[id].mixed() || g_[id].exact || IsLeaf(g_[id].opcode)) return id;
   if (!values_[id]) {
     if (g_[id].type == Type::kTuple) {
       Opaque(id);
@@ -43,6 +43,10 @@ NodeId LinearForms::Value(NodeId id) {
     }
   }
   return *values_[id];
+}
+
+Term LinearForms::AsProduct(NodeId id) {
+  return forms_[id].terms.size() == 1 ? forms_[id].terms[0] : math_.Atom(Value(id));
 }
 
 std::optional<Terms> LinearForms::Linear(NodeId id) {
@@ -57,7 +61,7 @@ LinearForms::Form LinearForms::Make(NodeId id) {
   if (node.type == Type::kTuple && (node.opcode == kSolve || !node.mixed())) return {};
   if (g_.Is(id, 0)) return {.bare = true};
   if (node.dependence == kOnFree && node.type == Type::kReal) return OfParameters(id);
-  if (!node.mixed() || node.exact) return {{math_.Atom(id)}, !node.mixed()};
+  if (!node.mixed() || node.exact || IsLeaf(node.opcode)) return {{math_.Atom(id)}, !node.mixed()};
 
   std::optional<Form> form;
   switch (node.opcode) {
@@ -141,7 +145,8 @@ std::optional<LinearForms::Form> LinearForms::Sum(const Node& node) {
   const NodeId b = node.operands[1];
   // x - m is exact near m, and x * y - m * y is not.
   const bool fragile = forms_[a].bare && forms_[b].bare;
-  if (reach_ == Reach::kProducts || (fragile && !guarded_)) return std::nullopt;
+  if (fragile && !guarded_) return std::nullopt;
+  if (reach_ == Reach::kProducts) return CommonFactor(node);
   // A guarded caller will ask for the part that does separate.
   if (guarded_ && !(forms_[a].separates && forms_[b].separates)) return std::nullopt;
   const auto copied = [&](NodeId id) { return uses_[id] > 1 ? forms_[id].terms.size() : 0; };
@@ -154,6 +159,22 @@ std::optional<LinearForms::Form> LinearForms::Sum(const Node& node) {
   Append(sum, std::move(addend));
   for (size_t k = 0; fragile && k < sum.terms.size(); ++k) sum.terms[k].fragile = true;
   return sum;
+}
+
+// c * x + c * y is c * (x + y).
+std::optional<LinearForms::Form> LinearForms::CommonFactor(const Node& node) {
+  Terms terms = forms_[node.operands[0]].terms;
+  Terms others = forms_[node.operands[1]].terms;
+  if (terms.size() != 1 || others.size() != 1) return std::nullopt;
+  if (node.opcode == kSub) math_.Negate(others);
+  Term& term = terms[0];
+  const Term& other = others[0];
+  const bool opposite = other.factor == g_.Neg(term.factor);
+  if (other.free != term.free || (other.factor != term.factor && !opposite)) return std::nullopt;
+  const NodeId first = g_.Mul(term.event, term.mixed);
+  const NodeId second = g_.Mul(other.event, other.mixed);
+  term.event = term.mixed = g_.Real(1);
+  return Form{{math_.Times(term, math_.Atom(g_.Make(opposite ? kSub : kAdd, {first, second})))}};
 }
 
 std::optional<LinearForms::Form> LinearForms::Product(NodeId a, NodeId b) {

@@ -33,6 +33,7 @@ class LinearForms {
 
   // These take a value that the roots need.
   NodeId Value(NodeId id);
+  Term AsProduct(NodeId id);
   // Nothing unless it separates. It must be a root, or have a reader that does not separate.
   std::optional<Terms> Linear(NodeId id);
 
@@ -51,6 +52,7 @@ class LinearForms {
   Form Make(NodeId id);
   Form OfParameters(NodeId id);
   std::optional<Form> Sum(const Node& node);
+  std::optional<Form> CommonFactor(const Node& node);
   std::optional<Form> Product(NodeId a, NodeId b);
   std::optional<Form> Choice(const Node& node);
   std::optional<Form> Function(const Node& node);

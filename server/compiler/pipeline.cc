@@ -29,6 +29,7 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
   std::vector<uint32_t> obstacles = FindObstacles(simplifier.graph(), values.stuck);
 
   std::vector<NodeId> result;
+  bool rewritten = false;
   if (use.yield == Yield::kBasis) {
     result = values.columns;
   } else if (use.yield == Yield::kMoments) {
@@ -38,6 +39,9 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
   } else {
     if (rewrites) values.rest = CollapseLinearForms(simplifier, values.rest, costs);
     result = BuildResult(simplifier, kernel, values, use);  // Differentiates.
+    std::vector<NodeId> lifted = rewrites ? LiftFactorsFromSums(simplifier, result, costs) : result;
+    rewritten = !values.blocks.empty() || values.rest != roots || lifted != result;
+    result = std::move(lifted);
   }
 
   Graph graph = std::move(simplifier).Finish(std::move(result));
@@ -48,7 +52,7 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
   plan.tables = std::move(scalarised.tables);
   plan.blocks = std::move(values.blocks);
   plan.squares_weights = use.yield == Yield::kMoments;
-  plan.rewritten = plan.factorised() || values.rest != roots;
+  plan.rewritten = rewritten;
   plan.obstacles = std::move(obstacles);
   return plan;
 }

@@ -13,9 +13,15 @@
 namespace gradwire::backends {
 namespace {
 
-// A short loop is one chain of results that wait for each other, so it runs two vectors side by
-// side. A long one has enough to overlap, and too few registers to spare.
-constexpr size_t kShortLoopNodes = 200;
+// How many vectors a summing loop runs side by side. A short loop, or one that is mostly exp and
+// log, is a few chains of results that wait for each other. A long one has enough to overlap, and
+// too few registers to spare.
+int VectorsAtOnce(const compiler::Graph& body) {
+  const size_t calls =
+      std::ranges::count_if(body.nodes, compiler::IsLibraryCall, &compiler::Node::opcode);
+  if (body.size() < std::min<size_t>(100 + 25 * calls, 1000)) return 4;
+  return body.size() < 200 ? 2 : 1;
+}
 
 class CpuBackend : public Backend {
  public:
@@ -30,12 +36,13 @@ class CpuBackend : public Backend {
     Draft draft = StartDraft(*kernel, use, plan);
     if (draft.load) return draft;
 
+    const bool sums = use.is_sum() && !use.gives_products();
+    const int vectors = sums ? VectorsAtOnce(plan->per_event.body) : 1;
     cpu::Widths widths = widths_;
-    if (plan->per_event.body.size() < kShortLoopNodes)
-      widths.lanes = std::min<int>(2 * widths.lanes, kPlanePadding);
+    widths.lanes = std::min<int>(vectors * widths.lanes, kPlanePadding);
     Source source = cpu::EmitLlvm(*plan, use, widths);
     const cpu::CodeShape shape{widths.lanes, source.scratch_words};
-    draft.job = cpu::LlvmJob(target_, std::move(source.text));
+    draft.job = cpu::LlvmJob(target_, std::move(source.text), /*keep_order=*/vectors == 4);
     draft.load =
         [=, this](const std::string& object) -> absl::StatusOr<std::shared_ptr<const Program>> {
       GW_ASSIGN_OR_RETURN(cpu::LoadedCode code, cpu::LoadedCode::Load(object, imports_));

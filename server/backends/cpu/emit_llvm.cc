@@ -94,12 +94,12 @@ class LoopEmitter {
                       Segment(), "  ret void\n}\n");
       absl::StrAppend(&loop, "  call fastcc ", call, "\n");
     }
-    absl::StrAppend(&source.text, "\ndefine void @", LoopName(sink_),
-                    "(ptr %arguments) nounwind {\nentry:\n", entry,
-                    "  br label %loop\nloop:\n  %event = phi i64 [0, %entry], [%next, %loop]\n",
-                    loop, Segment(), "  %next = add i64 %event, ", lanes_,
-                    "\n  %more = icmp slt i64 %next, %events\n"
-                    "  br i1 %more, label %loop, label %done\ndone:\n  ret void\n}\n");
+    absl::StrAppend(
+        &source.text, "\ndefine void @", LoopName(sink_), "(ptr %arguments) nounwind {\nentry:\n",
+        entry, "  br label %loop\nloop:\n  %event = phi i64 [0, %entry], [%next, %latch]\n", loop,
+        Segment(), "  br label %latch\nlatch:\n  %next = add i64 %event, ", lanes_,
+        "\n  %more = icmp slt i64 %next, %events\n"
+        "  br i1 %more, label %loop, label %done\ndone:\n  ret void\n}\n");
     source.scratch_words = std::max(source.scratch_words, slot_count_);
   }
 
@@ -135,19 +135,18 @@ class LoopEmitter {
 
   // A long body leaves the processor too few loads in flight to keep memory busy by itself.
   void Prefetch() {
-    const auto fetch = [&](const std::string& base, size_t words) {
-      const std::string address = text_.Offset(base, StrCat(words));
-      text_.EmitStatement(
-          StrCat("call void @llvm.prefetch.p0(ptr ", address, ", i32 0, i32 3, i32 1)"));
+    const auto fetch = [&](const std::string& base, size_t columns) {
+      for (size_t word = 0; word < columns * lanes_; word += kLineWords) {
+        const std::string address = text_.Offset(base, StrCat(kEventsAhead * columns + word));
+        text_.EmitStatement("call void @llvm.prefetch.p0(ptr " + address +
+                            ", i32 0, i32 3, i32 1)");
+      }
     };
-    for (size_t word = 0; word < stored_count_ * lanes_; word += kLineWords) {
-      fetch(stored_, kEventsAhead * stored_count_ + word);
-    }
+    fetch(stored_, stored_count_);
+    fetch(text_.Offset("%weights", "%event"), 1);
     for (const Node& node : body_.nodes) {
-      if (node.opcode == Opcode::kColumn)
-        fetch(Plane("%columns", node.literal, row_), kEventsAhead);
+      if (node.opcode == Opcode::kColumn) fetch(Plane("%columns", node.literal, row_), 1);
     }
-    fetch(text_.Offset("%weights", "%event"), kEventsAhead);
   }
 
   std::string Vector(const std::string& base, size_t index) {

@@ -15,7 +15,6 @@ using compiler::Type;
 using std::string;
 using enum compiler::Opcode;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // The first has 32 bits, so its product with an exponent is exact.
 constexpr double kLn2High = 0.6931471803691238;
 constexpr double kLn2Low = 1.9082149292705877e-10;
@@ -44,39 +43,37 @@ class Formulas {
     const string shifted = Fma(x, Real(std::numbers::log2e), shift);
     const string n = Op(kSub, shifted, shift);
     const string r = Fma(n, Real(-kLn2Low), Fma(n, Real(-kLn2High), x));
-    const string square = Op(kMul, r, r);
-    const string near_one = Op(kAdd, Fma(Polynomial(kExpSeries, r, square), square, r), Real(1));
+    const string series = Fma(Polynomial(kExpSeries, r), r, Real(1));
 
     const string both = Bits(shifted);
     const string half = Ints("lshr", both, Int(1));
-    const string scaled = Op(kMul, near_one, FromBits(Ints("shl", half, Int(52))));
-    const string other_half = Ints("sub", both, half);
-    return Op(kMul, scaled, FromBits(Ints("shl", other_half, Int(52))));
+    const string scale = FromBits(Ints("shl", half, Int(52)));
+    const string scaled = Op(kMul, Fma(series, r, Real(1)), scale);
+    return Op(kMul, scaled, FromBits(Ints("shl", Ints("sub", both, half), Int(52))));
   }
 
   // x = 2^e (1 + f), with 1 + f within a factor of sqrt(2) of 1, and log(1 + f) = 2 atanh(s).
-  string Log(const string& x) {
+  string LogOfNormal(const string& x) {
     constexpr auto kLeast = std::bit_cast<uint64_t>(std::numbers::sqrt2 / 2);
-    const string subnormal = Op(kLess, x, Real(std::numeric_limits<double>::min()));
-    const string normal = Select(subnormal, Op(kMul, x, Real(0x1p54)), x);
-    const string carried = Ints("add", Bits(normal), Int(std::bit_cast<uint64_t>(1.0) - kLeast));
+    const string carried = Ints("add", Bits(x), Int(std::bit_cast<uint64_t>(1.0) - kLeast));
     const string mantissa = Ints("and", carried, Int((uint64_t{1} << 52) - 1));
     const string m = FromBits(Ints("add", mantissa, Int(kLeast)));
     const string biased = FromBits(Ints("or", Ints("lshr", carried, Int(52)), Bits(Real(0x1p52))));
-    const string e = Op(kSub, biased, Select(subnormal, Real(0x1p52 + 1077), Real(0x1p52 + 1023)));
+    const string e = Op(kSub, biased, Real(0x1p52 + 1023));
 
     const string f = Op(kSub, m, Real(1));
     const string s = Op(kDiv, f, Op(kAdd, m, Real(1)));
     const string z = Op(kMul, s, s);
     // 2 s = f - s f, which leaves the rounding of s only in a small correction.
-    const string series = Polynomial(kLogSeries, z, Op(kMul, z, z));
-    const string small = Fma(s, Fma(z, series, text_.Compute({kNeg}, {f})), f);
-    const string whole = Fma(e, Real(kLn2High), Fma(e, Real(kLn2Low), small));
+    const string correction = Fma(z, Polynomial(kLogSeries, z), text_.Compute({kNeg}, {f}));
+    return Fma(e, Real(std::numbers::ln2), Fma(s, correction, f));
+  }
 
-    const string of_rest = Select(Op(kEqual, x, Real(0)), Real(-kInfinity),
-                                  Real(std::numeric_limits<double>::quiet_NaN()));
-    const string of_positive = Select(Op(kLess, x, Real(kInfinity)), whole, x);
-    return Select(Op(kLess, Real(0), x), of_positive, of_rest);
+  // Whether x is anything but positive, finite and normal.
+  string IsUnusual(const string& x) {
+    constexpr auto kLeast = std::bit_cast<uint64_t>(std::numeric_limits<double>::min());
+    constexpr auto kEnd = std::bit_cast<uint64_t>(std::numeric_limits<double>::infinity());
+    return Ints("icmp uge", Ints("sub", Bits(x), Int(kLeast)), Int(kEnd - kLeast));
   }
 
  private:
@@ -97,14 +94,10 @@ class Formulas {
     return text_.Compute({kSelect, Type::kReal}, {condition, a, b});
   }
 
-  // The even and the odd powers run side by side, which halves the wait.
-  string Polynomial(std::span<const double> series, const string& x, const string& square) {
-    string halves[2];
-    for (size_t k = series.size(); k-- > 0;) {
-      string& half = halves[k % 2];
-      half = half.empty() ? Real(series[k]) : Fma(half, square, Real(series[k]));
-    }
-    return Fma(halves[1], x, halves[0]);
+  string Polynomial(std::span<const double> series, const string& x) {
+    string sum = Real(series.back());
+    for (size_t k = series.size() - 1; k-- > 0;) sum = Fma(sum, x, Real(series[k]));
+    return sum;
   }
 
   VectorText& text_;
@@ -113,6 +106,12 @@ class Formulas {
 }  // namespace
 
 std::string InlineExp(VectorText& text, const std::string& x) { return Formulas(text).Exp(x); }
-std::string InlineLog(VectorText& text, const std::string& x) { return Formulas(text).Log(x); }
+
+std::string InlineLog(VectorText& text, const std::string& x,
+                      absl::FunctionRef<std::string()> call) {
+  Formulas formulas(text);
+  const string unusual = formulas.IsUnusual(x);
+  return text.Rarely(unusual, call, formulas.LogOfNormal(x));
+}
 
 }  // namespace gradwire::backends::cpu

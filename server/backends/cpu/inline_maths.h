@@ -10,6 +10,8 @@
 namespace gradwire::backends::cpu {
 
 std::string InlineExp(VectorText& text, const std::string& x);
-std::string InlineLog(VectorText& text, const std::string& x);
+// `call` writes the library's log of x, which takes over for zeros, subnormals and the like.
+std::string InlineLog(VectorText& text, const std::string& x,
+                      absl::FunctionRef<std::string()> call);
 
 }  // namespace gradwire::backends::cpu

@@ -12,4 +12,5 @@ declare double @gw_fold(i64, double, double) #0
 declare void @gw_Factor(i64, ptr, i64) nounwind
 declare void @gw_Substitute(i64, ptr, i64) nounwind
 declare void @gw_SubstituteAdjoint(i64, ptr, i64) nounwind
+!0 = !{!"branch_weights", i32 1, i32 1000000}
 attributes #0 = { nounwind willreturn nonlazybind memory(none) }

@@ -5,6 +5,7 @@
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Orc.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 
@@ -51,17 +52,20 @@ HostTarget DetectHost() {
           Take(LLVMGetHostCPUFeatures())};
 }
 
-CompileJob LlvmJob(const HostTarget& target, std::string source) {
+CompileJob LlvmJob(const HostTarget& target, std::string source, bool keep_order) {
   // The level is what CompileWithLlvm uses. It stands here so that a change renews the cache.
   return {"llvm",
           LLVM_VERSION_STRING,
-          {target.triple, target.processor, target.features, "O2"},
+          {target.triple, target.processor, target.features, "O2",
+           keep_order ? "-enable-misched=0" : "-enable-misched=1"},
           std::move(source)};
 }
 
 // Only the code generator runs: the graph is already simplified, and in explicit vectors.
 absl::StatusOr<std::string> CompileWithLlvm(const CompileJob& job) {
   Initialise();
+  const char* arguments[] = {"gradwire", job.options.at(4).c_str()};
+  LLVMParseCommandLineOptions(std::size(arguments), arguments, nullptr);
   const char* triple = job.options.at(0).c_str();
   char* message = nullptr;
   LLVMTargetRef target = nullptr;

@@ -20,7 +20,9 @@ struct HostTarget {
 
 HostTarget DetectHost();
 
-CompileJob LlvmJob(const HostTarget& target, std::string source);
+// To save registers, LLVM's scheduler would run vectors one after another that the text has side by
+// side. `keep_order` turns it off, and for the whole process that compiles the job.
+CompileJob LlvmJob(const HostTarget& target, std::string source, bool keep_order = false);
 
 // Returns an object file.
 absl::StatusOr<std::string> CompileWithLlvm(const CompileJob& job);

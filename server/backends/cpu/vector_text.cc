@@ -193,7 +193,6 @@ std::string VectorText::EachLane(Function function) {
 std::string VectorText::Call(const compiler::Node& call, const std::vector<std::string>& operands) {
   const Maths maths = MathsFor(call);
   if (maths == Maths::kQuick && call.opcode == Opcode::kExp) return InlineExp(*this, operands[0]);
-  if (maths == Maths::kQuick && call.opcode == Opcode::kLog) return InlineLog(*this, operands[0]);
   if (maths == Maths::kHost) {
     return EachLane([&](int lane) {
       const std::string a = Lane("$R", operands.front(), lane);
@@ -202,7 +201,29 @@ std::string VectorText::Call(const compiler::Node& call, const std::vector<std::
                          ", double ", b, ")"));
     });
   }
-  const std::string name = ImportName(call.opcode, maths);
+  const auto library = [&] { return CallLibrary(ImportName(call.opcode, maths), operands); };
+  const bool quick_log = maths == Maths::kQuick && call.opcode == Opcode::kLog;
+  return quick_log ? InlineLog(*this, operands[0], library) : library();
+}
+
+std::string VectorText::Rarely(const std::string& condition, absl::FunctionRef<std::string()> rare,
+                               const std::string& usual) {
+  const std::string label = StrCat("b", next_name_++);
+  const auto enter = [&](const char* block) {
+    absl::StrAppend(&text_, "  br label %", label, block, "\n", label, block, ":\n");
+  };
+  enter(".test");
+  const std::string any =
+      Emit("icmp ne i$N " + Emit("bitcast $B " + condition + " to i$N") + ", 0");
+  absl::StrAppend(&text_, "  br i1 ", any, ", label %", label, ".rare, label %", label,
+                  ".join, !prof !0\n", label, ".rare:\n");
+  const std::string mixed = Compute({Opcode::kSelect, Type::kReal}, {condition, rare(), usual});
+  enter(".join");
+  return Emit(StrCat("phi $R [", usual, ", %", label, ".test], [", mixed, ", %", label, ".rare]"));
+}
+
+std::string VectorText::CallLibrary(const std::string& name,
+                                    const std::vector<std::string>& operands) {
   int width = widths_.call_lanes;
   std::vector<std::string> pieces;
   for (int first = 0; first < widths_.lanes; first += width) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/compiler/graph.h"
 
 namespace gradwire::backends::cpu {
@@ -40,11 +41,17 @@ class VectorText {
   // Any operation from kNeg to kLookup. A lookup reads %tables.
   std::string Compute(const compiler::Node& node, const std::vector<std::string>& operands);
 
+  // The vector of reals that `rare` writes in the lanes where `condition` holds, and `usual` in the
+  // others. It branches, so that `rare` runs only if some lane needs it.
+  std::string Rarely(const std::string& condition, absl::FunctionRef<std::string()> rare,
+                     const std::string& usual);
+
  private:
   std::string Expand(const std::string& text) const;
   std::string FromWords(compiler::Type type, const std::string& words);
   std::string Shuffle(int width, const std::string& a, const std::string& b, int first, int count);
   std::string Call(const compiler::Node& call, const std::vector<std::string>& operands);
+  std::string CallLibrary(const std::string& name, const std::vector<std::string>& operands);
   std::string Shift(const char* instruction, const std::string& a, const std::string& count);
   std::string ToInt(const std::string& x);
   std::string Lookup(compiler::TableSlice table, const std::string& index);
