@@ -23,6 +23,11 @@ CUresult Stale(const char* what) {
   return Reject(CUDA_ERROR_INVALID_HANDLE, "the ", what, " is not a live one of this context");
 }
 
+// Registers are handed out to whole warps, eight a thread at a time.
+unsigned RegistersOfBlock(KernelLimits limits, unsigned threads) {
+  return (threads + kWarpSize - 1) / kWarpSize * kWarpSize * ((limits.registers + 7) / 8 * 8);
+}
+
 CUresult CheckShape(const std::string& name, KernelLimits limits, Dim3 grid, unsigned threads) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0 || grid.x > kMaxGridSize.x ||
       grid.y > kMaxGridSize.y || grid.z > kMaxGridSize.z) {
@@ -32,9 +37,7 @@ CUresult CheckShape(const std::string& name, KernelLimits limits, Dim3 grid, uns
   if (threads == 0 || threads > most) {
     return Reject(CUDA_ERROR_INVALID_VALUE, name, ": ", threads, " threads, not 1 to ", most);
   }
-  // Registers are handed out to whole warps, eight a thread at a time.
-  const unsigned warps = (threads + kWarpSize - 1) / kWarpSize;
-  if (warps * kWarpSize * ((limits.registers + 7) / 8 * 8) > kRegistersPerBlock) {
+  if (RegistersOfBlock(limits, threads) > kRegistersPerBlock) {
     return Reject(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, name, ": ", threads, " threads of ",
                   limits.registers, " registers");
   }
@@ -43,11 +46,11 @@ CUresult CheckShape(const std::string& name, KernelLimits limits, Dim3 grid, uns
 
 }  // namespace
 
-CUresult Context::Free(CUdeviceptr address) {
+CUresult Context::Free(CUdeviceptr address, bool pinned) {
   if (address == 0) return CUDA_SUCCESS;
   // The real call waits for the device too.
   fault_ = queue_.FinishOnDevice();
-  return fault_ != CUDA_SUCCESS ? fault_ : memory_.Free(address);
+  return fault_ != CUDA_SUCCESS ? fault_ : memory_.Free(address, pinned);
 }
 
 CUmodule Context::AddModule(const Cubin& cubin, const std::shared_ptr<const Module>& module) {
@@ -77,6 +80,14 @@ CUresult Context::GetFunction(CUmodule module, const std::string& name,
   return CUDA_SUCCESS;
 }
 
+CUresult Context::CountResidentBlocks(CUfunction function, int threads, int& blocks) const {
+  if (!functions_.contains(function)) return Stale("function");
+  if (threads <= 0) return Reject(CUDA_ERROR_INVALID_VALUE, "a block of ", threads, " threads");
+  blocks = std::min(kThreadsPerMultiprocessor / threads,
+                    kRegistersPerBlock / RegistersOfBlock(functions_.at(function).limits, threads));
+  return CUDA_SUCCESS;
+}
+
 CUstream Context::CreateStream(bool blocking) {
   const auto handle = NewHandle<CUstream>();
   streams_[handle] = {handle, blocking};
@@ -100,6 +111,12 @@ CUresult Context::Synchronize(CUstream handle) {
 CUresult Context::CopyToDevice(CUdeviceptr to, const void* from, size_t size, CUstream handle) {
   if (size == 0) return FindStream(handle) ? CUDA_SUCCESS : Stale("stream");
   if (const CUresult result = CheckCopy(from, to, size)) return result;
+  if (memory_.IsPinned(from, size)) {
+    return QueueOnDevice(handle, [this, to, from, size] {
+      std::memcpy(memory_.Unlock(to, size), from, size);
+      return CUDA_SUCCESS;
+    });
+  }
   std::string staged(static_cast<const char*>(from), size);
   return QueueOnDevice(handle, [this, to, staged = std::move(staged)] {
     std::memcpy(memory_.Unlock(to, staged.size()), staged.data(), staged.size());

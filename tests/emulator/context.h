@@ -17,6 +17,7 @@
 namespace gradwire::emulator {
 
 inline constexpr unsigned kRegistersPerBlock = 65536;
+inline constexpr unsigned kThreadsPerMultiprocessor = 2048;
 inline constexpr Dim3 kMaxGridSize = {0x7fffffff, 65535, 65535};
 
 // A device's primary context, with all that it owns. The methods do what the driver calls of like
@@ -28,18 +29,24 @@ class Context {
   // The fault of a kernel, which every later call must return.
   CUresult fault() const { return fault_; }
 
-  CUresult Allocate(size_t size, CUdeviceptr& address) { return memory_.Allocate(size, address); }
-  CUresult Free(CUdeviceptr address);
+  DeviceMemory& memory() { return memory_; }
+  CUresult Free(CUdeviceptr address, bool pinned);
 
   CUmodule AddModule(const Cubin& cubin, const std::shared_ptr<const Module>& module);
   CUresult UnloadModule(CUmodule module);
   CUresult GetFunction(CUmodule module, const std::string& name, CUfunction& function) const;
+  CUresult CountResidentBlocks(CUfunction function, int threads, int& blocks) const;
 
   CUstream CreateStream(bool blocking);
   CUresult DestroyStream(CUstream handle);
   CUresult Synchronize(CUstream handle);
 
-  // These three only queue their work, but take what they need from the host at once.
+  // Queues work that faults, as a failing device would.
+  CUresult QueueFault(CUresult code, CUstream handle) {
+    return QueueOnDevice(handle, [code] { return code; });
+  }
+
+  // These three only queue their work, but take what they need from unpinned memory at once.
   CUresult CopyToDevice(CUdeviceptr to, const void* from, size_t size, CUstream handle);
   CUresult CopyToHost(void* to, CUdeviceptr from, size_t size, CUstream handle);
   CUresult LaunchKernel(CUfunction function, Dim3 grid, unsigned threads, void** arguments,

@@ -13,7 +13,7 @@ struct Dim3 {
 struct DeviceLink {
   Dim3 thread_index, block_index, block_size, grid_size;
   void (*barrier)(int line);
-  double (*shuffle_down)(unsigned mask, double value, unsigned delta);
+  double (*shuffle)(unsigned mask, double value, unsigned source_lane);
   void (*access)(const void* address, unsigned long size, unsigned long alignment, bool write);
   void (*index_out_of_bounds)();
 };

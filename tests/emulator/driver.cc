@@ -20,9 +20,11 @@
 // device's maths functions. It misses a race that neither order exposes, and it does not limit or
 // charge for local memory. Blocks are one-dimensional, and each argument is eight bytes.
 //
-// cuInit reads two settings from the environment:
-//   GRADWIRE_EMULATED_DEVICES     How many devices there are (default 1).
-//   GRADWIRE_EMULATED_MEMORY_MIB  How much memory each has (default 2048).
+// cuInit reads three settings from the environment:
+//   GRADWIRE_EMULATED_DEVICES        How many devices there are (default 1).
+//   GRADWIRE_EMULATED_MEMORY_MIB     How much memory each has (default 2048).
+//   GRADWIRE_EMULATED_FAULTY_LAUNCH  Which launch, from 1, ends in an illegal address (default
+//   none).
 
 #include <cuda.h>
 
@@ -35,6 +37,7 @@
 #include <vector>
 
 #include "tests/emulator/context.h"
+#include "tests/emulator/controls.h"
 #include "tests/emulator/cubin.h"
 #include "tests/emulator/grid.h"
 #include "tests/emulator/module.h"
@@ -56,6 +59,9 @@ struct Driver {
   std::mutex mutex;             // Held through every call, a kernel's run included.
   std::vector<Device> devices;  // Empty until cuInit succeeds, and fixed from then on.
   size_t memory_size = 0;
+  Counts counts;
+  uint64_t faulty_launch = 0, failing_call = 0;  // Counted from 1.
+  CUresult failure = CUDA_SUCCESS;
 };
 
 // Never destroyed, because the program's own static objects may call while it exits.
@@ -109,6 +115,7 @@ CUresult WithContext(const Body& body) {
     if (device->context == nullptr) {
       return Reject(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the current context was released");
     }
+    if (++driver.counts.calls == driver.failing_call) return driver.failure;
     const CUresult result = body(*device->context);
     device->fault = device->context->fault();
     return result;
@@ -164,7 +171,7 @@ std::optional<int> Attribute(CUdevice_attribute attribute) {
       {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, kMaxGridSize.z},
       {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK, kRegistersPerBlock},
       {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, kRegistersPerBlock},
-      {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+      {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, kThreadsPerMultiprocessor},
       {CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR, 32},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
       {CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY, 64 << 10},
@@ -183,6 +190,7 @@ CUresult cuInit(unsigned flags) {
   if (driver.devices.empty()) {
     driver.devices.resize(Setting("GRADWIRE_EMULATED_DEVICES", 1));
     driver.memory_size = Setting("GRADWIRE_EMULATED_MEMORY_MIB", 2048) << 20;
+    driver.faulty_launch = Setting("GRADWIRE_EMULATED_FAULTY_LAUNCH", 0);
   }
   return driver.devices.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
@@ -286,12 +294,47 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return WithContext([&](Context& context) {
-    return address == nullptr ? NullPointer() : context.Allocate(size, *address);
+    ++driver.counts.allocations;
+    return address == nullptr ? NullPointer() : context.memory().Allocate(size, *address, false);
   });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return WithContext([&](Context& context) { return context.Free(address); });
+  return WithContext([&](Context& context) { return context.Free(address, false); });
+}
+
+CUresult cuMemHostAlloc(void** host, size_t size, unsigned flags) {
+  return WithContext([&](Context& context) {
+    if (flags != CU_MEMHOSTALLOC_DEVICEMAP) {
+      return Reject(CUDA_ERROR_NOT_SUPPORTED, "only mapped pinned memory is emulated");
+    }
+    ++driver.counts.allocations;
+    CUdeviceptr address = 0;
+    if (const CUresult result = context.memory().Allocate(size, address, true)) return result;
+    return Answer(host, context.memory().Unlock(address, size));
+  });
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned flags) {
+  return WithContext([&](Context& context) {
+    if (flags != 0 || !context.memory().IsPinned(host, 1)) {
+      return Reject(CUDA_ERROR_INVALID_VALUE, "flags, or memory that this context did not pin");
+    }
+    return Answer(address, reinterpret_cast<CUdeviceptr>(host));
+  });
+}
+
+CUresult cuMemFreeHost(void* host) {
+  return WithContext(
+      [&](Context& context) { return context.Free(reinterpret_cast<CUdeviceptr>(host), true); });
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,
+                                                     size_t /*dynamic_shared_size*/) {
+  return WithContext([&](Context& context) {
+    return blocks == nullptr ? NullPointer()
+                             : context.CountResidentBlocks(function, threads, *blocks);
+  });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -306,7 +349,10 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return WithContext([&](Context& context) { return context.Synchronize(stream); });
+  return WithContext([&](Context& context) {
+    ++driver.counts.waits;
+    return context.Synchronize(stream);
+  });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
@@ -341,8 +387,22 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       return Reject(CUDA_ERROR_NOT_SUPPORTED,
                     "wide blocks, dynamic shared memory and packed arguments are not emulated");
     }
+    if (++driver.counts.launches == driver.faulty_launch) {
+      return context.QueueFault(CUDA_ERROR_ILLEGAL_ADDRESS, stream);
+    }
     return context.LaunchKernel(function, {grid_x, grid_y, grid_z}, block_x, arguments, stream);
   });
+}
+
+Counts EmulatedCounts() {
+  const std::lock_guard lock(driver.mutex);
+  return driver.counts;
+}
+
+void EmulatedFailCall(uint64_t call, CUresult code) {
+  const std::lock_guard lock(driver.mutex);
+  driver.failing_call = call;
+  driver.failure = code;
 }
 
 }  // extern "C"

@@ -57,7 +57,7 @@ struct Thread {
   std::span<char> stack;
   int barrier_line = 0;
   double offered = 0, received = 0;  // In a shuffle.
-  unsigned delta = 0;
+  unsigned source_lane = 0;
 };
 using State = Thread::State;
 
@@ -77,7 +77,7 @@ class Grid {
         .block_size = {launch.block_size, 1, 1},
         .grid_size = launch.grid_size,
         .barrier = [](int line) { running->Barrier(line); },
-        .shuffle_down = [](auto... arguments) { return running->ShuffleDown(arguments...); },
+        .shuffle = [](auto... arguments) { return running->Shuffle(arguments...); },
         .access = [](auto... arguments) { running->CheckAccess(arguments...); },
         .index_out_of_bounds =
             [] { running->Fault(CUDA_ERROR_ILLEGAL_ADDRESS, "an index outside its array"); },
@@ -146,11 +146,7 @@ class Grid {
            warp[0].index / kWarpSize, " reach a shuffle");
       return false;
     }
-    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-      // The hardware reads five bits of the distance.
-      const unsigned source = lane + warp[lane].delta % kWarpSize;
-      warp[lane].received = warp[source < kWarpSize ? source : lane].offered;
-    }
+    for (Thread& thread : warp) thread.received = warp[thread.source_lane].offered;
     return true;
   }
 
@@ -198,10 +194,10 @@ class Grid {
     Suspend(State::kAtBarrier);
   }
 
-  double ShuffleDown(unsigned mask, double value, unsigned delta) {
+  double Shuffle(unsigned mask, double value, unsigned source_lane) {
     if (mask != 0xffffffff) Fault(CUDA_ERROR_LAUNCH_FAILED, "only a full mask is emulated");
     current_->offered = value;
-    current_->delta = delta;
+    current_->source_lane = source_lane;
     Suspend(State::kAtShuffle);
     return current_->received;
   }

@@ -24,27 +24,28 @@ void Protect(char* bytes, size_t size, int protection) {
 }  // namespace
 
 DeviceMemory::~DeviceMemory() {
-  while (!allocations_.empty()) Free(allocations_.begin()->first);
+  while (!allocations_.empty())
+    Free(allocations_.begin()->first, allocations_.begin()->second.pinned);
 }
 
-CUresult DeviceMemory::Allocate(size_t size, CUdeviceptr& address) {
+CUresult DeviceMemory::Allocate(size_t size, CUdeviceptr& address, bool pinned) {
   if (size == 0) return Reject(CUDA_ERROR_INVALID_VALUE, "an allocation of no bytes");
-  if (size > capacity_ - used_) {
+  if (!pinned && size > capacity_ - used_) {
     return Reject(CUDA_ERROR_OUT_OF_MEMORY, size, " bytes asked for, ", capacity_ - used_, " free");
   }
   void* bytes = mmap(nullptr, size + kGap, PROT_NONE, kMapping, -1, 0);
   if (bytes == MAP_FAILED) return Reject(CUDA_ERROR_OUT_OF_MEMORY, "the host has no memory left");
   address = reinterpret_cast<CUdeviceptr>(bytes);
-  allocations_[address] = {static_cast<char*>(bytes), size};
-  used_ += size;
+  allocations_[address] = {static_cast<char*>(bytes), size, pinned};
+  if (!pinned) used_ += size;
   std::memset(Unlock(address, size), kPoison, size);
   LockAll();
   return CUDA_SUCCESS;
 }
 
-CUresult DeviceMemory::Free(CUdeviceptr address) {
+CUresult DeviceMemory::Free(CUdeviceptr address, bool pinned) {
   const auto found = allocations_.find(address);
-  if (found == allocations_.end()) {
+  if (found == allocations_.end() || found->second.pinned != pinned) {
     return Reject(CUDA_ERROR_INVALID_VALUE, "no live allocation starts at 0x", std::hex, address);
   }
   // Mapping over the pages returns them to the system and keeps the addresses taken.
@@ -52,9 +53,14 @@ CUresult DeviceMemory::Free(CUdeviceptr address) {
   if (mmap(freed.bytes, freed.size, PROT_NONE, kMapping | MAP_FIXED, -1, 0) == MAP_FAILED) {
     return Reject(CUDA_ERROR_OUT_OF_MEMORY, "the host has no mappings left");
   }
-  used_ -= freed.size;
+  if (!pinned) used_ -= freed.size;
   allocations_.erase(found);
   return CUDA_SUCCESS;
+}
+
+bool DeviceMemory::IsPinned(const void* host, size_t size) {
+  const Allocation* allocation = Find(reinterpret_cast<CUdeviceptr>(host), size);
+  return allocation != nullptr && allocation->pinned;
 }
 
 void* DeviceMemory::Unlock(CUdeviceptr address, size_t size) {
@@ -63,7 +69,7 @@ void* DeviceMemory::Unlock(CUdeviceptr address, size_t size) {
   if (!allocation->unlocked) {
     Protect(allocation->bytes, allocation->size, PROT_READ | PROT_WRITE);
     allocation->unlocked = true;
-    unlocked_.push_back(allocation);
+    if (!allocation->pinned) unlocked_.push_back(allocation);
   }
   return allocation->bytes + (address - reinterpret_cast<CUdeviceptr>(allocation->bytes));
 }

@@ -22,8 +22,10 @@ class DeviceMemory {
   DeviceMemory& operator=(const DeviceMemory&) = delete;
   ~DeviceMemory();
 
-  CUresult Allocate(size_t size, CUdeviceptr& address);
-  CUresult Free(CUdeviceptr address);
+  // Pinned memory is the host's: it is never locked, and takes none of the capacity.
+  CUresult Allocate(size_t size, CUdeviceptr& address, bool pinned);
+  CUresult Free(CUdeviceptr address, bool pinned);
+  bool IsPinned(const void* host, size_t size);
 
   // Whether one allocation holds the whole range.
   bool Holds(CUdeviceptr address, size_t size) { return Find(address, size) != nullptr; }
@@ -36,6 +38,7 @@ class DeviceMemory {
   struct Allocation {
     char* bytes;
     size_t size;
+    bool pinned;
     bool unlocked = false;
   };
 

@@ -23,7 +23,16 @@ static const gradwire::emulator::Dim3& blockDim = emulated_link.block_size;
 static const gradwire::emulator::Dim3& gridDim = emulated_link.grid_size;
 
 #define __syncthreads() emulated_link.barrier(__LINE__)
-#define __shfl_down_sync(mask, value, delta) emulated_link.shuffle_down(mask, value, delta)
+
+// The hardware reads five bits of a distance. A lane whose source is outside the warp gets its own.
+inline double __shfl_down_sync(unsigned mask, double value, unsigned delta) {
+  const unsigned lane = threadIdx.x % 32;
+  return emulated_link.shuffle(mask, value, lane + delta % 32 < 32 ? lane + delta % 32 : lane);
+}
+inline double __shfl_xor_sync(unsigned mask, double value, unsigned bits) {
+  return emulated_link.shuffle(mask, value, (threadIdx.x ^ bits) % 32);
+}
+inline double __ldg(const double* word) { return *word; }
 
 extern "C" {
 double sqrt(double), exp(double), log(double), sin(double), cos(double), tan(double), sinh(double),
