@@ -38,7 +38,7 @@ ABSL_FLAG(uint32_t, cache_memory_mib, 1024, "The most kernels and code to keep i
 ABSL_FLAG(uint32_t, dataset_memory_mib, 0, "Memory for datasets. 0: half of the memory allowed");
 ABSL_FLAG(uint32_t, stored_column_mib, 0,
           "Memory for event-only values. 0: a quarter of the memory allowed, or three quarters of "
-          "the GPU's");
+          "the GPUs'");
 ABSL_FLAG(uint32_t, idle_seconds, 3600, "The longest that an unused hold keeps a dataset");
 ABSL_FLAG(uint32_t, compile_seconds, 300, "The longest that one compile may take");
 ABSL_FLAG(uint32_t, compile_memory_mib, 8192, "The address space of one compile. 0: no limit");
@@ -86,7 +86,8 @@ absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device&
     }
   }
   const uint64_t memory = backends::AllowedMemoryBytes();
-  const uint64_t stored = device.memory_bytes > 0 ? device.memory_bytes / 4 * 3 : memory / 4;
+  const uint64_t on_gpus = device.memory_bytes * device.count;
+  const uint64_t stored = on_gpus > 0 ? on_gpus / 4 * 3 : memory / 4;
   return runtime::Runtime::Options{
       .cache = {.memory_bytes = Bytes(FLAGS_cache_memory_mib),
                 .folder = CacheFolder(),
@@ -108,17 +109,20 @@ int CatchStopSignals() {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-void WaitForStop(const runtime::File& signals, runtime::Runtime& runtime) {
-  constexpr int kSweepMilliseconds = 10'000;
+// Fails if the backend is lost, so that whatever started this process starts another.
+absl::Status WaitForStop(const runtime::File& signals, runtime::Runtime& runtime) {
+  constexpr int kHealthMilliseconds = 100;
+  constexpr int kChecksPerSweep = 100;
   pollfd sources[] = {{signals.descriptor(), POLLIN},
                       {absl::GetFlag(FLAGS_exit_with_stdin) ? STDIN_FILENO : -1, POLLIN}};
-  while (true) {
-    if (poll(sources, std::size(sources), kSweepMilliseconds) <= 0) {
-      runtime.datasets.DropExpired();
-      continue;
-    }
+  for (uint64_t checks = 1;; ++checks) {
+    GW_RETURN_IF_ERROR(runtime.backend.Health());
+    if (checks % kChecksPerSweep == 0) runtime.datasets.DropExpired();
+    if (poll(sources, std::size(sources), kHealthMilliseconds) <= 0) continue;
     char ignored[256];
-    if (sources[0].revents != 0 || read(STDIN_FILENO, ignored, sizeof(ignored)) <= 0) return;
+    if (sources[0].revents != 0 || read(STDIN_FILENO, ignored, sizeof(ignored)) <= 0) {
+      return absl::OkStatus();
+    }
   }
 }
 
@@ -134,16 +138,16 @@ absl::Status Serve() {
       backends::ChooseBackend(absl::GetFlag(FLAGS_backend), absl::GetFlag(FLAGS_threads)));
   const backends::Device device = choice.backend->device();
   runtime::Log(Severity::kInfo,
-               absl::StrCat("backend ", choice.backend->name(), " on ", device.name, " (",
-                            device.target, "): ", choice.reason));
+               absl::StrCat("backend ", choice.backend->name(), " on ",
+                            device.count > 1 ? absl::StrCat(device.count, " x ") : "", device.name,
+                            " (", device.target, "): ", choice.reason));
 
   GW_ASSIGN_OR_RETURN(const auto options, RuntimeOptions(device));
   runtime::Runtime runtime(*choice.backend, options);
   GW_ASSIGN_OR_RETURN(const auto server,
                       service::StartServer(absl::GetFlag(FLAGS_listen), runtime, choice.reason));
   std::cout << "listening on " << server->address() << '\n' << std::flush;
-  WaitForStop(signals, runtime);
-  return absl::OkStatus();
+  return WaitForStop(signals, runtime);
 }
 
 }  // namespace

@@ -126,6 +126,7 @@ struct Device {
   std::string target;
   int compute_units = 0;
   uint64_t memory_bytes = 0;  // Zero for the host.
+  int count = 1;              // Of such devices. The fields above describe each one.
 };
 
 // Must outlive its drafts, programs and stored columns.
@@ -136,6 +137,8 @@ class Backend {
   virtual std::string name() const = 0;
   virtual Device device() const = 0;
   virtual bool has_hessians() const { return true; }
+  // A failure is for good: the process must end, so that another can take its place.
+  virtual absl::Status Health() const { return absl::OkStatus(); }
 
   // The use must suit the kernel: a cache kernel has neither sums nor gradients, and only a real
   // root has a logarithm.

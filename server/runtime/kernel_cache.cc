@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/status_macros.h"
+#include "server/backends/cuda/cuda_backend.h"
 #include "server/backends/host.h"
 #include "server/runtime/log.h"
 
@@ -89,10 +90,11 @@ std::optional<KnownKernel> KernelCache::Find(const Caller& caller, const std::st
 }
 
 absl::StatusOr<backends::Draft> KernelCache::Draft(const Caller& caller, const KnownKernel& kernel,
-                                                   Use use) {
+                                                   Use use, int gpu_architecture) {
   GW_RETURN_IF_ERROR(CheckUse(*kernel.kernel, use));
   GW_RETURN_IF_ERROR(Acquire(draft_slots_, caller));
   const absl::Cleanup free_slot = [&] { draft_slots_.release(); };
+  if (gpu_architecture != 0) return backends::DraftForGpu(*kernel.kernel, use, gpu_architecture);
   return backend_.Generate(kernel.kernel, use);
 }
 

@@ -50,18 +50,20 @@ class KernelCache {
   absl::StatusOr<KnownKernel> Add(const Caller& caller, ir::Kernel kernel);
   std::optional<KnownKernel> Find(const Caller& caller, const std::string& id);
 
-  // Both fail if the use does not suit the kernel.
+  // Both fail if the use does not suit the kernel. A draft for a GPU architecture other than zero
+  // is the CUDA backend's, and is not to be loaded.
   absl::StatusOr<backends::Draft> Draft(const Caller& caller, const KnownKernel& kernel,
-                                        backends::Use use);
+                                        backends::Use use, int gpu_architecture = 0);
   absl::StatusOr<Prepared> Prepare(const Caller& caller, const KnownKernel& kernel,
                                    backends::Use use);
+
+  // Sets `on_disk` if the code did not have to be compiled.
+  absl::StatusOr<std::string> CodeFor(const Caller& caller, const backends::CompileJob& job,
+                                      bool& on_disk);
 
   Counts counts() const;
 
  private:
-  absl::StatusOr<std::string> CodeFor(const Caller& caller, const backends::CompileJob& job,
-                                      bool& on_disk);
-
   const backends::Backend& backend_;
   const CompileLimits compile_limits_;
   LruCache<ir::Kernel> kernels_;

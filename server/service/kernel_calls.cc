@@ -4,6 +4,7 @@
 #include "gradwire/ir/listing.h"
 #include "gradwire/ir/proto.h"
 #include "gradwire/status_macros.h"
+#include "server/backends/cuda/resources.h"
 #include "server/service/calls.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
@@ -11,12 +12,25 @@
 namespace gradwire::service {
 namespace {
 
+constexpr uint32_t kMostArchitecture = 999;
+
 // At a line's end, which cannot split a UTF-8 character.
 std::string Cut(std::string text) {
   constexpr size_t kMostBytes = (1 << 20) - 64;
   if (text.size() <= kMostBytes) return text;
   text.resize(text.rfind('\n', kMostBytes) + 1);
   return text + "(cut here)\n";
+}
+
+void WriteGpuFunctions(const std::string& cubin, v1::ExplainResponse& response) {
+  for (const backends::cuda::Resources& resources : backends::cuda::ResourcesOf(cubin)) {
+    v1::GpuFunction& out = *response.add_gpu_functions();
+    out.set_name(resources.function);
+    out.set_registers(resources.registers);
+    out.set_stack_bytes(resources.stack_bytes);
+    out.set_shared_bytes(resources.shared_bytes);
+    out.set_resident_threads(resources.resident_threads);
+  }
 }
 
 }  // namespace
@@ -49,12 +63,23 @@ absl::Status Handle(const Call& call, const v1::ExplainRequest& request,
   const runtime::KnownKernel known = lookup.Kernel(request.kernel_id());
   GW_RETURN_IF_ERROR(lookup.status());
   GW_ASSIGN_OR_RETURN(const backends::Use use, ReadUse(request.use()));
-  GW_ASSIGN_OR_RETURN(backends::Draft draft, call.runtime.kernels.Draft(call.caller, known, use));
+  runtime::KernelCache& kernels = call.runtime.kernels;
+  if (request.gpu_architecture() > kMostArchitecture) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "gpu_architecture is ", request.gpu_architecture(), ", but must be like 90 for sm_90"));
+  }
+  const auto gpu = static_cast<int>(request.gpu_architecture());
+  GW_ASSIGN_OR_RETURN(backends::Draft draft, kernels.Draft(call.caller, known, use, gpu));
   if (draft.factorised && !draft.job) {
     // The only code is that which reduces the dataset.
     GW_ASSIGN_OR_RETURN(backends::Draft basis,
-                        call.runtime.kernels.Draft(call.caller, known, backends::kBasisUse));
+                        kernels.Draft(call.caller, known, backends::kBasisUse, gpu));
     draft.job = std::move(basis.job);
+  }
+  if (gpu != 0 && draft.job) {
+    bool on_disk = false;
+    GW_ASSIGN_OR_RETURN(const std::string cubin, kernels.CodeFor(call.caller, *draft.job, on_disk));
+    WriteGpuFunctions(cubin, response);
   }
   response.set_listing(Cut(ir::Listing(*known.kernel)));
   response.set_plan(Cut(std::move(draft.plan)));

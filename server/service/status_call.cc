@@ -48,11 +48,13 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   response.set_backend_reason(call.backend_reason);
 
   const backends::Device device = runtime.backend.device();
-  v1::Device& out = *response.add_devices();
-  out.set_name(device.name);
-  out.set_target(device.target);
-  out.set_compute_units(device.compute_units);
-  out.set_memory_bytes(device.memory_bytes);
+  for (int k = 0; k < device.count; ++k) {
+    v1::Device& out = *response.add_devices();
+    out.set_name(device.name);
+    out.set_target(device.target);
+    out.set_compute_units(device.compute_units);
+    out.set_memory_bytes(device.memory_bytes);
+  }
 
   WriteMemory(runtime, *response.mutable_memory());
   WriteCache(runtime.kernels.counts(), *response.mutable_cache());

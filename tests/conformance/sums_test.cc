@@ -146,16 +146,12 @@ TEST_P(Sums, LoopedSolveKeepsEventsAndPointsApart) {
   EXPECT_TRUE(Close(actual[1].parts, expected[1].parts, 1e-11));
 }
 
-TEST_P(Sums, WithNoRoomToStoreTheCpuGivesTheSameBitsAndAGpuRefuses) {
+TEST_P(Sums, NoRoomToStoreChangesNoBit) {
   Engine cramped(Unwrap(Engine::MakeBackend(GetParam())), {.stored_column_bytes = 1000});
   const Sample sample = Spread(3000);
   const auto sums = cramped.Sums(Touchy(), sample, {});
   EXPECT_EQ(cramped.runtime().stored_columns.bytes(), 0);
-  if (GetParam().starts_with("cuda")) {
-    EXPECT_TRUE(absl::IsResourceExhausted(sums.status())) << sums.status();
-  } else {
-    EXPECT_EQ(Unwrap(sums)[0].parts, engine().Sum(Touchy(), sample).parts);
-  }
+  EXPECT_EQ(Unwrap(sums)[0].parts, engine().Sum(Touchy(), sample).parts);
 }
 
 TEST(CpuSums, ThreadsChangeNoBit) {

@@ -74,7 +74,7 @@ from gradwire._functions import (
     trailing_zeros,
     where,
 )
-from gradwire._kernel import Explanation, Kernel
+from gradwire._kernel import Explanation, GpuFunction, Kernel
 from gradwire._leaves import Parameter, column, parameter
 from gradwire._likelihood import Likelihood, LikelihoodExplanation
 from gradwire._linear_algebra import (
@@ -102,6 +102,7 @@ __all__ = [
     "Explanation",
     "Expression",
     "FitResult",
+    "GpuFunction",
     "GradientKernel",
     "InvalidArgumentError",
     "Kernel",

@@ -29,15 +29,34 @@ def use_message(summand: Summand | None, gradient: bool, hessian: bool = False) 
 
 
 @dataclass(frozen=True)
+class GpuFunction:
+    """What one compiled function asks of a GPU."""
+
+    name: str
+    registers: int  # For each thread.
+    stack_bytes: int  # For each thread: spills, local arrays and callees together.
+    shared_bytes: int  # For each block.
+    resident_threads: int  # How many these leave room for on a multiprocessor.
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}: {self.registers} registers, a stack frame of {self.stack_bytes} bytes, "
+            f"{self.shared_bytes} shared bytes, {self.resident_threads} threads a multiprocessor"
+        )
+
+
+@dataclass(frozen=True)
 class Explanation:
     """How the server runs a kernel. The texts are for people, and their form may change."""
 
     listing: str  # The validated kernel, one value a line.
     plan: str  # What is computed once a dataset, once a point and once an event.
     source: str  # The LLVM IR or CUDA C++. Empty on the reference backend.
+    gpu_functions: tuple[GpuFunction, ...] = ()  # If a GPU architecture was named.
 
     def __str__(self) -> str:
-        return f"{self.listing.rstrip()}\n\n{self.plan.rstrip()}"
+        lines = [self.listing.rstrip(), "", self.plan.rstrip(), *map(str, self.gpu_functions)]
+        return "\n".join(lines)
 
 
 class Kernel:
@@ -137,14 +156,33 @@ class Kernel:
         return to_sum(self._signature, pieces, points, derivatives, moments)
 
     def explain(
-        self, *, summand: Summand | None = None, gradient: bool = False, hessian: bool = False
+        self,
+        *,
+        summand: Summand | None = None,
+        gradient: bool = False,
+        hessian: bool = False,
+        gpu_architecture: int = 0,
     ) -> Explanation:
-        """How the server would run this use of the kernel: see `Client.compile`."""
+        """How the server would run this use of the kernel: see `Client.compile`.
+
+        With `gpu_architecture`, such as 90 for sm_90, it is how the CUDA backend would run it on
+        such a GPU. The server then needs NVRTC, but no GPU.
+        """
+        if not isinstance(gpu_architecture, int) or not 0 <= gpu_architecture < 1000:
+            raise InvalidArgumentError(
+                f"gpu_architecture is {gpu_architecture!r}, but must be like 90 for sm_90"
+            )
         use = use_message(summand, gradient, hessian)
         self._check_derivatives(use.derivatives)
-        request = service_pb2.ExplainRequest(kernel_id=self.id, use=use)
+        request = service_pb2.ExplainRequest(
+            kernel_id=self.id, use=use, gpu_architecture=gpu_architecture
+        )
         response = self._connection.call(lambda: self._connection.explain(request), (self,))
-        return Explanation(response.listing, response.plan, response.source)
+        functions = tuple(
+            GpuFunction(f.name, f.registers, f.stack_bytes, f.shared_bytes, f.resident_threads)
+            for f in response.gpu_functions
+        )
+        return Explanation(response.listing, response.plan, response.source, functions)
 
     def _check_derivatives(self, derivatives: service_pb2.Derivatives) -> None:
         if derivatives == service_pb2.DERIVATIVES_HESSIAN and self._form == "gradient":

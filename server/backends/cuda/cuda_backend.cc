@@ -11,41 +11,68 @@
 namespace gradwire::backends {
 namespace {
 
+// At their peak rates, a data-centre GPU reads a word in the time of forty additions. But reading
+// overlaps with arithmetic, and long loops have too few threads to reach the peak of that.
+constexpr compiler::Costs kCosts{.column = 15};
+
+// With no GPUs, the draft cannot be loaded.
+Draft MakeDraft(const ir::Kernel& kernel, Use use, const CompileJob& blank_job,
+                const cuda::Gpus* gpus) {
+  const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(kernel, use, kCosts));
+  Draft draft = StartDraft(kernel, use, plan);
+  if (draft.load) return draft;
+
+  cuda::CudaSource source = cuda::EmitCuda(*plan, use);
+  draft.job = blank_job;
+  draft.job->source = std::move(source.text);
+  if (gpus == nullptr) return draft;
+  draft.load = [gpus, plan, use, layout = std::move(source.layout)](const std::string& cubin) {
+    return cuda::MakeCudaProgram(plan, use, cubin, layout, *gpus);
+  };
+  return draft;
+}
+
 class CudaBackend : public Backend {
  public:
-  CudaBackend(std::unique_ptr<cuda::Gpu> gpu, CompileJob blank_job)
-      : gpu_(std::move(gpu)), blank_job_(std::move(blank_job)), memory_(*gpu_) {}
+  CudaBackend(std::unique_ptr<cuda::Driver> driver, cuda::Gpus gpus, CompileJob blank_job)
+      : driver_(std::move(driver)), gpus_(std::move(gpus)), blank_job_(std::move(blank_job)) {}
 
   std::string name() const override { return "cuda"; }
-  Device device() const override { return gpu_->device(); }
+  absl::Status Health() const override { return driver_->Health(); }
+
+  Device device() const override {
+    Device device = gpus_[0]->gpu().device();
+    device.count = static_cast<int>(gpus_.size());
+    return device;
+  }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
-    const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));
-    Draft draft = StartDraft(*kernel, use, plan);
-    if (draft.load) return draft;
-
-    Source source = cuda::EmitCuda(*plan, use);
-    draft.job = blank_job_;
-    draft.job->source = std::move(source.text);
-    draft.load = [this, plan, use, scratch = source.scratch_words](const std::string& cubin) {
-      return cuda::MakeCudaProgram(plan, use, cubin, scratch, memory_);
-    };
-    return draft;
+    return MakeDraft(*kernel, use, blank_job_, &gpus_);
   }
 
  private:
-  const std::unique_ptr<cuda::Gpu> gpu_;
+  const std::unique_ptr<cuda::Driver> driver_;
+  const cuda::Gpus gpus_;
   const CompileJob blank_job_;
-  mutable cuda::DeviceMemory memory_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() {
-  GW_ASSIGN_OR_RETURN(auto gpu, cuda::Gpu::OpenFirst());
-  GW_ASSIGN_OR_RETURN(CompileJob job,
-                      cuda::NvrtcJobFor(gpu->driver_version(), gpu->architecture()));
-  return std::make_unique<CudaBackend>(std::move(gpu), std::move(job));
+  GW_ASSIGN_OR_RETURN(auto driver, cuda::Driver::Load());
+  GW_ASSIGN_OR_RETURN(auto opened, cuda::Gpu::OpenAll(*driver));
+  int version = 0;
+  GW_RETURN_IF_ERROR(
+      driver->Check(driver->cuDriverGetVersion(&version), "reading the driver's version"));
+  GW_ASSIGN_OR_RETURN(CompileJob job, cuda::NvrtcJobFor(version, opened[0]->architecture()));
+  cuda::Gpus gpus;
+  for (auto& gpu : opened) gpus.push_back(std::make_unique<cuda::DeviceMemory>(std::move(gpu)));
+  return std::make_unique<CudaBackend>(std::move(driver), std::move(gpus), std::move(job));
+}
+
+absl::StatusOr<Draft> DraftForGpu(const ir::Kernel& kernel, Use use, int architecture) {
+  GW_ASSIGN_OR_RETURN(const CompileJob job, cuda::NvrtcJobFor(CUDA_VERSION, architecture));
+  return MakeDraft(kernel, use, job, nullptr);
 }
 
 }  // namespace gradwire::backends

@@ -1,240 +1,227 @@
 #include "server/backends/cuda/cuda_program.h"
 
 #include <algorithm>
-#include <array>
+#include <atomic>
+#include <deque>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "gradwire/status_macros.h"
-#include "server/backends/cpu/block_sums.h"
-#include "server/backends/cuda/emit_cuda.h"
+#include "server/backends/cuda/placement.h"
+#include "server/backends/cuda/product_jobs.h"
 
 namespace gradwire::backends::cuda {
 namespace {
 
-constexpr int64_t kBlocksPerMultiprocessor = 8;
-// Bounds the partial sums and the scratch memory of one launch.
-constexpr int64_t kMostLaunchWords = 32 << 20;
-constexpr int64_t kMostLaunchPoints = 64;
+// Every block reads its uniforms across the bus. Up to here, that beats waiting for a copy.
+constexpr size_t kMostUncopiedUniforms = 32;
+// Evaluate's inputs and results pass through pinned memory in slices of about this many words.
+constexpr int64_t kSliceWords = 64 << 10;
+constexpr int64_t kLeastSliceRows = 256;
+// Bounds the pinned memory that the results of one launch take.
+constexpr size_t kMostLaunchJobs = 512;
 
-// A dataset on the device.
-struct Resident : StoredColumns {
-  explicit Resident(const Gpu& gpu) : columns(gpu), stored(gpu) {}
-
-  std::vector<std::shared_ptr<const Buffer>> planes;
-  CUdeviceptr weights = 0;  // One of the planes, or null.
-  Buffer columns;           // The addresses of the others.
-  Buffer stored;
-};
-
-// What a loop reads and writes, beside the workspace's uniforms and scratch.
-struct Operands {
-  int64_t events;
-  CUdeviceptr columns, out;
-  CUdeviceptr weights = 0, stored = 0;
-  int64_t points = 1;
-};
+// Returns where the GPU finds the uniforms.
+absl::StatusOr<CUdeviceptr> SendUniforms(std::span<const double> uniforms, Workspace& work) {
+  GW_RETURN_IF_ERROR(work.from_host.Reserve(uniforms.size()));
+  std::ranges::copy(uniforms, work.from_host.host());
+  if (uniforms.size() <= kMostUncopiedUniforms) return work.from_host.at();
+  GW_RETURN_IF_ERROR(work.uniforms.Reserve(uniforms.size()));
+  GW_RETURN_IF_ERROR(
+      work.stream.Upload(work.uniforms.at(), work.from_host.host(), uniforms.size()));
+  return work.uniforms.at();
+}
 
 class CudaProgram : public PlannedProgram {
  public:
-  CudaProgram(std::shared_ptr<const compiler::Plan> plan, size_t scratch_words,
-              DeviceMemory& memory)
-      : PlannedProgram(std::move(plan)),
-        scratch_words_(scratch_words),
-        memory_(memory),
-        module_(memory.gpu()),
-        tables_(memory.gpu()) {}
+  CudaProgram(std::shared_ptr<const compiler::Plan> plan, Use use, Layout layout, const Gpus& gpus)
+      : PlannedProgram(std::move(plan)), use_(use), layout_(std::move(layout)), gpus_(gpus) {}
 
-  absl::Status Load(const std::string& cubin, Use use) {
-    return memory_.Run([&](Workspace& work) -> absl::Status {
-      GW_RETURN_IF_ERROR(module_.Load(cubin));
-      for (const auto& [sink, body] : LoopsOf(plan(), use)) {
-        GW_ASSIGN_OR_RETURN(loops_[static_cast<int>(sink)], module_.Function(LoopName(sink)));
-      }
-      if (use.is_sum()) {
-        GW_ASSIGN_OR_RETURN(reduce_, module_.Function(kReduceName));
-      }
-      return work.Fill(tables_, plan().tables);
-    });
+  absl::Status Load(const std::string& cubin) {
+    for (const auto& memory : gpus_) {
+      GW_ASSIGN_OR_RETURN(const auto work, memory->Borrow());
+      GW_RETURN_IF_ERROR(loops_.emplace_back(*memory, layout_).Load(cubin, plan(), use_, *work));
+    }
+    return absl::OkStatus();
   }
 
+  // The kernel reads and writes pinned memory itself, so the bus is busy while it computes. Two
+  // workspaces take turns, so that meanwhile the host fills or empties the other.
   absl::Status Evaluate(const Events& events, Rows rows, Point point,
                         std::span<double* const> results,
                         const Cancellation& /*cancellation*/) const override {
-    const int64_t stride = Padded(rows.count);
-    return memory_.Run([&](Workspace& work) -> absl::Status {
-      GW_RETURN_IF_ERROR(work.inputs.Reserve(events.planes.size() * stride));
-      GW_RETURN_IF_ERROR(work.out.Reserve(results.size() * stride));
-      std::vector<CUdeviceptr> columns;
-      for (const SharedPlane& plane : events.planes) {
-        columns.push_back(work.inputs.at(columns.size() * stride));
-        GW_RETURN_IF_ERROR(
-            work.stream.Upload(columns.back(), plane->data() + rows.first, rows.count));
+    const size_t gpu = evaluations_++ % gpus_.size();
+    const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
+    const int64_t words = events.planes.size() + results.size();
+    const int64_t size = Padded(std::max(kLeastSliceRows, kSliceWords / words));
+    const int64_t slices = CeilDiv(rows.count, size);
+    const auto length = [&](int64_t slice) { return std::min(size, rows.count - slice * size); };
+
+    Loans loans;
+    for (int64_t slice = 0; slice <= slices; ++slice) {
+      if (slice < std::min<int64_t>(slices, 2)) {
+        GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus_[gpu]->Borrow());
+        GW_RETURN_IF_ERROR(loans.back()->Fill(loans.back()->uniforms, uniforms));
       }
-      GW_RETURN_IF_ERROR(work.Fill(work.columns, columns));
-      GW_RETURN_IF_ERROR(
-          work.Fill(work.uniforms, EventUniforms({1, point.free, point.fixed}, 0, 1)));
-      GW_RETURN_IF_ERROR(
-          Launch(Sink::kResults, work, {rows.count, work.columns.at(), work.out.at()}));
+      if (slice < slices) {
+        GW_RETURN_IF_ERROR(QueueSlice(events, {rows.first + slice * size, length(slice)},
+                                      loops_[gpu], *loans[slice % 2]));
+      }
+      if (slice == 0) continue;
+      Workspace& work = *loans[(slice - 1) % 2];
+      GW_RETURN_IF_ERROR(work.Finish());
+      const int64_t count = length(slice - 1);
       for (size_t k = 0; k < results.size(); ++k) {
-        GW_RETURN_IF_ERROR(work.stream.Download(results[k], work.out.at(k * stride), rows.count));
+        std::copy_n(work.to_host.host() + k * Padded(count), count,
+                    results[k] + (slice - 1) * size);
       }
-      return absl::OkStatus();
-    });
+    }
+    return absl::OkStatus();
   }
 
   // Planes that programs share count for each of them, which errs on the safe side.
   uint64_t StoredBytes(const Events& events) const override {
-    const size_t planes = events.planes.size() + (events.weights ? 1 : 0) + plan().stored_count();
-    return (Padded(events.count) * planes + events.planes.size() + 1) * sizeof(double);
+    if (use_.gives_products()) return 0;  // They are asked for once, so their events pass through.
+    return PlacementOf(events).Bytes();
   }
 
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Store(
       const Events& events, std::span<const double> fixed,
       const Cancellation& cancellation) const override {
-    auto resident = std::make_shared<Resident>(memory_.gpu());
-    GW_RETURN_IF_ERROR(memory_.Run([&](Workspace& work) -> absl::Status {
-      const auto keep = [&](const Plane& plane) -> absl::StatusOr<CUdeviceptr> {
-        GW_RETURN_IF_ERROR(cancellation.Check());
-        GW_ASSIGN_OR_RETURN(resident->planes.emplace_back(), memory_.CopyOf(plane, work));
-        return resident->planes.back()->at();
-      };
-      std::vector<CUdeviceptr> columns;
-      for (const SharedPlane& plane : events.planes) {
-        GW_ASSIGN_OR_RETURN(columns.emplace_back(), keep(*plane));
-      }
-      if (events.weights) {
-        GW_ASSIGN_OR_RETURN(resident->weights, keep(*events.weights));
-      }
-      GW_RETURN_IF_ERROR(work.Fill(resident->columns, columns));
-      if (plan().stored_count() == 0) return absl::OkStatus();
-
-      GW_RETURN_IF_ERROR(resident->stored.Reserve(plan().stored_count() * Padded(events.count)));
-      GW_RETURN_IF_ERROR(work.Fill(work.uniforms, StoreUniforms(fixed)));
-      return Launch(Sink::kStore, work,
-                    {events.count, resident->columns.at(), resident->stored.at()});
-    }));
-    return resident;
+    return PlacementOf(events).Keep(fixed, cancellation);
   }
 
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    if (stored == nullptr) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the dataset and its stored columns need ", StoredBytes(events) >> 20,
-                       " MiB on the GPU, which is more than the server's --stored_column_mib"));
-    }
-    const auto most_points = static_cast<size_t>(std::clamp<int64_t>(
-        kMostLaunchWords / (Blocks(events.count) * WordsPerBlock()), 1, kMostLaunchPoints));
-    std::vector<double> results;
-    for (size_t first = 0; first < points.count; first += most_points) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      const size_t count = std::min(most_points, points.count - first);
-      std::vector<double> totals(count * output_count());
-      GW_RETURN_IF_ERROR(memory_.Run([&](Workspace& work) {
-        GW_RETURN_IF_ERROR(work.Fill(work.uniforms, EventUniforms(points, first, count)));
-        return QueueSums(work, static_cast<const Resident&>(*stored), events.count, count, totals);
-      }));
-      for (size_t k = 0; k < count; ++k) {
-        AppendResult(points[first + k], totals.data() + k * output_count(), results);
+    std::vector<double> totals(points.count * output_count());
+    const auto add = [&](std::span<const Round> rounds, const Loans& loans) -> absl::Status {
+      const size_t most = loops_[0].MostPoints(rounds[0][0].events);
+      for (size_t first = 0; first < points.count; first += most) {
+        GW_RETURN_IF_ERROR(cancellation.Check());
+        const size_t count = std::min(most, points.count - first);
+        GW_RETURN_IF_ERROR(AddSums(rounds, loans, EventUniforms(points, first, count), count,
+                                   totals.data() + first * output_count()));
       }
+      return absl::OkStatus();
+    };
+    GW_RETURN_IF_ERROR(PlacementOf(events).ForAllRounds(stored, points.fixed, add));
+
+    std::vector<double> results;
+    for (size_t k = 0; k < points.count; ++k) {
+      AppendResult(points[k], totals.data() + k * output_count(), results);
     }
     return results;
   }
 
-  // The GPU makes the columns, and the host multiplies them.
   absl::StatusOr<std::vector<double>> Products(const Events& events,
                                                const StoredColumns* /*stored*/, Point point,
                                                const Cancellation& cancellation) const override {
-    constexpr int64_t kRun = 4096;
-    Plane buffer((output_count() + 1) * kRun);
-    std::vector<double*> columns(output_count());
-    for (size_t k = 0; k < columns.size(); ++k) columns[k] = buffer.data() + (k + 1) * kRun;
+    const ProductJobs jobs(plan().blocks);
+    const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
     std::vector<double> words(compiler::Words(plan().blocks));
-    for (int64_t first = 0; first < events.count; first += kRun) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      const int64_t count = std::min(kRun, events.count - first);
-      GW_RETURN_IF_ERROR(Evaluate(events, {first, count}, point, columns, cancellation));
-      for (int64_t k = 0; k < Padded(count); ++k) {
-        const double weight = k >= count       ? 0
-                              : events.weights ? events.weights->data()[first + k]
-                                               : 1;
-        buffer.data()[k] = plan().squares_weights ? weight * weight : weight;
-        for (size_t j = 0; weight == 0 && j < columns.size(); ++j) columns[j][k] = 0;
+    const auto add = [&](std::span<const Round> rounds, const Loans& loans) -> absl::Status {
+      const Round& chunks = rounds[0];
+      for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
+        Workspace& work = *loans[gpu];
+        GW_RETURN_IF_ERROR(work.out.Reserve(output_count() * Padded(chunks[gpu].events)));
+        GW_RETURN_IF_ERROR(work.Fill(work.uniforms, uniforms));
+        GW_RETURN_IF_ERROR(loops_[gpu].Write(Sink::kResults, chunks[gpu], work.uniforms.at(),
+                                             work.out.at(), work));
       }
-      cpu::AddBlockSums(plan().blocks, columns, buffer.data(), Padded(count), words.data());
-    }
-    cpu::MirrorBlocks(plan().blocks, words.data());
+      for (const Job kind : {Job::kPair, Job::kTile}) {
+        for (size_t first = 0; first < jobs.count(kind); first += kMostLaunchJobs) {
+          GW_RETURN_IF_ERROR(cancellation.Check());
+          GW_RETURN_IF_ERROR(AddProducts(chunks, loans, jobs, kind, first, words.data()));
+        }
+      }
+      return FinishAll(loans);
+    };
+    GW_RETURN_IF_ERROR(PlacementOf(events).ForAllRounds(nullptr, point.fixed, add));
     return words;
   }
 
  private:
-  int64_t WordsPerBlock() const {
-    return 1 + scratch_words_ * kThreadsPerBlock + output_count() * kWarpsPerBlock;
+  Placement PlacementOf(const Events& events) const {
+    return {gpus_, loops_, plan(), events, use_.gives_products() ? output_count() : 0};
   }
 
-  // It fixes the order of summation, so it depends on the kernel, the events and the GPU alone.
-  int64_t Blocks(int64_t events) const {
-    const int64_t fill = kBlocksPerMultiprocessor * memory_.gpu().device().compute_units;
-    return std::max<int64_t>(
-        1, std::min({CeilDiv(events, kThreadsPerBlock), fill, kMostLaunchWords / WordsPerBlock()}));
+  absl::Status QueueSlice(const Events& events, Rows rows, const Loops& loops,
+                          Workspace& work) const {
+    const int64_t stride = Padded(rows.count);
+    const size_t planes = events.planes.size();
+    GW_RETURN_IF_ERROR(work.from_host.Reserve(planes * stride));
+    GW_RETURN_IF_ERROR(work.to_host.Reserve(output_count() * stride));
+    std::vector<CUdeviceptr> columns(planes);
+    for (size_t k = 0; k < planes; ++k) {
+      std::copy_n(events.planes[k]->data() + rows.first, rows.count,
+                  work.from_host.host() + k * stride);
+      columns[k] = work.from_host.at(k * stride);
+    }
+    GW_RETURN_IF_ERROR(work.Fill(work.columns, std::move(columns)));
+    return loops.Write(Sink::kResults, {rows.count, work.columns.at()}, work.uniforms.at(),
+                       work.to_host.at(), work);
   }
 
-  absl::Status QueueSums(Workspace& work, const Resident& resident, int64_t events, int64_t points,
-                         std::vector<double>& totals) const {
-    if (totals.empty()) return absl::OkStatus();  // The kernel is a literal zero.
-    const uint64_t warps = Blocks(events) * kWarpsPerBlock;
-    GW_RETURN_IF_ERROR(work.out.Reserve(totals.size() * warps));
-    GW_RETURN_IF_ERROR(work.totals.Reserve(totals.size()));
-    GW_RETURN_IF_ERROR(Launch(Sink::kSum, work,
-                              {events, resident.columns.at(), work.out.at(), resident.weights,
-                               resident.stored.at(), points}));
-    GW_ASSIGN_OR_RETURN(
-        Words arguments,
-        PackArguments(kReduceFormals, {{"warps", Role::kDimension, warps},
-                                       {"partials", Role::kInput, work.out.at()},
-                                       {"totals", Role::kOutput, work.totals.at()}}));
-    GW_RETURN_IF_ERROR(work.stream.Launch(reduce_, totals.size(), 1, kThreadsPerBlock, arguments));
-    return work.stream.Download(totals.data(), work.totals.at(), totals.size());
+  // The GPUs write each chunk's totals straight to the host, which waits once for each GPU.
+  absl::Status AddSums(std::span<const Round> rounds, const Loans& loans,
+                       std::span<const double> uniforms, size_t points, double* totals) const {
+    const size_t slots = layout_.slots.size();
+    const size_t words = points * slots;
+    for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
+      Workspace& work = *loans[gpu];
+      GW_RETURN_IF_ERROR(work.to_host.Reserve(rounds.size() * words));
+      GW_ASSIGN_OR_RETURN(const CUdeviceptr sent, SendUniforms(uniforms, work));
+      // No chunk is longer than its GPU's first, so no later one grows a buffer.
+      for (size_t round = 0; round < rounds.size() && rounds[round][gpu].events > 0; ++round) {
+        GW_RETURN_IF_ERROR(loops_[gpu].Sum(rounds[round][gpu], sent, points,
+                                           work.to_host.at(round * words), work));
+      }
+    }
+    GW_RETURN_IF_ERROR(FinishAll(loans));
+    for (size_t round = 0; round < rounds.size(); ++round) {
+      for (size_t gpu = 0; gpu < loans.size() && rounds[round][gpu].events > 0; ++gpu) {
+        const double* sums = loans[gpu]->to_host.host() + round * words;
+        for (size_t point = 0; point < points; ++point) {
+          for (const size_t output : layout_.slots) totals[point * slots + output] += *sums++;
+        }
+      }
+    }
+    return absl::OkStatus();
   }
 
-  absl::Status Launch(Sink sink, Workspace& work, const Operands& operands) const {
-    const int64_t blocks = Blocks(operands.events);
-    GW_RETURN_IF_ERROR(
-        work.scratch.Reserve(scratch_words_ * blocks * kThreadsPerBlock * operands.points));
-    const auto events = static_cast<uint64_t>(operands.events);
-    const auto stride = static_cast<uint64_t>(Padded(operands.events));
-    GW_ASSIGN_OR_RETURN(
-        Words arguments,
-        PackArguments(kLoopFormals, {{"events", Role::kDimension, events},
-                                     {"stride", Role::kDimension, stride},
-                                     {"columns", Role::kInputTable, operands.columns},
-                                     {"weights", Role::kInput, operands.weights},
-                                     {"stored", Role::kInput, operands.stored},
-                                     {"uniforms", Role::kInput, work.uniforms.at()},
-                                     {"tables", Role::kInput, tables_.at()},
-                                     {"out", Role::kOutput, operands.out},
-                                     {"scratch", Role::kOutput, work.scratch.at()}}));
-    return work.stream.Launch(loops_[static_cast<int>(sink)], blocks, operands.points,
-                              kThreadsPerBlock, arguments);
+  absl::Status AddProducts(const Round& chunks, const Loans& loans, const ProductJobs& jobs,
+                           Job kind, size_t first, double* words) const {
+    const size_t count = std::min(kMostLaunchJobs, jobs.count(kind) - first);
+    for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
+      Workspace& work = *loans[gpu];
+      GW_RETURN_IF_ERROR(work.Fill(work.jobs, jobs.Describe(kind, first, count)));
+      GW_RETURN_IF_ERROR(
+          loops_[gpu].Multiply(kind, count, chunks[gpu], plan().squares_weights, work));
+    }
+    GW_RETURN_IF_ERROR(FinishAll(loans));
+    for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
+      const size_t blocks = loops_[gpu].BlocksPerJob(kind, count, chunks[gpu].events);
+      for (size_t k = 0; k < count * blocks; ++k) {
+        jobs.Add(kind, first + k / blocks,
+                 loans[gpu]->to_host.host() + k * ProductJobs::ResultWords(kind), words);
+      }
+    }
+    return absl::OkStatus();
   }
 
-  const size_t scratch_words_;
-  DeviceMemory& memory_;
-  Module module_;
-  Buffer tables_;
-  std::array<CUfunction, 3> loops_{};  // By sink.
-  CUfunction reduce_ = nullptr;
+  const Use use_;
+  const Layout layout_;
+  const Gpus& gpus_;
+  std::deque<Loops> loops_;  // By GPU.
+  mutable std::atomic<size_t> evaluations_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Program>> MakeCudaProgram(
-    std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin,
-    size_t scratch_words, DeviceMemory& memory) {
-  auto program = std::make_shared<CudaProgram>(std::move(plan), scratch_words, memory);
-  GW_RETURN_IF_ERROR(program->Load(cubin, use));
+    std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin, Layout layout,
+    const Gpus& gpus) {
+  auto program = std::make_shared<CudaProgram>(std::move(plan), use, std::move(layout), gpus);
+  GW_RETURN_IF_ERROR(program->Load(cubin));
   return program;
 }
 

@@ -1,4 +1,4 @@
-// Launches compiled loops on a GPU.
+// Runs a plan's compiled loops on the server's GPUs.
 
 #pragma once
 
@@ -6,14 +6,14 @@
 #include <string>
 
 #include "server/backends/cuda/device_memory.h"
-#include "server/backends/planned_program.h"
+#include "server/backends/cuda/emit_cuda.h"
 
 namespace gradwire::backends::cuda {
 
-// `cubin` and `scratch_words` come from EmitCuda of the same plan and use. The memory must outlive
-// the program.
+// `cubin` and `layout` come from EmitCuda of the same plan and use. The GPUs must outlive the
+// program.
 absl::StatusOr<std::shared_ptr<const Program>> MakeCudaProgram(
-    std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin,
-    size_t scratch_words, DeviceMemory& memory);
+    std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin, Layout layout,
+    const Gpus& gpus);
 
 }  // namespace gradwire::backends::cuda

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "gradwire/status_macros.h"
-
 namespace gradwire::backends::cuda {
 namespace {
 
@@ -12,39 +10,42 @@ constexpr size_t kMostIdleWorkspaces = 4;
 
 }  // namespace
 
-absl::Status DeviceMemory::Run(absl::FunctionRef<absl::Status(Workspace&)> work) {
-  GW_RETURN_IF_ERROR(gpu_.Enter());
+void DeviceMemory::GiveBack::operator()(Workspace* workspace) const {
+  std::unique_ptr<Workspace> owned(workspace);
+  if (!owned->Finish().ok()) return;
+  const std::lock_guard lock(owner->mutex_);
+  if (owner->idle_.size() < kMostIdleWorkspaces) owner->idle_.push_back(std::move(owned));
+}
+
+absl::StatusOr<DeviceMemory::Loan> DeviceMemory::Borrow() {
   std::unique_ptr<Workspace> workspace;
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+  if (const std::lock_guard lock(mutex_); idle_.empty()) {
+    idle_.reserve(kMostIdleWorkspaces);  // So that giving back cannot throw.
+  } else {
     workspace = std::move(idle_.back());
     idle_.pop_back();
   }
   if (workspace == nullptr) {
-    workspace = std::make_unique<Workspace>(gpu_);
+    workspace = std::make_unique<Workspace>(*gpu_);
     GW_RETURN_IF_ERROR(workspace->stream.Create());
   }
-  absl::Status status = work(*workspace);
-  status.Update(workspace->stream.Finish());
-  workspace->in_flight.clear();
-  if (const std::lock_guard lock(mutex_); status.ok() && idle_.size() < kMostIdleWorkspaces) {
-    idle_.push_back(std::move(workspace));
-  }
-  return status;
+  return Loan(workspace.release(), {this});
 }
 
-absl::StatusOr<std::shared_ptr<const Buffer>> DeviceMemory::CopyOf(const Plane& plane,
+absl::StatusOr<std::shared_ptr<const Buffer>> DeviceMemory::CopyOf(const Plane& plane, Rows share,
                                                                    Workspace& workspace) {
-  if (const std::lock_guard lock(mutex_); copies_.contains(plane.serial())) {
-    if (auto copy = copies_[plane.serial()].lock()) return copy;
+  const std::tuple key(plane.serial(), share.first, share.count);
+  if (const std::lock_guard lock(mutex_); copies_.contains(key)) {
+    if (auto copy = copies_[key].lock()) return copy;
   }
-  auto copy = std::make_shared<Buffer>(gpu_);
-  GW_RETURN_IF_ERROR(copy->Reserve(plane.size()));
-  GW_RETURN_IF_ERROR(workspace.stream.Upload(copy->at(), plane.data(), plane.size()));
-  GW_RETURN_IF_ERROR(workspace.stream.Finish());  // Before another stream can see it.
+  auto copy = std::make_shared<Buffer>(*gpu_);
+  GW_RETURN_IF_ERROR(copy->Reserve(share.count));
+  GW_RETURN_IF_ERROR(workspace.stream.Upload(copy->at(), plane.data() + share.first, share.count));
+  GW_RETURN_IF_ERROR(workspace.Finish());  // Before another stream can see it.
 
   const std::lock_guard lock(mutex_);
   std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
-  copies_[plane.serial()] = copy;
+  copies_[key] = copy;
   return copy;
 }
 

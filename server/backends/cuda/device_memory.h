@@ -7,22 +7,13 @@
 #include <mutex>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "gradwire/status_macros.h"
 #include "server/backends/cuda/gpu.h"
 
 namespace gradwire::backends::cuda {
 
-// What one call works in. Its buffers only grow, so the steps of a fit allocate nothing.
+// What one call works in on one GPU. Its buffers only grow, so the steps of a fit allocate nothing.
 struct Workspace {
-  explicit Workspace(const Gpu& gpu)
-      : stream(gpu),
-        columns(gpu),
-        inputs(gpu),
-        uniforms(gpu),
-        out(gpu),
-        totals(gpu),
-        scratch(gpu) {}
+  explicit Workspace(const Gpu& gpu) : gpu(gpu) {}
 
   // Sizes `buffer` for `words`, and queues their copy.
   template <typename Word>
@@ -34,30 +25,53 @@ struct Workspace {
     return stream.Upload(buffer.at(), kept->data(), kept->size());
   }
 
+  absl::Status Finish() {
+    GW_RETURN_IF_ERROR(stream.Finish());
+    in_flight.clear();
+    return absl::OkStatus();
+  }
+
+  const Gpu& gpu;
   std::vector<std::shared_ptr<const void>> in_flight;  // What queued copies will read.
-  Stream stream;
-  Buffer columns, inputs, uniforms, out, totals, scratch;
+  Stream stream{gpu};
+  Buffer uniforms{gpu}, out{gpu}, partials{gpu}, scratch{gpu}, jobs{gpu};
+  Buffer columns{gpu}, inputs{gpu}, stored{gpu};  // Of events that are passing through.
+  Buffer from_host{gpu, Buffer::kPinnedHost}, to_host{gpu, Buffer::kPinnedHost};
 };
 
 // Thread-safe.
 class DeviceMemory {
  public:
-  explicit DeviceMemory(const Gpu& gpu) : gpu_(gpu) {}
+  // Waits for all that was queued, even after a failure: a copy may point at the caller's memory.
+  struct GiveBack {
+    void operator()(Workspace* workspace) const;
+    DeviceMemory* owner;
+  };
+  using Loan = std::unique_ptr<Workspace, GiveBack>;
 
-  const Gpu& gpu() const { return gpu_; }
+  explicit DeviceMemory(std::unique_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
 
-  // Enters the context, lends a workspace to `work`, and waits for all that it queued, even if it
-  // fails: a queued copy may point at the caller's memory.
-  absl::Status Run(absl::FunctionRef<absl::Status(Workspace&)> work);
+  const Gpu& gpu() const { return *gpu_; }
 
-  // All who hold the copy of a plane share it. For use inside Run.
-  absl::StatusOr<std::shared_ptr<const Buffer>> CopyOf(const Plane& plane, Workspace& workspace);
+  // The most that a call takes for events, and again for each of its other needs. It follows the
+  // GPU's size and not what is free, because it shapes the order of summation.
+  int64_t call_words() const { return gpu_->device().memory_bytes / 32 / sizeof(double); }
+
+  absl::StatusOr<Loan> Borrow();
+
+  // All who hold the copy of this GPU's share of a plane share it.
+  absl::StatusOr<std::shared_ptr<const Buffer>> CopyOf(const Plane& plane, Rows share,
+                                                       Workspace& workspace);
 
  private:
-  const Gpu& gpu_;
+  const std::unique_ptr<Gpu> gpu_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
-  std::map<uint64_t, std::weak_ptr<const Buffer>> copies_;  // By the plane's serial.
+  // By the plane's serial, and the rows.
+  std::map<std::tuple<uint64_t, int64_t, int64_t>, std::weak_ptr<const Buffer>> copies_;
 };
+
+// All the GPUs of a server, which are of one model.
+using Gpus = std::vector<std::unique_ptr<DeviceMemory>>;
 
 }  // namespace gradwire::backends::cuda

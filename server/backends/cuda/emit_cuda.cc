@@ -1,14 +1,18 @@
 #include "server/backends/cuda/emit_cuda.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstdlib>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
+#include "server/backends/cuda/loop_shape.h"
+#include "server/backends/cuda/operation_text.h"
+
+// All threads of a block go round the loop equally often, so the compiler can see that a warp is
+// whole wherever its lanes exchange addends. A thread that is past the last event repeats that
+// event, and like one of weight 0 it is not `live`.
 
 namespace gradwire::backends::cuda {
 namespace {
@@ -19,69 +23,29 @@ using compiler::Graph;
 using compiler::Node;
 using compiler::NodeId;
 using compiler::Opcode;
-using compiler::Type;
 
 constexpr char kPrelude[] =
 #include "prelude.cuh.inc"
+    ;
+constexpr char kProducts[] =
+#include "products.cuh.inc"
     ;
 constexpr char kLu[] =
 #include "lu.h.inc"
     ;
 
-// $0, $1 and $2 are the operands. Ints are unsigned, so that they wrap and shift logically.
-const char* Pattern(Opcode opcode) {
-  using enum Opcode;
-  // clang-format off
-  switch (opcode) {
-    case kNeg: return "-$0";
-    case kAdd: case kIntAdd: return "$0 + $1";
-    case kSub: case kIntSub: return "$0 - $1";
-    case kMul: case kIntMul: return "$0 * $1";
-    case kDiv: return "$0 / $1";
-    case kMulAdd: return "fma($0, $1, $2)";
-    case kAbs: return "fabs($0)";
-    case kCopySign: return "copysign($0, $1)";
-    case kSqrt: return "sqrt($0)";
-    case kFloor: return "floor($0)";
-    case kEqual: case kIntEqual: return "$0 == $1";
-    case kLess: return "$0 < $1";
-    case kLessEqual: return "$0 <= $1";
-    case kIntLess: return "(long long)$0 < (long long)$1";
-    case kAnd: case kBitAnd: return "$0 & $1";
-    case kOr: case kBitOr: return "$0 | $1";
-    case kNot: return "!$0";
-    case kSelect: return "$0 ? $1 : $2";
-    case kBitXor: return "$0 ^ $1";
-    case kShiftLeft: return "$1 < 64 ? $0 << ($1 & 63) : 0";
-    case kShiftRight: return "$1 < 64 ? $0 >> ($1 & 63) : 0";
-    case kCountOnes: return "__popcll($0)";
-    case kReverseBits: return "__brevll($0)";
-    case kLeadingZeros: return "__clzll($0)";
-    case kTrailingZeros: return "__clzll(__brevll($0))";
-    case kToReal: return "(double)(long long)$0";
-    case kToInt: return "ToInt($0)";
-    default: std::abort();
-  }
-  // clang-format on
-}
+// Of uniforms and column addresses. Any more are read from where they arrive.
+constexpr size_t kMostSharedWords = 2048;
+// A word in memory that has gone unused for this many statements is read again rather than kept.
+constexpr size_t kRereadAfter = 48;
 
-const char* TypeName(Type type) {
-  return type == Type::kReal ? "double" : type == Type::kInt ? "Word" : "bool";
-}
-
-std::string Constant(const Node& node) {
-  if (node.type == Type::kBool) return node.literal != 0 ? "true" : "false";
-  if (node.type == Type::kReal && std::isfinite(node.real())) {
-    return absl::StrFormat("(%a)", node.real());
-  }
-  const std::string word = absl::StrFormat("0x%XULL", node.literal);
-  return node.type == Type::kInt ? word : StrCat("AsReal(", word, ")");
-}
-
-std::string FromMemory(Type type, const std::string& word) {
-  if (type == Type::kReal) return word;
-  return StrCat("AsWord(", word, type == Type::kBool ? ") != 0" : ")");
-}
+constexpr char kPieceParameters[] =
+    "(long long event, bool live, double weight, long long stride,\n"
+    "    const double* const* __restrict__ columns, const double* __restrict__ stored,\n"
+    "    const double* __restrict__ uniforms, const double* __restrict__ tables,\n"
+    "    double* __restrict__ out, double* __restrict__ scratch)";
+constexpr char kPieceArguments[] =
+    "(event, live, weight, stride, columns, stored, uniforms, tables, out, scratch)";
 
 std::string Signature(const char* name, std::span<const Formal> formals) {
   std::vector<std::string> parameters;
@@ -93,130 +57,329 @@ std::string Signature(const char* name, std::span<const Formal> formals) {
                                                           : "double* const* __restrict__ ";
     parameters.push_back(StrCat("\n    ", type, formal.name));
   }
-  return StrCat("\nextern \"C\" __global__ void __launch_bounds__(", kThreadsPerBlock, ") ", name,
-                "(", absl::StrJoin(parameters, ","), ") {\n");
+  return StrCat("\nextern \"C\" __global__ void __launch_bounds__(kThreads) ", name, "(",
+                absl::StrJoin(parameters, ","), ") {\n");
 }
 
 class LoopEmitter {
  public:
-  LoopEmitter(const Graph& body, Sink sink, Source& source)
-      : body_(body), sink_(sink), source_(source), text_(source.text) {}
-
-  void Run() {
-    const size_t sums = sink_ == Sink::kSum ? body_.outputs.size() : 0;
-    StrAppend(&text_, Signature(LoopName(sink_), kLoopFormals),
-              "  const long long row_threads = (long long)gridDim.x * kThreads;\n"
-              "  const long long thread = (long long)blockIdx.x * kThreads + threadIdx.x;\n"
-              "  const long long threads = row_threads * gridDim.y;\n"
-              "  const long long own = row_threads * blockIdx.y + thread;\n"
-              "  const long long point = blockIdx.y;\n");
-    for (size_t k = 0; k < sums; ++k) StrAppend(&text_, "  double sum", k, " = 0;\n");
-    // Unrolling would only add to the compile time and the registers.
-    text_ +=
-        "#pragma unroll 1\n  for (long long event = thread; event < events; event += row_threads) "
-        "{\n";
-
-    if (sink_ == Sink::kSum) text_ += "    if (weights && weights[event] == 0) continue;\n";
-
-    std::multimap<NodeId, size_t> outputs;
-    for (size_t k = 0; k < body_.outputs.size(); ++k) outputs.emplace(body_.outputs[k], k);
-    auto output = outputs.begin();
-    for (NodeId id = 0; id < body_.size(); ++id) {
-      Define(id);
-      for (; output != outputs.end() && output->first == id; ++output) Output(id, output->second);
+  LoopEmitter(const Graph& body, Sink sink, size_t stored_count)
+      : body_(body),
+        sink_(sink),
+        stored_count_(stored_count),
+        shape_(ShapeOf(body, sink)),
+        values_(body.size()) {
+    for (size_t piece = 0; piece < shape_.pieces.size(); ++piece) {
+      for (const Statement& statement : shape_.pieces[piece]) {
+        for (const NodeId id : Operands(body, statement)) values_[id].last_piece = piece;
+      }
     }
-
-    text_ += "  }\n";
-    for (size_t k = 0; k < sums; ++k) {
-      StrAppend(&text_, "  Deposit(sum", k, ", out, point * ", sums, " + ", k, ");\n");
+    for (NodeId id = 0; id < body.size(); ++id) {
+      const Node& node = body[id];
+      if (node.opcode == Opcode::kUniform) ++uniform_count_;
+      if (node.opcode == Opcode::kColumn) column_count_ = std::max(column_count_, node.literal + 1);
+      if (IsRoutine(node.opcode)) values_[id].word = TakeScratch(WorkWords(node));
     }
-    text_ += "}\n";
-    source_.scratch_words = std::max(source_.scratch_words, scratch_words_);
+  }
+
+  // `defined` has the library calls that the source can already make out of line.
+  void AppendTo(CudaSource& source, std::set<Opcode>& defined) {
+    std::string& text = source.text;
+    for (const Node& node : body_.nodes) {
+      if (!shape_.calls_out_of_line || !IsLibraryCall(node.opcode)) continue;
+      if (defined.insert(node.opcode).second) text += OutOfLine(node.opcode);
+    }
+    if (uses_shared()) {
+      StrAppend(&text, "\n__shared__ double ", Lifted(), "[", lifted_count(), "];\n");
+    }
+    std::string loop;
+    for (; piece_ < shape_.pieces.size(); ++piece_) {
+      if (!is_cut()) {
+        loop = Piece();
+        continue;
+      }
+      const std::string name = StrCat(LoopName(sink_), "_", piece_);
+      StrAppend(&text, "\n__device__ __noinline__ void ", name, kPieceParameters, " {\n", Piece(),
+                "}\n");
+      StrAppend(&loop, "    ", name, kPieceArguments, ";\n");
+    }
+    StrAppend(&text, Signature(LoopName(sink_), kLoopFormals), Opening(), LoopHead(), loop, "  }\n",
+              Deposits(), "}\n");
+    source.layout.scratch_words = std::max(source.layout.scratch_words, scratch_words_);
+    if (sink_ == Sink::kSum) source.layout.slots = slots_;
   }
 
  private:
-  std::string Read(NodeId id) const {
-    return body_[id].opcode == Opcode::kConstant ? Constant(body_[id]) : StrCat("v", id);
+  struct Value {
+    std::string name;
+    size_t piece = 0;       // Where the name holds.
+    size_t last_use = 0;    // Of the name, in statements.
+    bool kept = false;      // Never to be read again.
+    size_t last_piece = 0;  // That reads it.
+    size_t word = 0;        // In scratch memory, if it is a work array or outlives its piece.
+  };
+
+  struct Accumulator {
+    std::string name;
+    size_t first_slot, slots;
+  };
+
+  bool is_cut() const { return shape_.pieces.size() > 1; }
+  bool folds() const { return shape_.sums_per_accumulator > 1; }
+  size_t lifted_count() const { return uniform_count_ + column_count_; }
+  bool uses_shared() const { return lifted_count() > 0 && lifted_count() <= kMostSharedWords; }
+  std::string Lifted() const { return StrCat(LoopName(sink_), "_lifted"); }
+
+  size_t TakeScratch(size_t words) { return std::exchange(scratch_words_, scratch_words_ + words); }
+  static std::string Scratch(size_t word) { return StrCat("scratch[", word * kWarpSize, "]"); }
+
+  std::string Opening() const {
+    std::string text = StrCat("  uniforms += blockIdx.x * ", uniform_count_, "LL;\n");
+    if (uses_shared()) {
+      StrAppend(&text, "  Share(", Lifted(), ", uniforms, ", uniform_count_, ", columns, ",
+                column_count_, ");\n");
+    }
+    if (scratch_words_ > 0)
+      StrAppend(&text, "  scratch += InTile(Thread(), ", scratch_words_, ");\n");
+    for (const Accumulator& sum : accumulators_) {
+      StrAppend(&text, is_cut() ? "  " : "  double ", sum.name, " = 0;\n");
+    }
+    return text;
   }
 
-  static std::string Scratch(size_t word) { return StrCat("scratch[", word, " * threads + own]"); }
+  std::string LoopHead() const {
+    // The weight is always read early, or the columns' wait would follow its own.
+    std::string before;
+    std::string head;
+    const auto read_early = [&](const std::string& name, const auto& word_of) {
+      StrAppend(&before, "  double ", name, "_next = ", word_of("first"), ";\n");
+      StrAppend(&head, "    const double ", name, " = ", name, "_next;\n    ", name,
+                "_next = ", word_of("next"), ";\n");
+    };
+    if (sink_ == Sink::kSum) {
+      before = "  const long long first = Clamp(FirstEvent(), events);\n";
+      head = "    const long long next = Clamp(own + Step(), events);\n";
+      read_early("weight", [](const char* event) {
+        return StrCat("weights ? __ldg(weights + ", event, ") : 1.0");
+      });
+      head += "    const bool live = own < events && weight != 0;\n";
+    } else {
+      head = "    const double weight = 1;\n    const bool live = own < events;\n";
+    }
+    for (const NodeId id : shape_.read_first) {
+      const auto word_of = [&](const char* event) { return WordOf(id, event); };
+      if (shape_.reads_ahead) {
+        read_early(StrCat("column", id), word_of);
+      } else {
+        StrAppend(&head, "    const double column", id, " = ", word_of("event"), ";\n");
+      }
+    }
+    // Unrolling would only add to the compile time and the registers.
+    return StrCat(before,
+                  "#pragma unroll 1\n"
+                  "  for (long long start = FirstOfBlock(); start < events; start += Step()) {\n"
+                  "    const long long own = start + threadIdx.x;\n"
+                  "    const long long event = Clamp(own, events);\n",
+                  head, folds() ? "" : "    if (!live) continue;\n");
+  }
 
-  void Define(NodeId id) {
+  std::string Deposits() const {
+    std::string text;
+    for (const Accumulator& sum : accumulators_) {
+      StrAppend(&text, "  Deposit(", sum.name, ", ", shape_.sums_per_accumulator, ", ", sum.slots,
+                ", out, blockIdx.x * ", slots_.size(), "LL + ", sum.first_slot, ");\n");
+    }
+    return text;
+  }
+
+  std::string Piece() {
+    for (const NodeId id : shape_.read_first) {
+      values_[id] = {Define(body_[id].type, FromMemory(body_[id].type, StrCat("column", id)))};
+      values_[id].kept = true;
+    }
+    for (const Statement& statement : shape_.pieces[piece_]) {
+      ++statement_count_;
+      Run(statement);
+    }
+    CloseAccumulator();
+    std::ranges::copy(freed_after_[piece_], std::back_inserter(free_words_));
+    return std::exchange(text_, "");
+  }
+
+  std::string Define(compiler::Type type, const std::string& expression) {
+    std::string name = StrCat("v", name_count_++);
+    StrAppend(&text_, "    const ", TypeName(type), " ", name, " = ", expression, ";\n");
+    return name;
+  }
+
+  // Where a value that has no name here is to be found.
+  std::string WordOf(NodeId id, const char* event) const {
     const Node& node = body_[id];
-    if (node.opcode == Opcode::kConstant) return;
-    if (!IsRoutine(node.opcode)) {
-      StrAppend(&text_, "    const ", TypeName(node.type), " v", id, " = ", Expression(node),
-                ";\n");
-      return;
-    }
-    const size_t first = work_arrays_[id] = scratch_words_;
-    scratch_words_ += WorkWords(node);
-    for (size_t k = 0; k < node.operands.size(); ++k) {
-      StrAppend(&text_, "    ", Scratch(first + k), " = ", Read(node.operands[k]), ";\n");
-    }
-    StrAppend(&text_, "    gradwire::lu::", Name(node.opcode), "(", node.literal, ", &",
-              Scratch(first), ", threads);\n");
-  }
-
-  std::string Expression(const Node& node) const {
+    const auto lifted = [&](size_t index, const std::string& unshared) {
+      const std::string place = uses_shared() ? StrCat(Lifted(), " + ", index) : unshared;
+      return StrCat(shape_.rereads_lifted ? "Reread(" : "*(", place, ")");
+    };
     switch (node.opcode) {
       case Opcode::kUniform:
-        return FromMemory(node.type,
-                          StrCat("uniforms[point * ", uniform_count_, " + ", node.literal, "]"));
+        return lifted(node.literal, StrCat("uniforms + ", node.literal));
       case Opcode::kColumn:
-        return FromMemory(node.type, StrCat("columns[", node.literal, "][event]"));
+        return StrCat("FromColumn(",
+                      lifted(uniform_count_ + node.literal,
+                             StrCat("(const double*)columns + ", node.literal)),
+                      ", ", event, ")");
       case Opcode::kStored:
-        return FromMemory(node.type, StrCat("stored[", node.literal, " * stride + event]"));
+        return StrCat("__ldg(stored + InTile(", event, ", ", stored_count_, ") + ",
+                      node.literal * kWarpSize, ")");
       case Opcode::kWeight:
-        return "weights ? weights[event] : 1.0";
+        return "weight";
       case Opcode::kResult:
-        return Scratch(work_arrays_.at(node.operands[0]) + node.literal);
+        return Scratch(values_[node.operands[0]].word + node.literal);
       default:
-        break;
+        return Scratch(values_[id].word);
     }
-    const std::string a = Read(node.operands.front());
-    const std::string b = Read(node.operands[node.operands.size() > 1 ? 1 : 0]);
-    if (node.opcode == Opcode::kLookup) {
-      return StrCat("Lookup(tables + ", node.table().first, ", ", node.table().size, ", ", a, ")");
-    }
-    if (IsLibraryCall(node.opcode)) {
-      return StrCat(Name(node.opcode), "(", a, node.operands.size() > 1 ? ", " + b : "", ")");
-    }
-    return absl::StrReplaceAll(Pattern(node.opcode),
-                               {{"$0", a}, {"$1", b}, {"$2", Read(node.operands.back())}});
   }
 
-  void Output(NodeId id, size_t place) {
-    if (sink_ == Sink::kSum) {
-      StrAppend(&text_, "    sum", place, " += ", Read(id), ";\n");
+  std::string Read(NodeId id) {
+    const Node& node = body_[id];
+    if (node.opcode == Opcode::kConstant) return Constant(node);
+    Value& value = values_[id];
+    const bool stale = !value.kept && statement_count_ - value.last_use > kRereadAfter;
+    if (value.name.empty() || value.piece != piece_ || stale) {
+      value.name = Define(node.type, FromMemory(node.type, WordOf(id, "event")));
+      value.piece = piece_;
+      value.kept = false;
+    }
+    value.last_use = statement_count_;
+    return value.name;
+  }
+
+  void Run(const Statement& statement) {
+    const Node& node = body_[statement.node];
+    Value& value = values_[statement.node];
+    std::vector<std::string> operands;
+    for (const NodeId id : Operands(body_, statement)) operands.push_back(Read(id));
+
+    if (statement.kind == Statement::kOutput) return Output(statement, operands[0]);
+    if (statement.kind == Statement::kArgument) {
+      return StrAppend(&text_, "    ", Scratch(value.word + statement.place), " = ", operands[0],
+                       ";\n");
+    }
+    if (IsRoutine(node.opcode)) {
+      return StrAppend(&text_, "    gradwire::lu::", Name(node.opcode), "(", node.literal, ", &",
+                       Scratch(value.word), ", 32);\n");
+    }
+    value.name = Define(node.type, Operation(node, operands, shape_.calls_out_of_line));
+    value.piece = piece_;
+    value.kept = true;
+    if (value.last_piece == piece_) return;
+    if (free_words_.empty()) free_words_.push_back(TakeScratch(1));
+    value.word = free_words_.back();
+    free_words_.pop_back();
+    freed_after_[value.last_piece].push_back(value.word);
+    StrAppend(&text_, "    ", Scratch(value.word), " = ", ToMemory(node.type, value.name), ";\n");
+  }
+
+  void Output(const Statement& statement, const std::string& value) {
+    const Node& node = body_[statement.node];
+    if (sink_ != Sink::kSum) {
+      const std::string index =
+          sink_ == Sink::kStore
+              ? StrCat("InTile(event, ", stored_count_, ") + ", statement.place * kWarpSize)
+              : StrCat(statement.place, " * stride + event");
+      return StrAppend(&text_, "    out[", index, "] = ", ToMemory(node.type, value), ";\n");
+    }
+    slots_.push_back(statement.place);
+    if (folds()) {
+      if (is_cut()) {
+        StrAppend(&text_, "    staged_addends[", open_slots_, "][threadIdx.x] = ", value, ";\n");
+      } else {
+        Fold(Define(node.type, StrCat("live ? ", value, " : 0.0")), 1);
+      }
+      if (++open_slots_ == shape_.sums_per_accumulator) CloseAccumulator();
       return;
     }
-    const std::string word =
-        body_[id].type == Type::kReal ? Read(id) : StrCat("AsReal(", Read(id), ")");
-    StrAppend(&text_, "    out[", place, " * stride + event] = ", word, ";\n");
+    const std::string sum = NewAccumulator(1);
+    if (node.opcode == Opcode::kMul) {
+      const std::string a = Read(node.operands[0]);
+      const std::string b = Read(node.operands[1]);
+      StrAppend(&text_, "    ", sum, " = fma(", a, ", ", b, ", ", sum, ");\n");
+    } else {
+      StrAppend(&text_, "    ", sum, " += ", value, ";\n");
+    }
+  }
+
+  // `addend` holds `width` sums. Two of one width make one of twice that, as digits carry.
+  void Fold(std::string addend, size_t width) {
+    for (; unpaired_.contains(width); width *= 2) {
+      addend = Define(compiler::Type::kReal, StrCat("Fold(", unpaired_.extract(width).mapped(),
+                                                    ", ", addend, ", ", width, ")"));
+    }
+    unpaired_[width] = addend;
+  }
+
+  void CloseAccumulator() {
+    if (open_slots_ == 0) return;
+    const size_t width = shape_.sums_per_accumulator;
+    if (is_cut()) unpaired_[width] = StrCat("FoldStaged(", open_slots_, ", live)");
+    while (unpaired_.begin()->first < width) Fold("0.0", unpaired_.begin()->first);
+    StrAppend(&text_, "    ", NewAccumulator(std::exchange(open_slots_, 0)),
+              " += ", unpaired_.begin()->second, ";\n");
+    unpaired_.clear();
+  }
+
+  // For the newest slots.
+  std::string NewAccumulator(size_t slots) {
+    std::string name = is_cut() ? Scratch(TakeScratch(1)) : StrCat("sum", accumulators_.size());
+    accumulators_.push_back({name, slots_.size() - slots, slots});
+    return name;
   }
 
   const Graph& body_;
   const Sink sink_;
-  Source& source_;
-  std::string& text_;
-  const size_t uniform_count_ = std::ranges::count(body_.nodes, Opcode::kUniform, &Node::opcode);
+  const size_t stored_count_;
+  const LoopShape shape_;
+  std::vector<Value> values_;  // By node.
+  uint64_t uniform_count_ = 0, column_count_ = 0;
+
+  std::string text_;  // Of the piece at hand.
+  size_t piece_ = 0, statement_count_ = 0, name_count_ = 0;
+
   size_t scratch_words_ = 0;
-  std::map<NodeId, size_t> work_arrays_;  // Where each routine's starts in scratch memory.
+  std::vector<size_t> free_words_;
+  std::map<size_t, std::vector<size_t>> freed_after_;  // By piece.
+
+  std::vector<size_t> slots_;
+  std::vector<Accumulator> accumulators_;
+  size_t open_slots_ = 0;                   // Those that have no accumulator yet.
+  std::map<size_t, std::string> unpaired_;  // Their addends, by width.
 };
 
 }  // namespace
 
-Source EmitCuda(const compiler::Plan& plan, Use use) {
-  Source loops;
-  for (const auto& [sink, body] : LoopsOf(plan, use)) LoopEmitter(*body, sink, loops).Run();
-  if (use.is_sum()) {
-    StrAppend(&loops.text, Signature(kReduceName, kReduceFormals),
+CudaSource EmitCuda(const compiler::Plan& plan, Use use) {
+  CudaSource source{StrCat("constexpr int kThreads = ", kThreadsPerBlock,
+                           ";\nconstexpr int kStagedSums = ", kStagedSums, ";\n\n", kPrelude)};
+  const auto loops = LoopsOf(plan, use);
+  const auto has_routine = [](const auto& loop) {
+    return std::ranges::any_of(loop.second->nodes, compiler::IsRoutine, &Node::opcode);
+  };
+  if (std::ranges::any_of(loops, has_routine)) source.text += kLu;
+  std::set<Opcode> defined;
+  for (const auto& [sink, body] : loops) {
+    LoopEmitter(*body, sink, plan.stored_count()).AppendTo(source, defined);
+  }
+  if (use.gives_products()) {
+    StrAppend(&source.text, "\nconstexpr int kTileSide = ", kTileSide, ";\n\n", kProducts);
+    for (const Job kind : {Job::kPair, Job::kTile}) {
+      StrAppend(&source.text, Signature(kJobNames[static_cast<int>(kind)], kJobFormals),
+                kind == Job::kPair ? "  SumPairs" : "  SumTile",
+                "(events, stride, squared, weights, values, jobs, out);\n}\n");
+    }
+  } else if (use.is_sum()) {
+    StrAppend(&source.text, Signature(kReduceName, kReduceFormals),
               "  Reduce(warps, partials, totals);\n}\n");
   }
-  return {StrCat("constexpr int kThreads = ", kThreadsPerBlock, ";\n\n", kPrelude,
-                 loops.scratch_words > 0 ? kLu : "", loops.text),
-          loops.scratch_words};
+  return source;
 }
 
 }  // namespace gradwire::backends::cuda

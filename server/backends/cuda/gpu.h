@@ -1,85 +1,86 @@
 // One GPU through the driver API, and the resources that live on it.
 //
-// A context is current on one thread at a time, and calls arrive on any, so each piece of work
-// starts with Gpu::Enter. Destructors do that for themselves.
+// A thread has one current context, and a call may arrive on any thread and use several GPUs, so
+// everything here that needs its context enters it first.
 
 #pragma once
-
-#include <cuda.h>
 
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "gradwire/status_macros.h"
 #include "server/backends/backend.h"
-#include "server/backends/cuda/shared_library.h"
+#include "server/backends/cuda/driver.h"
 
 namespace gradwire::backends::cuda {
-
-// clang-format off
-#define GW_DRIVER_FUNCTIONS(X) \
-  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGet) \
-  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) \
-  X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleUnload) \
-  X(cuModuleGetFunction) X(cuMemAlloc) X(cuMemFree) X(cuStreamCreate) X(cuStreamDestroy) \
-  X(cuStreamSynchronize) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuLaunchKernel)
-// clang-format on
-
-struct Driver {
-  GW_DRIVER_FUNCTIONS(GW_DECLARE_FUNCTION)
-
-  // RESOURCE_EXHAUSTED if the GPU is out of memory, and INTERNAL for any other failure.
-  absl::Status Check(CUresult result, const char* doing) const;
-};
 
 // Thread-safe. Must outlive all that is made from it.
 class Gpu {
  public:
-  static absl::StatusOr<std::unique_ptr<Gpu>> OpenFirst();
+  // The first visible GPU, and the others of its model: they share its code and its rounding.
+  static absl::StatusOr<std::vector<std::unique_ptr<Gpu>>> OpenAll(const Driver& driver);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
 
-  absl::Status Enter() const;
+  // Calls one of the driver's functions in this GPU's context.
+  template <typename Function, typename... Arguments>
+  absl::Status Call(std::string_view doing, Function Driver::* function,
+                    Arguments... arguments) const {
+    GW_RETURN_IF_ERROR(driver_.Health());
+    GW_RETURN_IF_ERROR(
+        driver_.Check(driver_.cuCtxSetCurrent(context_), "entering a GPU's context"));
+    return driver_.Check((driver_.*function)(arguments...), doing);
+  }
 
-  const Driver& driver() const { return driver_; }
   const Device& device() const { return device_; }
-  int driver_version() const { return driver_version_; }
   int architecture() const { return architecture_; }
 
  private:
   explicit Gpu(const Driver& driver) : driver_(driver) {}
-  absl::Status Describe();
+  absl::Status Describe(int ordinal);
 
-  const Driver driver_;
+  const Driver& driver_;
   CUdevice handle_ = 0;
   CUcontext context_ = nullptr;
   Device device_;
-  int driver_version_ = 0;
   int architecture_ = 0;
 };
 
-// Words on the device. Its address is null while it is empty.
+// Words that a GPU can reach. Its addresses are null while it is empty.
 class Buffer {
  public:
-  explicit Buffer(const Gpu& gpu) : gpu_(gpu) {}
+  enum Place { kDevice, kPinnedHost };
+
+  explicit Buffer(const Gpu& gpu, Place place = kDevice) : gpu_(gpu), place_(place) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() { Free(); }
 
-  // Growing loses the contents.
+  // Growing loses the contents, so no queued work may still need them.
   absl::Status Reserve(size_t words);
 
   CUdeviceptr at(size_t word = 0) const { return address_ + word * sizeof(double); }
+  // If it is pinned. The host must keep off while queued work uses the buffer.
+  double* host() const { return static_cast<double*>(host_); }
 
  private:
   void Free();
 
   const Gpu& gpu_;
+  const Place place_;
   CUdeviceptr address_ = 0;
+  void* host_ = nullptr;
   size_t words_ = 0;
+};
+
+struct Function {
+  CUfunction handle = nullptr;
+  int resident_blocks = 0;  // How many the whole GPU runs at once.
 };
 
 class Module {
@@ -90,7 +91,7 @@ class Module {
   ~Module();
 
   absl::Status Load(const std::string& cubin);
-  absl::StatusOr<CUfunction> Function(const char* name) const;
+  absl::StatusOr<Function> Find(const char* name) const;
 
  private:
   const Gpu& gpu_;
@@ -109,14 +110,14 @@ class Stream {
 
   // The host's memory must stay as it is until Finish.
   absl::Status Upload(CUdeviceptr to, const void* from, size_t words);
-  absl::Status Download(void* to, CUdeviceptr from, size_t words);
-  absl::Status Launch(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned threads,
+  absl::Status Launch(Function function, unsigned blocks_x, unsigned blocks_y,
                       std::span<uint64_t> arguments);
   absl::Status Finish();
 
  private:
   const Gpu& gpu_;
   CUstream stream_ = nullptr;
+  bool busy_ = false;
 };
 
 }  // namespace gradwire::backends::cuda

@@ -13,6 +13,10 @@ absl::Status NotBuilt() {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() { return NotBuilt(); }
 
+absl::StatusOr<Draft> DraftForGpu(const ir::Kernel& /*kernel*/, Use /*use*/, int /*architecture*/) {
+  return NotBuilt();
+}
+
 absl::StatusOr<std::string> CompileWithNvrtc(const CompileJob& /*job*/) { return NotBuilt(); }
 
 }  // namespace gradwire::backends

@@ -15,28 +15,88 @@ __device__ inline double Lookup(const double* table, Word size, Word index) {
   return index < size ? table[index] : AsReal(0x7FF8000000000000);
 }
 
-// Lane 0 gets the sum over the warp. The order is fixed, which an atomic add's would not be.
-__device__ inline double WarpSum(double x) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    x += __shfl_down_sync(0xFFFFFFFF, x, distance);
+__device__ inline int Lane() { return threadIdx.x % 32; }
+__device__ inline long long FirstOfBlock() { return 1LL * blockIdx.y * kThreads; }
+__device__ inline long long FirstEvent() { return FirstOfBlock() + threadIdx.x; }
+__device__ inline long long Step() { return 1LL * gridDim.y * kThreads; }
+// Among the threads of all points.
+__device__ inline long long Thread() { return blockIdx.x * Step() + FirstEvent(); }
+
+__device__ inline long long Clamp(long long event, long long events) {
+  return event < events ? event : events - 1;
+}
+
+// Where an event's first word lies, if each has `words` of them. Its next is 32 further on.
+__device__ inline long long InTile(long long event, long long words) {
+  return (event & ~31LL) * words + (event & 31);
+}
+
+// Copies the uniforms and then the columns' addresses to shared memory.
+__device__ inline void Share(double* lifted, const double* uniforms, int uniform_count,
+                             const double* const* columns, int column_count) {
+#pragma unroll 1
+  for (int k = threadIdx.x; k < uniform_count + column_count; k += kThreads) {
+    lifted[k] = k < uniform_count ? uniforms[k]
+                                  : AsReal(reinterpret_cast<Word>(columns[k - uniform_count]));
+  }
+  __syncthreads();
+}
+
+// The compiler would lift a plain read out of the loop, find no register for it, and spill it.
+__device__ inline double Reread(const volatile double* word) { return *word; }
+
+__device__ inline double FromColumn(double address, long long event) {
+  return __ldg(reinterpret_cast<const double*>(AsWord(address)) + event);
+}
+
+// `low` and `high` each hold `width` sums, of which a lane has the one at its number modulo the
+// width. The result holds all of them in the same way. Nothing passes from one sum to another.
+__device__ inline double Fold(double low, double high, int width) {
+  const bool upper = (Lane() & width) != 0;
+  return (upper ? high : low) + __shfl_xor_sync(0xFFFFFFFF, upper ? low : high, width);
+}
+
+// Folding in place would take half of a long loop's compile time. A thread reads only its own
+// words.
+__shared__ double staged_addends[kStagedSums][kThreads];
+
+__device__ __noinline__ double FoldStaged(int count, bool live) {
+  double x[kStagedSums];
+#pragma unroll
+  for (int k = 0; k < kStagedSums; ++k)
+    x[k] = live && k < count ? staged_addends[k][threadIdx.x] : 0;
+#pragma unroll
+  for (int width = 1; width < kStagedSums; width *= 2) {
+#pragma unroll
+    for (int k = 0; k < kStagedSums; k += 2 * width) x[k] = Fold(x[k], x[k + width], width);
+  }
+  return x[0];
+}
+
+// Each lane gets the warp's total of the sum that it holds. The order is fixed, which an atomic
+// add's would not be.
+__device__ inline double WarpSum(double x, int width) {
+  for (int distance = 16; distance >= width; distance /= 2) {
+    x += __shfl_xor_sync(0xFFFFFFFF, x, distance);
   }
   return x;
 }
 
-// Writes this warp's share of one sum. `row` counts the sums of all points.
-__device__ __noinline__ void Deposit(double x, double* partials, long long row) {
-  const long long warps = gridDim.x * (kThreads / 32);
-  x = WarpSum(x);
-  if (threadIdx.x % 32 == 0) partials[row * warps + (blockIdx.x * kThreads + threadIdx.x) / 32] = x;
+// Writes this warp's share of the first `count` sums in x. `row` counts the slots of all points.
+__device__ __noinline__ void Deposit(double x, int width, int count, double* partials,
+                                     long long row) {
+  x = WarpSum(x, width);
+  if (Lane() < count) partials[(row + Lane()) * (Step() / 32) + FirstEvent() / 32] = x;
 }
 
 // Each block adds up the warps' shares of one sum.
 __device__ inline void Reduce(long long warps, const double* partials, double* totals) {
   __shared__ double by_warp[kThreads / 32];
   double x = 0;
+#pragma unroll 16
   for (long long k = threadIdx.x; k < warps; k += kThreads) x += partials[blockIdx.x * warps + k];
-  x = WarpSum(x);
-  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = x;
+  x = WarpSum(x, 1);
+  if (Lane() == 0) by_warp[threadIdx.x / 32] = x;
   __syncthreads();
   if (threadIdx.x != 0) return;
   for (int k = 1; k < kThreads / 32; ++k) x += by_warp[k];

@@ -1,0 +1,47 @@
+// NVIDIA's driver, loaded at run time, and what its return codes mean for the server.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/backends/cuda/shared_library.h"
+
+namespace gradwire::backends::cuda {
+
+// clang-format off
+#define GW_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGet) \
+  X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) \
+  X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleUnload) \
+  X(cuModuleGetFunction) X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuMemAlloc) X(cuMemFree) \
+  X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) X(cuStreamCreate) \
+  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyHtoDAsync) X(cuLaunchKernel)
+// clang-format on
+
+// Thread-safe.
+class Driver {
+ public:
+  static absl::StatusOr<std::unique_ptr<Driver>> Load();
+
+  GW_DRIVER_FUNCTIONS(GW_DECLARE_FUNCTION)
+
+  // RESOURCE_EXHAUSTED if memory ran out. UNAVAILABLE, so that clients try again, once an error has
+  // come that only a new process is rid of. Otherwise INTERNAL.
+  absl::Status Check(CUresult result, std::string_view doing) const;
+
+  // Fails for good after such an error.
+  absl::Status Health() const;
+
+ private:
+  Driver() = default;
+  std::string Describe(CUresult result) const;
+
+  mutable std::atomic<CUresult> poison_ = CUDA_SUCCESS;
+};
+
+}  // namespace gradwire::backends::cuda

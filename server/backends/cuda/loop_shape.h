@@ -1,0 +1,47 @@
+// Decides how a loop's body is laid onto a GPU's threads, whose registers are few.
+
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "server/backends/planned_program.h"
+
+namespace gradwire::backends::cuda {
+
+// The pieces of a long loop leave their addends in shared memory, so many at a time.
+inline constexpr size_t kStagedSums = 16;
+
+// One statement of the body.
+struct Statement {
+  enum Kind { kValue, kArgument, kOutput } kind;
+  compiler::NodeId node;
+  size_t place = 0;  // Among the operands of a routine, or among the body's outputs.
+};
+
+struct LoopShape {
+  // NVRTC's time grows faster than a function's length, so a long body is cut into functions.
+  std::vector<std::vector<Statement>> pieces;
+  // Whether there are too many library calls to give each its own copy of the function.
+  bool calls_out_of_line = false;
+  // This many sums share one accumulator, each on lanes of its own. A power of two, at most 32.
+  size_t sums_per_accumulator = 1;
+  // Whether there are too many uniforms and column addresses to leave in registers.
+  bool rereads_lifted = false;
+  // The columns, stored or not, that are read before any arithmetic so that their waits overlap.
+  std::vector<compiler::NodeId> read_first;
+  // Whether those are read a whole event early.
+  bool reads_ahead = false;
+};
+
+LoopShape ShapeOf(const compiler::Graph& body, Sink sink);
+
+// The values that a statement reads.
+std::span<const compiler::NodeId> Operands(const compiler::Graph& body, const Statement& statement);
+
+// Leaves and a routine's results have no statement: they are read where they are needed.
+inline bool IsRead(const compiler::Node& node) {
+  return IsLeaf(node.opcode) || node.opcode == compiler::Opcode::kResult;
+}
+
+}  // namespace gradwire::backends::cuda

@@ -1,0 +1,134 @@
+#include "server/backends/cuda/placement.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace gradwire::backends::cuda {
+namespace {
+
+// A dataset on the GPUs.
+struct Resident : StoredColumns {
+  std::vector<Round> rounds;
+  std::vector<std::shared_ptr<const Buffer>> planes;
+  std::deque<Buffer> buffers;
+};
+
+// The inputs, and then the weights if there are any.
+std::vector<const Plane*> PlanesOf(const Events& events) {
+  std::vector<const Plane*> planes;
+  planes.reserve(events.planes.size() + 1);
+  for (const SharedPlane& plane : events.planes) planes.push_back(plane.get());
+  if (events.weights) planes.push_back(events.weights.get());
+  return planes;
+}
+
+}  // namespace
+
+absl::Status FinishAll(const Loans& loans) {
+  for (const auto& work : loans) GW_RETURN_IF_ERROR(work->Finish());
+  return absl::OkStatus();
+}
+
+Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const compiler::Plan& plan,
+                     const Events& events, size_t result_words)
+    : gpus_(gpus),
+      loops_(loops),
+      plan_(plan),
+      events_(events),
+      event_words_(std::max<int64_t>(
+          1, events.planes.size() + (events.weights ? 1 : 0) + plan.stored_count() + result_words)),
+      spread_(events.count, gpus.size(), gpus[0]->call_words() / event_words_) {}
+
+uint64_t Placement::Bytes() const {
+  const int64_t padding = spread_.gpus() * spread_.rounds() * kWarpSize;
+  return (events_.count + padding + 1) * event_words_ * sizeof(double);
+}
+
+absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
+    std::span<const double> fixed, const Cancellation& cancellation) const {
+  auto resident = std::make_shared<Resident>();
+  resident->rounds.resize(spread_.rounds(), Round(spread_.gpus()));
+  GW_ASSIGN_OR_RETURN(const Loans loans, Borrow());
+  for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
+    Workspace& work = *loans[gpu];
+    const Rows share = spread_.Share(gpu);
+    std::vector<CUdeviceptr> starts;
+    for (const Plane* plane : PlanesOf(events_)) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      GW_ASSIGN_OR_RETURN(auto copy, gpus_[gpu]->CopyOf(*plane, share, work));
+      starts.push_back(copy->at());
+      resident->planes.push_back(std::move(copy));
+    }
+    for (size_t round = 0; round < spread_.rounds(); ++round) {
+      const Rows rows = spread_.ChunkOf(gpu, round);
+      if (rows.count == 0) break;
+      std::vector<CUdeviceptr> planes = starts;
+      for (CUdeviceptr& address : planes) address += (rows.first - share.first) * sizeof(double);
+      Buffer& columns = resident->buffers.emplace_back(work.gpu);
+      Buffer& stored = resident->buffers.emplace_back(work.gpu);
+      GW_ASSIGN_OR_RETURN(
+          resident->rounds[round][gpu],
+          MakeChunk(rows.count, std::move(planes), fixed, {loops_[gpu], work, columns, stored}));
+    }
+  }
+  GW_RETURN_IF_ERROR(FinishAll(loans));
+  return resident;
+}
+
+absl::Status Placement::ForAllRounds(const StoredColumns* stored, std::span<const double> fixed,
+                                     TakeRounds take) const {
+  if (events_.count == 0) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(const Loans loans, Borrow());
+  if (stored != nullptr) return take(static_cast<const Resident*>(stored)->rounds, loans);
+
+  const std::vector<const Plane*> planes = PlanesOf(events_);
+  for (size_t round = 0; round < spread_.rounds(); ++round) {
+    Round chunks(spread_.gpus());
+    for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
+      Workspace& work = *loans[gpu];
+      const Rows rows = spread_.ChunkOf(gpu, round);
+      if (rows.count == 0) continue;
+      GW_RETURN_IF_ERROR(work.inputs.Reserve(planes.size() * Padded(rows.count)));
+      std::vector<CUdeviceptr> copies;
+      for (const Plane* plane : planes) {
+        copies.push_back(work.inputs.at(copies.size() * Padded(rows.count)));
+        GW_RETURN_IF_ERROR(
+            work.stream.Upload(copies.back(), plane->data() + rows.first, rows.count));
+      }
+      GW_ASSIGN_OR_RETURN(chunks[gpu], MakeChunk(rows.count, std::move(copies), fixed,
+                                                 {loops_[gpu], work, work.columns, work.stored}));
+    }
+    GW_RETURN_IF_ERROR(FinishAll(loans));  // Before `take` grows a buffer that is in use.
+    GW_RETURN_IF_ERROR(take({&chunks, 1}, loans));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Loans> Placement::Borrow() const {
+  Loans loans;
+  for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
+    GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus_[gpu]->Borrow());
+  }
+  return loans;
+}
+
+absl::StatusOr<Chunk> Placement::MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,
+                                           std::span<const double> fixed, const Site& site) const {
+  const CUdeviceptr weights = events_.weights ? planes.back() : 0;
+  planes.resize(events_.planes.size());
+  Workspace& work = site.work;
+  GW_RETURN_IF_ERROR(work.Fill(site.columns, std::move(planes)));
+  Chunk chunk{count, site.columns.at(), weights};
+  if (plan_.stored_count() == 0) return chunk;
+
+  GW_RETURN_IF_ERROR(
+      site.stored.Reserve(plan_.stored_count() * CeilDiv(count, kWarpSize) * kWarpSize));
+  GW_RETURN_IF_ERROR(
+      work.Fill(work.uniforms, compiler::Uniforms(plan_, plan_.per_dataset, fixed, {})));
+  GW_RETURN_IF_ERROR(
+      site.loops.Write(Sink::kStore, chunk, work.uniforms.at(), site.stored.at(), work));
+  chunk.stored = site.stored.at();
+  return chunk;
+}
+
+}  // namespace gradwire::backends::cuda

@@ -1,0 +1,62 @@
+// Brings a dataset's chunks onto the GPUs, to stay or to pass through.
+
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "server/backends/cuda/loops.h"
+#include "server/backends/cuda/spread.h"
+
+namespace gradwire::backends::cuda {
+
+// These have one element for each GPU that has a share. Any empty chunks come last.
+using Loans = absl::InlinedVector<DeviceMemory::Loan, 2>;
+using Round = absl::InlinedVector<Chunk, 2>;
+
+absl::Status FinishAll(const Loans& loans);
+
+// For the length of one call. Programs that share stored columns place events alike.
+class Placement {
+ public:
+  // It must finish what it queues.
+  using TakeRounds = absl::FunctionRef<absl::Status(std::span<const Round>, const Loans&)>;
+
+  // Chunks leave room for `result_words` more for each event.
+  Placement(const Gpus& gpus, const std::deque<Loops>& loops, const compiler::Plan& plan,
+            const Events& events, size_t result_words);
+
+  // Of what Keep makes. Planes that programs share count for each, which errs on the safe side.
+  uint64_t Bytes() const;
+  absl::StatusOr<std::shared_ptr<const StoredColumns>> Keep(std::span<const double> fixed,
+                                                            const Cancellation& cancellation) const;
+
+  // Gives `take` all rounds at once if they were kept, and otherwise brings them in one by one.
+  absl::Status ForAllRounds(const StoredColumns* stored, std::span<const double> fixed,
+                            TakeRounds take) const;
+
+ private:
+  // Where a chunk is made.
+  struct Site {
+    const Loops& loops;
+    Workspace& work;
+    Buffer &columns, &stored;
+  };
+
+  absl::StatusOr<Loans> Borrow() const;
+  // Queues the filling of its stored columns. `planes` are the inputs, and then any weights.
+  absl::StatusOr<Chunk> MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,
+                                  std::span<const double> fixed, const Site& site) const;
+
+  const Gpus& gpus_;
+  const std::deque<Loops>& loops_;  // By GPU.
+  const compiler::Plan& plan_;
+  const Events& events_;
+  const int64_t event_words_;
+  const Spread spread_;
+};
+
+}  // namespace gradwire::backends::cuda

@@ -1,0 +1,127 @@
+// The CUDA backend on three emulated GPUs of 4 MiB each, which fail on request.
+
+#include "tests/emulator/controls.h"
+#include "tests/gpu/models.h"
+
+namespace gradwire::testing {
+namespace {
+
+using emulator::EmulatedCounts;
+using emulator::EmulatedFailCall;
+using ::testing::HasSubstr;
+
+constexpr size_t kRows = 50'001;  // Enough for three GPUs, with several chunks on each.
+
+Engine WithRoomFor(uint64_t bytes) {
+  return Engine(Unwrap(Engine::MakeBackend("cuda_emulated")), {.stored_column_bytes = bytes});
+}
+
+TEST(Devices, ResidentAndStreamedSumsHaveTheSameBits) {
+  const Model model = Fractions(2);
+  const Sample sample = Weighted(kRows);
+  const SumCall call{.points = {{1, 2}, {3, 0.5}}};
+  Engine roomy = WithRoomFor(9 << 20);
+  Engine cramped = WithRoomFor(1000);
+  ASSERT_EQ(roomy.runtime().backend.device().count, 3);
+
+  const auto resident = Unwrap(roomy.Sums(model, sample, call));
+  const auto streamed = Unwrap(cramped.Sums(model, sample, call));
+  const auto expected = Unwrap(Engine::Reference().Sums(model, sample, call));
+  EXPECT_GT(roomy.runtime().stored_columns.bytes(), kRows * 16);
+  EXPECT_EQ(cramped.runtime().stored_columns.bytes(), 0);
+  for (size_t point = 0; point < 2; ++point) {
+    EXPECT_EQ(streamed[point].parts, resident[point].parts);
+    EXPECT_TRUE(Close(resident[point].parts, expected[point].parts, 1e-12));
+  }
+}
+
+// Each event has a column and a weight, and their total is known exactly.
+absl::Status CountsEveryEvent(Engine& engine, int64_t rows) {
+  Numbers xs(rows);
+  for (int64_t row = 0; row < rows; ++row) xs[row] = row;
+  const Model model = Scalar(Parameter("a", 1) * Column("x"));
+  GW_ASSIGN_OR_RETURN(const auto sums,
+                      engine.Sums(model, Sample().Reals("x", xs).Weights(Numbers(rows, 2)),
+                                  {.yield = Yield::kValue, .as_written = true}));
+  EXPECT_EQ(sums[0].parts[0], rows * (rows - 1.0));
+  return absl::OkStatus();
+}
+
+TEST(Devices, DatasetTooLargeForOneGpuIsSpreadOverAll) {
+  Engine engine = WithRoomFor(9 << 20);
+  EXPECT_EQ(CountsEveryEvent(engine, 400'003), absl::OkStatus());
+  EXPECT_GT(engine.runtime().stored_columns.bytes(), 6 << 20);
+}
+
+TEST(Devices, DatasetTooLargeForAllGpusPassesThrough) {
+  Engine engine = WithRoomFor(9 << 20);
+  EXPECT_EQ(CountsEveryEvent(engine, 800'003), absl::OkStatus());
+}
+
+TEST(Devices, MemoryThatTheBudgetPromisedButIsNotThereIsARefusal) {
+  Engine engine = WithRoomFor(1 << 30);
+  const absl::Status refusal = CountsEveryEvent(engine, 800'003);
+  EXPECT_TRUE(absl::IsResourceExhausted(refusal)) << refusal;
+  EXPECT_THAT(std::string(refusal.message()), HasSubstr("bytes on a GPU"));
+  EXPECT_EQ(CountsEveryEvent(engine, 400'003), absl::OkStatus());  // Nothing was left behind.
+}
+
+TEST(Devices, ProductsAddUpOverChunksAndGpus) {
+  const Sample sample = Weighted(kRows);
+  EXPECT_TRUE(Close(WithRoomFor(0).Sum(Fractions(2), sample, {.moments = true}).moments,
+                    MomentsOf(Fractions(2), sample), 1e-12));
+}
+
+TEST(Devices, StepAllocatesNothingAndWaitsOnceForEachGpu) {
+  Engine engine = WithRoomFor(9 << 20);
+  const Sample sample = Weighted(kRows);
+  engine.Sum(Fractions(2), sample);
+  const emulator::Counts before = EmulatedCounts();
+  engine.Sum(Fractions(2), sample, {.points = {{2, 3}}});
+  const emulator::Counts after = EmulatedCounts();
+  EXPECT_EQ(after.allocations, before.allocations);
+  EXPECT_EQ(after.waits - before.waits, 3);
+  EXPECT_GT(after.launches - before.launches, 6);  // So there were several chunks.
+}
+
+// Whichever call of the driver fails, the answer is an error or right, and the next is right.
+TEST(Devices, AnyOneFailedCallSpoilsNoNumber) {
+  const Model model = Fractions(2);
+  for (const uint64_t room : {0, 9 << 20}) {
+    Engine engine = WithRoomFor(room);
+    const Sample sample = Weighted(300);
+    const SumCall call{.moments = true};
+    const runtime::PointSum right = engine.Sum(model, sample, call);
+    int refusals = 0;
+    for (uint64_t nth = 1;; ++nth) {
+      engine.runtime().stored_columns.EraseWithPrefix("");
+      const uint64_t failing = EmulatedCounts().calls + nth;
+      EmulatedFailCall(failing, CUDA_ERROR_OUT_OF_MEMORY);
+      auto sums = engine.Sums(model, sample, call);
+      const bool reached = EmulatedCounts().calls >= failing;
+      EmulatedFailCall(0, CUDA_SUCCESS);
+      if (!sums.ok()) {
+        ASSERT_TRUE(absl::IsResourceExhausted(sums.status())) << sums.status();
+        ++refusals;
+        sums = engine.Sums(model, sample, call);
+      }
+      ASSERT_EQ(Unwrap(sums)[0].parts, right.parts) << nth;
+      ASSERT_EQ(Unwrap(sums)[0].moments, right.moments) << nth;
+      if (!reached) break;
+    }
+    EXPECT_GT(refusals, 10);
+    EXPECT_EQ(engine.runtime().backend.Health(), absl::OkStatus());
+  }
+}
+
+TEST(Devices, PoisonousErrorFailsHealthAndEveryLaterCall) {
+  Engine engine = WithRoomFor(9 << 20);
+  ASSERT_EQ(CountsEveryEvent(engine, 100), absl::OkStatus());
+  EmulatedFailCall(EmulatedCounts().calls + 1, CUDA_ERROR_ILLEGAL_ADDRESS);
+  for (int k = 0; k < 2; ++k) EXPECT_TRUE(absl::IsUnavailable(CountsEveryEvent(engine, 100)));
+  EXPECT_THAT(std::string(engine.runtime().backend.Health().message()),
+              HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS"));
+}
+
+}  // namespace
+}  // namespace gradwire::testing

@@ -1,0 +1,107 @@
+// Each way in which the CUDA backend lays a loop onto threads. These join the conformance suite, so
+// that they run on a real GPU too.
+
+#include "tests/gpu/models.h"
+
+namespace gradwire::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+std::vector<std::string> CudaBackends() { return {"cuda", "cuda_emulated"}; }
+
+class Shapes : public OnBackend {
+ protected:
+  std::string SumText(const Model& model) {
+    const backends::Use use{Reduction::kSum, Yield::kGradient};
+    return Unwrap(engine().runtime().kernels.Draft({}, engine().Add(model), use)).job->source;
+  }
+
+  // At two points, with a last warp that is not full.
+  void ExpectSumsAgree(const Model& model, size_t rows) {
+    const Sample sample = Weighted(rows);
+    SumCall call{.points = {model.start_values(), model.start_values()}};
+    for (double& value : call.points[1]) value *= 1.5;
+    const auto actual = Unwrap(engine().Sums(model, sample, call));
+    const auto expected = Unwrap(Engine::Reference().Sums(model, sample, call));
+    for (size_t point = 0; point < 2; ++point) {
+      for (size_t k = 0; k < expected[point].parts.size(); ++k) {
+        ASSERT_TRUE(Close({actual[point].parts[k]}, {expected[point].parts[k]}, 1e-12)) << k;
+      }
+    }
+  }
+};
+GW_TEST_ON(CudaBackends, Shapes);
+
+TEST_P(Shapes, FewSumsHaveAnAccumulatorEach) {
+  EXPECT_THAT(SumText(Fractions(5)), Not(HasSubstr("= Fold(v")));
+  ExpectSumsAgree(Fractions(5), 1001);
+}
+
+TEST_P(Shapes, ManySumsShareAccumulatorsAndStayApart) {
+  for (const int terms : {50, 150}) {
+    EXPECT_THAT(SumText(Fractions(terms)), HasSubstr("= Fold(v"));
+    ExpectSumsAgree(Fractions(terms), 301);
+  }
+}
+
+TEST_P(Shapes, SumThatIsNotFiniteSpoilsNoneThatShareItsAccumulator) {
+  Expr sum = Sqrt(Parameter("edge", 0) + Column("x"));
+  for (int k = 0; k < 150; ++k) {
+    sum = sum + Sin(Parameter("p" + std::to_string(k), 0.01 * k) * (Column("x") + 1.0));
+  }
+  const Model model = Scalar(sum * sum);
+  ASSERT_THAT(SumText(model), HasSubstr("= Fold(v"));
+  const Sample sample = Sample().Reals("x", {0.5, 0, 0.25});
+  Numbers actual = engine().Sum(model, sample).parts;
+  Numbers expected = Engine::Reference().Sum(model, sample).parts;
+  EXPECT_FALSE(std::isfinite(actual[1]));
+  actual[1] = expected[1] = 0;
+  EXPECT_TRUE(Close(actual, expected, 1e-12));
+}
+
+TEST_P(Shapes, LongLoopIsCutIntoFunctions) {
+  const Model model = Fractions(450);
+  EXPECT_THAT(SumText(model), ContainsRegex("void gw_sum_2\\("));
+  ExpectSumsAgree(model, 133);
+}
+
+TEST_P(Shapes, UniformsAndColumnsMayOutnumberSharedMemory) {
+  Expr sum = 0.0;
+  Sample sample;
+  double expected = 0;
+  for (int k = 0; k < 1030; ++k) {
+    const std::string name = std::to_string(k);
+    sum = sum + Parameter("p" + name, k) * Column("x" + name);
+    sample.Reals("x" + name, {0, k % 7 + 1.0});
+    expected += k * (k % 7 + 1);
+  }
+  EXPECT_EQ(engine().Evaluate(Scalar(sum), sample, false), std::vector<Numbers>({{0}, {expected}}));
+}
+
+TEST_P(Shapes, EvaluationSpansSeveralSlices) {
+  const Model model = Fractions(5);
+  const Sample sample = Sample().Reals("x", [] {
+    Numbers xs(20'011);
+    for (size_t row = 0; row < xs.size(); ++row) xs[row] = 1e-4 * row;
+    return xs;
+  }());
+  const auto actual = engine().Evaluate(model, sample);
+  const auto expected = Engine::Reference().Evaluate(model, sample);
+  for (size_t row = 0; row < sample.rows; ++row) {
+    ASSERT_TRUE(Close(actual[row], expected[row], 1e-13)) << row;
+  }
+}
+
+TEST_P(Shapes, ProductsComeFromPairsOrTiles) {
+  for (const auto& [terms, rows] : {std::pair(5, 4500), std::pair(70, 333)}) {
+    const Sample sample = Weighted(rows);
+    EXPECT_TRUE(Close(engine().Sum(Fractions(terms), sample, {.moments = true}).moments,
+                      MomentsOf(Fractions(terms), sample), 1e-13));
+  }
+}
+
+}  // namespace
+}  // namespace gradwire::testing
