@@ -1,0 +1,218 @@
+"""Checks a GPU machine: conformance, compute-sanitizer, and speed beside JAX on the same GPU.
+
+It is the GPU bundle's `run`. It carries on past a failure, keeps to its time, prints one table, and
+exits 1 unless every line of that is good. Each step's whole output goes to a log.
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+BUNDLE = Path(__file__).resolve().parents[1]
+FITS = ("peak", "waves", "dalitz", "kmatrix", "kmatrix_free")
+LEAST = {"share of the floor": 50, "faster than JAX as written": 3, "faster than JAX by hand": 1.5}
+SANITISED = ("Shapes.*", "Sums.LoopedSolve*", "Sums.OtherPoints*", "Rules.ZeroWeight*")
+# A line of tests/bench/measuring.py's report.
+FIGURE = re.compile(r"  (?P<fit>.{13})(?P<what>.{30}) *(?P<rest>(?P<value>[\d.]+)?.*)")
+
+
+@dataclass(frozen=True)
+class Line:
+    what: str
+    verdict: str  # In capitals if it is bad, and empty for a figure with no target.
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int | None  # None if time ran out.
+    output: str
+
+    def line(self, what: str, detail: str = "") -> Line:
+        if self.code is None:
+            return Line(what, "NO TIME")
+        if self.code == 0:
+            return Line(what, "passed", detail)
+        failed = re.findall(r"FAILED  \] (\w+\.[\w/]+)", self.output)
+        last = self.output.strip().rpartition("\n")[2]
+        return Line(what, "FAILED", " ".join(dict.fromkeys(failed))[:300] or last[:300])
+
+
+class Checks:
+    def __init__(self, backend: str, logs: Path, seconds: float) -> None:
+        self.backend, self.logs = backend, logs
+        self.server_backend = backend.removesuffix("_emulated")
+        self.deadline = time.monotonic() + seconds
+
+    def run(self, log: str, command: list[str], share: float, **variables: str) -> Outcome:
+        """Gives the command a share of the time that is left, then ends it and its children."""
+        seconds = share * (self.deadline - time.monotonic())
+        if seconds <= 0:
+            return Outcome(None, "")
+        path, code = self.logs / f"{log}.log", None
+        with path.open("w") as file:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    cwd=BUNDLE,
+                    env=os.environ | variables,
+                    stdout=file,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return Outcome(127, str(error))
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    code = process.wait(seconds)
+            finally:
+                if code is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+        return Outcome(code, path.read_text(errors="replace"))
+
+    def gtest(self, log: str, tool: list[str], tests: str, **variables: str) -> tuple[Outcome, int]:
+        """Returns how many tests passed too. None passing is a failure."""
+        command = [*tool, "bin/conformance_test", "--gtest_brief=1", f"--gtest_filter={tests}"]
+        outcome = self.run(log, command, 0.4, GRADWIRE_REQUIRE_BACKEND=self.backend, **variables)
+        passed = sum(map(int, re.findall(r"PASSED  \] (\d+) test", outcome.output)))
+        if outcome.code == 0 and passed == 0:
+            outcome = Outcome(1, "no test ran")
+        return outcome, passed
+
+    def conformance(self, backend: str, shards: int) -> Iterator[Line]:
+        def shard(index: int) -> tuple[Outcome, int]:
+            share = {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(index)}
+            return self.gtest(f"conformance-{backend}-{index}", [], f"*/{backend}", **share)
+
+        with ThreadPoolExecutor(shards) as pool:
+            outcomes, passed = zip(*pool.map(shard, range(shards)), strict=True)
+        codes = [outcome.code for outcome in outcomes]
+        code = 1 if any(codes) else None if None in codes else 0
+        together = Outcome(code, "\n".join(each.output for each in outcomes if each.code))
+        yield together.line(f"conformance on {backend}", f"{sum(passed)} tests")
+
+    def sanitizer(self, tool: str) -> Iterator[Line]:
+        what = f"compute-sanitizer {tool}"
+        program = shutil.which("compute-sanitizer") or shutil.which(
+            "compute-sanitizer", path="/usr/local/cuda/bin"
+        )
+        if program is None:
+            yield Line(what, "NOT RUN", "it is not installed")
+            return
+        # The compile processes never touch the GPU.
+        flags = [f"--tool={tool}", "--error-exitcode=1", "--target-processes=application-only"]
+        tests = ":".join(f"{pattern}/cuda" for pattern in SANITISED)
+        outcome, passed = self.gtest(tool, [program, *flags], tests)
+        yield outcome.line(what, f"{passed} tests")
+
+    def figures(self, log: str, command: list[str], share: float) -> Iterator[Line]:
+        """Of a program that prints a report. It exits with 1 if it only missed a target."""
+        outcome = self.run(log, command, share)
+        for found in filter(None, map(FIGURE.fullmatch, outcome.output.splitlines())):
+            what, rest = found["what"].strip(), " ".join(found["rest"].split())
+            name = f"{found['fit'].strip()}: {what}"
+            if rest.startswith("skipped"):
+                yield Line(name, "NOT RUN", rest.removeprefix("skipped: "))
+            elif found["value"] and what in LEAST:
+                # The benchmark's own targets are for a CPU.
+                rest = re.sub(r" >= [\d.]+ (met|MISSED)", "", rest)
+                met = float(found["value"]) >= LEAST[what]
+                verdict = "" if self.backend != "cuda" else "met" if met else "MISSED"
+                yield Line(name, verdict, f"{rest} (at least {LEAST[what]})" if verdict else rest)
+            elif found["value"]:
+                judged = re.search(r" (met|MISSED)\b", rest)
+                yield Line(name, judged[1] if judged else "", re.sub(r" (met|MISSED)", "", rest))
+        if outcome.code is None or outcome.code > 1 or "\nMissed: " not in outcome.output:
+            yield (outcome if outcome.code != 0 else Outcome(1, outcome.output)).line(log)
+        for trouble in re.findall(r"^ *(Skipping .*|The server refused .*)", outcome.output, re.M):
+            yield Line(log, "NOT RUN", trouble)
+
+    def speed(self, fit: str, scale: float, share: float, rates: list[str]) -> Iterator[Line]:
+        """Fills in `rates` if it is empty, so that they are measured once."""
+        log = f"speed-{fit}-{scale:g}"
+        command = [sys.executable, "bench/bench.py", "speed", fit, "jax", "jax-by-hand"]
+        command += [f"--scale={scale}", f"--backend={self.server_backend}", *rates]
+        lines = list(self.figures(log, command, share))
+        path = self.logs / f"{log}.log"
+        floor = re.search(r"^Floor: (.*)", path.read_text() if path.exists() else "", re.M)
+        if floor and not rates:
+            rates += ["--rates", *re.findall(r"\d[\d.e+-]*", floor[1])]
+            yield Line("the floor's rates", "", floor[1])
+        short = [line for line in lines if re.search("RESOURCE_EXH|memory", line.detail)]
+        yield from (line for line in lines if line not in short or scale <= 1)
+        if short and scale > 1:
+            names = {line.what for line in short}
+            for line in self.speed(fit, scale / 5, share, rates):
+                if line.what in names or line.verdict in ("FAILED", "NO TIME"):
+                    yield Line(line.what, line.verdict, f"{line.detail}, at scale {scale / 5:g}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    backends = ["cuda", "cpu", "cuda_emulated"]
+    parser.add_argument("backend", nargs="?", choices=backends, default="cuda")
+    parser.add_argument("--seconds", type=float, default=570, help="for everything")
+    parser.add_argument("--scale", type=float, help="of the benchmark: 50 on a GPU, 0.05 if not")
+    parser.add_argument("--fits", nargs="*", choices=FITS, default=FITS, help="those to time")
+    parser.add_argument("--logs", type=Path, help="a folder; by default a new temporary one")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_options()
+    logs = (options.logs or Path(tempfile.mkdtemp(prefix="gradwire-check-"))).resolve()
+    logs.mkdir(parents=True, exist_ok=True)
+    os.environ.update(
+        GRADWIRE_SERVER_BINARY=str(BUNDLE / "bin" / "gradwire-server"),
+        PYTHONPATH=f"{BUNDLE}/python:{BUNDLE}/bench",
+        PYTHONUNBUFFERED="1",
+    )
+    checks = Checks(options.backend, logs, options.seconds)
+    on_gpu = options.backend == "cuda"
+    lines: list[Line] = []
+
+    def take(step: Callable[[], Iterator[Line]]) -> list[Line]:
+        taken = list(step())
+        left = checks.deadline - time.monotonic()
+        print(f"[{left:4.0f} s left]", *(line.what for line in taken[-1:]), file=sys.stderr)
+        return taken
+
+    # What is not timed runs side by side.
+    cores = len(os.sched_getaffinity(0))
+    untimed = [partial(checks.conformance, options.backend, min(cores, 8))]
+    if on_gpu:
+        untimed.append(partial(checks.conformance, "cpu", 1))
+        untimed += [partial(checks.sanitizer, t) for t in ("memcheck", "racecheck", "initcheck")]
+    untimed.append(partial(checks.figures, "compiling", [sys.executable, "gpu/compiling.py"], 0.4))
+    with ThreadPoolExecutor(len(untimed) if cores >= 8 else 1) as pool:
+        for taken in pool.map(take, untimed):
+            lines += taken
+
+    lines += take(partial(checks.figures, "latency", ["bin/latency", checks.server_backend], 0.2))
+    scale = options.scale or (50 if on_gpu else 0.05)
+    rates: list[str] = []
+    for done, fit in enumerate(options.fits):
+        share = min(1, 2 / (len(options.fits) - done))
+        lines += take(partial(checks.speed, fit, scale, share, rates))
+
+    print(f"\nOn the {options.backend} backend, at scale {scale:g}. The logs are in {logs}.")
+    for line in lines:
+        print(f"{line.what:44}{line.verdict:9}{line.detail}".rstrip())
+    return int(any(line.verdict.isupper() for line in lines))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
