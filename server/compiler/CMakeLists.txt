@@ -1,6 +1,7 @@
 add_library(gradwire_compiler STATIC
   accumulate.cc
   adjoint_rules.cc
+  cancellation.cc
   collapse.cc
   complex_math.cc
   differentiate.cc

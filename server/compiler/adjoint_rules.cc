@@ -243,6 +243,17 @@ std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId
   return Rules(graph, id).Apply(adjoints);
 }
 
+std::vector<Share> PassBackMagnitudes(Simplifier& graph, NodeId id,
+                                      std::span<const NodeId> adjoints) {
+  const Opcode opcode = graph[id].opcode;
+  if (opcode == kAbs) return {{graph[id].operands[0], adjoints[0], graph.Bool(true)}};
+  std::vector<Share> shares = PassBack(graph, id, adjoints);
+  for (size_t k = 0; opcode != kAdd && k < shares.size(); ++k) {
+    shares[k].adjoint = graph.Call(kAbs, shares[k].adjoint);
+  }
+  return shares;
+}
+
 size_t ResultCount(const Node& tuple) {
   if (tuple.opcode == kSolve || tuple.opcode == kSolveAdjoint) return 2 * tuple.literal;
   if (tuple.opcode == kGramTimes) return tuple.operands.size();

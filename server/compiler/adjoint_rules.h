@@ -21,6 +21,13 @@ struct Share {
 // for a select, a solve, and a product of a value with itself, which has one share.
 std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId> adjoints);
 
+// The same, but with every slope taken by its magnitude, and that of abs as 1 even at 0. From
+// adjoints that are not negative, a sweep then bounds a derivative's terms, and none can cancel.
+std::vector<Share> PassBackMagnitudes(Simplifier& graph, NodeId id,
+                                      std::span<const NodeId> adjoints);
+
+using Rule = decltype(&PassBack);
+
 // How many results a compound or a kGramTimes has.
 size_t ResultCount(const Node& tuple);
 

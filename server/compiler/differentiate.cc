@@ -5,14 +5,14 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/compiler/adjoint_rules.h"
 
 namespace gradwire::compiler {
 namespace {
 
 class Sweep {
  public:
-  Sweep(Simplifier& graph, bool summed) : g_(graph), summed_(summed), owed_(graph.size()) {}
+  Sweep(Simplifier& graph, bool summed, Rule rule)
+      : g_(graph), summed_(summed), rule_(rule), owed_(graph.size()) {}
 
   std::vector<NodeId> Run(NodeId root, Adjoint seed, size_t free_count) {
     std::vector<NodeId> derivatives(free_count, g_.Real(0));
@@ -96,7 +96,7 @@ class Sweep {
   }
 
   void Distribute(NodeId id, std::span<const NodeId> adjoints, NodeId guard) {
-    for (const Share& share : PassBack(g_, id, adjoints)) {
+    for (const Share& share : rule_(g_, id, adjoints)) {
       const Adjoint adjoint{share.adjoint, g_.And(guard, share.condition)};
       Owe(share.operand, adjoint, g_[id].per_event());
     }
@@ -104,6 +104,7 @@ class Sweep {
 
   Simplifier& g_;
   const bool summed_;
+  const Rule rule_;
   std::vector<Owed> owed_;                                                        // By node.
   absl::flat_hash_map<NodeId, std::vector<std::pair<size_t, Adjoint>>> results_;  // By tuple.
 };
@@ -111,8 +112,8 @@ class Sweep {
 }  // namespace
 
 std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, bool summed,
-                                  size_t free_count) {
-  return Sweep(graph, summed).Run(root, seed, free_count);
+                                  size_t free_count, Rule rule) {
+  return Sweep(graph, summed, rule).Run(root, seed, free_count);
 }
 
 }  // namespace gradwire::compiler

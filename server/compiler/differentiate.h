@@ -13,7 +13,7 @@
 
 #include <vector>
 
-#include "server/compiler/simplifier.h"
+#include "server/compiler/adjoint_rules.h"
 
 namespace gradwire::compiler {
 
@@ -24,6 +24,6 @@ struct Adjoint {
 
 // The derivative of `root` for each free parameter, times `seed`. If `summed`, summed over events.
 std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, bool summed,
-                                  size_t free_count);
+                                  size_t free_count, Rule rule = PassBack);
 
 }  // namespace gradwire::compiler

@@ -83,7 +83,7 @@ std::string Factorisation(const ir::Kernel& kernel, Use use, const Plan& plan) {
   text += plan.blocks.empty() ? "not factorised: " : "the rest is not factorised: ";
   if (use.reduction == Reduction::kSumOfLogs) return text + "each event has its own logarithm\n";
   if (kernel.form() == ir::Form::kGradient) return text + "its derivatives are run as given\n";
-  if (plan.obstacles.empty()) return text + "its matrices would be too large\n";
+  if (plan.obstacles.empty()) return text + "it would take too many terms, or too large a matrix\n";
 
   std::vector<std::string> names;
   for (const ir::Parameter& parameter : kernel.parameters()) {
@@ -113,8 +113,11 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
   const Graph& body = plan.per_event.body;
   const bool is_sum = use.is_sum() && !use.gives_products();
   std::string text = is_sum ? Factorisation(kernel, use, plan) : "";
+  const char* caveat =
+      plan.rewritten ? "a point at which this fails or loses digits is run again as written\n" : "";
   if (is_sum && body.outputs.empty()) {
-    return StrCat(text, "once a point: ", Operations(plan.after_sum), "\neach event: nothing\n");
+    return StrCat(text, "once a point: ", Operations(plan.after_sum), "\neach event: nothing\n",
+                  caveat);
   }
   if (is_sum) {
     StrAppend(&text, "once a dataset: ", Operations(plan.per_dataset.body), " an event fill ",
@@ -128,7 +131,7 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
             Counted(body.outputs.size(), is_sum ? "sum" : "result"), "\n");
   if (is_sum) StrAppend(&text, "after the sum: ", Operations(plan.after_sum), "\n");
   if (use.order() == 2) text += "a Hessian runs this once for each free parameter\n";
-  return text;
+  return text + caveat;
 }
 
 }  // namespace gradwire::compiler

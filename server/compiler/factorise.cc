@@ -1,7 +1,6 @@
 #include "server/compiler/factorise.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <utility>
 
@@ -17,7 +16,6 @@ constexpr size_t kMostWords = 8 << 20;
 constexpr size_t kMostUnrolledPairs = 36;
 // Beside a loop that runs anyway, fewer terms than this do not repay a pass of their own.
 constexpr size_t kFewestTerms = 4;
-constexpr double kMostCancellation = 1e5;
 // Products below 1e-308 vanish. Added to each magnitude, these make the estimate cover that.
 constexpr double kLeastRoot = 1e-140;
 constexpr double kLeastSum = 1e-280;
@@ -146,7 +144,9 @@ class PieceSum {
  private:
   size_t Index(const Term& term) { return layout_.Find(piece_, term).index; }
   NodeId Word(size_t place) { return g_.Leaf(kProduct, Type::kReal, start_ + place); }
-  NodeId Size(const Term& term) { return g_.Call(kAbs, math_.Coefficient(term)); }
+  NodeId Size(const Term& term) {
+    return g_.Add(g_.Call(kAbs, math_.Coefficient(term)), g_.Real(kLeastSum));
+  }
 
   template <typename Entry>
   NodeId Dot(const Terms& terms, Entry entry) {
@@ -203,16 +203,6 @@ Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots) {
     if (!forms.met_scaled_sum()) break;
   }
   return best;
-}
-
-NodeId GuardCancellation(Simplifier& graph, NodeId value, std::span<const NodeId> parts,
-                         NodeId magnitude) {
-  NodeId size = graph.Real(0);
-  for (const NodeId part : parts) size = graph.Add(size, graph.Call(kAbs, part));
-  // Scaled down, so that an infinite magnitude cannot pass.
-  const NodeId least = graph.Mul(magnitude, graph.Real(1 / kMostCancellation));
-  return graph.Select(graph.Make(kLessEqual, {least, size}), value,
-                      graph.Real(std::numeric_limits<double>::quiet_NaN()));
 }
 
 }  // namespace gradwire::compiler

@@ -32,8 +32,4 @@ struct Factorised {
 Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots);
 Factorised Unfactorised(Simplifier& graph, std::span<const NodeId> roots);
 
-// `value` if the sum whose parts are `parts` has kept its digits, and otherwise NaN.
-NodeId GuardCancellation(Simplifier& graph, NodeId value, std::span<const NodeId> parts,
-                         NodeId magnitude);
-
 }  // namespace gradwire::compiler

@@ -25,9 +25,24 @@ LinearForms::LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach
       forms_(uses_.size()),
       values_(uses_.size()),
       budget_(kSpareTerms + kTermsPerNode * (uses_.size() - std::ranges::count(uses_, 0))) {
+  std::vector<bool> is_branch(uses_.size());
+  std::vector<bool> in_product(uses_.size());  // Of two mixed values.
+  for (NodeId id = uses_.size(); id-- > 0;) {
+    const Node& node = g_[id];
+    if (uses_[id] == 0) continue;
+    const bool product =
+        node.opcode == kMul && g_[node.operands[0]].mixed() && g_[node.operands[1]].mixed();
+    for (const NodeId operand : node.operands) {
+      is_branch[operand] = node.opcode == kSelect && uses_[operand] == 1;
+      in_product[operand] = in_product[operand] || in_product[id] || product;
+    }
+  }
+
   for (NodeId id = 0; id < uses_.size(); ++id) {
     if (uses_[id] == 0) continue;
-    Form& form = forms_[id] = Make(id);
+    std::optional<Form> expansion = guarded && in_product[id] ? Expansion(id) : std::nullopt;
+    Form& form = forms_[id] = expansion ? *std::move(expansion) : Make(id);
+    if (!is_branch[id]) ApplyMasks(form);
     if (form.merged) form.separates = math_.Separates(form.terms);  // A long sum already knows.
     if (uses_[id] > 1 && Merged(id).terms.size() > 1) form.shared |= g_[id].mixed();
   }
@@ -39,7 +54,7 @@ NodeId LinearForms::Value(NodeId id) {
     if (g_[id].type == Type::kTuple) {
       Opaque(id);
     } else {
-      values_[id] = math_.Value(forms_[id].terms);
+      values_[id] = math_.Value(Merged(id).terms);
     }
   }
   return *values_[id];
@@ -87,6 +102,7 @@ LinearForms::Form LinearForms::Make(NodeId id) {
       break;
     case kSin:
     case kCos:
+    case kExp:
       form = Angle(node);
       break;
     case kResult:
@@ -149,9 +165,8 @@ std::optional<LinearForms::Form> LinearForms::Sum(const Node& node) {
   if (reach_ == Reach::kProducts) return CommonFactor(node);
   // A guarded caller will ask for the part that does separate.
   if (guarded_ && !(forms_[a].separates && forms_[b].separates)) return std::nullopt;
-  const auto copied = [&](NodeId id) { return uses_[id] > 1 ? forms_[id].terms.size() : 0; };
   const size_t negated = node.opcode == kSub ? forms_[b].terms.size() : 0;
-  if (!Spend(copied(a) + copied(b) + negated)) return std::nullopt;
+  if (!Spend(Copied(a) + Copied(b) + negated)) return std::nullopt;
 
   Form sum = Take(a);
   Form addend = Take(b);
@@ -214,23 +229,46 @@ bool LinearForms::Distribute(Form& form, const Term& by) {
   return true;
 }
 
+// A product of two sums, one of them short, that is itself a factor and so had better be linear.
+std::optional<LinearForms::Form> LinearForms::Expansion(NodeId id) {
+  constexpr size_t kMostInShorter = 6;
+  constexpr size_t kMostTerms = 1024;
+  const Node node = g_[id];
+  if (node.opcode != kMul || node.exact) return std::nullopt;
+  for (const NodeId operand : node.operands) {
+    if (!g_[operand].mixed() || !forms_[operand].separates) return std::nullopt;
+  }
+  const Terms a = *Linear(node.operands[0]);
+  const Terms b = *Linear(node.operands[1]);
+  const size_t shorter = std::min(a.size(), b.size());
+  const size_t count = a.size() * b.size();
+  if (shorter < 2 || shorter > kMostInShorter || count > kMostTerms || !Spend(count)) return {};
+  Form product;
+  for (const Term& left : a) {
+    for (const Term& right : b) product.terms.emplace_back(math_.Times(left, right)).fragile = true;
+  }
+  return product;
+}
+
 std::optional<LinearForms::Form> LinearForms::Choice(const Node& node) {
   const NodeId condition = node.operands[0];
   const NodeId a = node.operands[1];
   const NodeId b = node.operands[2];
   if (reach_ == Reach::kProducts || node.type != Type::kReal || g_[condition].mixed() ||
       !forms_[a].separates || !forms_[b].separates ||
-      !Spend(forms_[a].terms.size() + forms_[b].terms.size())) {
+      !Spend(Copied(a) + Copied(b) + std::min(forms_[a].terms.size(), forms_[b].terms.size()))) {
     return std::nullopt;
   }
-  Form taken = Take(a);
-  Form other = Take(b);
-  const bool bare = taken.bare || other.bare;
-  math_.Mask(taken.terms, condition);
-  math_.Mask(other.terms, g_.Not(condition));
-  Append(taken, std::move(other));
-  taken.bare = bare;
-  return taken;
+  Form longer = Take(a);
+  Form shorter = Take(b);
+  longer.masks.emplace_back(longer.terms.size(), condition);
+  shorter.masks.emplace_back(shorter.terms.size(), g_.Not(condition));
+  if (shorter.terms.size() > longer.terms.size()) std::swap(longer, shorter);
+  const bool bare = longer.bare || shorter.bare;
+  ApplyMasks(shorter);
+  Append(longer, std::move(shorter));
+  longer.bare = bare;
+  return longer;
 }
 
 // The functions that take a product to a product.
@@ -247,24 +285,22 @@ std::optional<LinearForms::Form> LinearForms::Function(const Node& node) {
   return Form{{term}};
 }
 
-// A free phase added to an event's. Near a zero of the result, the two products cancel.
+// A free phase or exponent added to an event's. The products may cancel, or underflow.
 std::optional<LinearForms::Form> LinearForms::Angle(const Node& node) {
-  const Terms& terms = Merged(node.operands[0]).terms;
-  // With more terms, large ones could cancel in the source's order and not in ours.
-  if (!guarded_ || terms.size() > 2) return std::nullopt;
-  NodeId phase = g_.Real(0);
-  NodeId angle = g_.Real(0);
-  for (const Term& term : terms) {
-    if (!math_.Separates(term) || (!g_.Is(term.free, 1) && !g_.Is(term.event, 1))) return {};
-    NodeId& side = g_.Is(term.event, 1) ? phase : angle;
-    side = g_.Add(side, math_.Value(term));
-  }
+  const Node sum = g_[node.operands[0]];
+  if (!guarded_ || (sum.opcode != kAdd && sum.opcode != kSub)) return std::nullopt;
+  // Both are taken as the source rounded them, since an angle's error does not shrink with it.
+  NodeId phase = sum.operands[0];
+  NodeId angle = sum.opcode == kSub ? g_.Neg(sum.operands[1]) : sum.operands[1];
+  if (g_[phase].per_event()) std::swap(phase, angle);
+  if (g_[phase].per_event() || !g_[angle].event_only()) return std::nullopt;
   const auto product = [&](Opcode of_phase, Opcode of_angle) {
     const Term first = math_.Atom(g_.Call(of_phase, phase));
     Term term = math_.Times(first, math_.Atom(g_.Call(of_angle, angle)));
     term.fragile = true;
     return term;
   };
+  if (node.opcode == kExp) return Form{{product(kExp, kExp)}};
   if (node.opcode == kSin) return Form{{product(kSin, kCos), product(kCos, kSin)}};
   Terms parts = {product(kSin, kSin)};
   math_.Negate(parts);
@@ -310,8 +346,24 @@ void LinearForms::Append(Form& sum, Form addend) {
   sum.bare = sum.merged = false;
 }
 
+// From the outside in, so that the terms of a chain of selects share their conditions.
+void LinearForms::ApplyMasks(Form& form) {
+  NodeId of_events = g_.Bool(true);
+  NodeId of_parameters = of_events;
+  for (; !form.masks.empty(); form.masks.pop_back()) {
+    const auto [end, condition] = form.masks.back();
+    NodeId& mask = math_.MasksEvents(condition) ? of_events : of_parameters;
+    mask = g_.And(mask, condition);
+    const size_t first = form.masks.size() > 1 ? form.masks.end()[-2].first : 0;
+    const std::span<Term> terms = std::span(form.terms).subspan(first, end - first);
+    math_.Mask(terms, of_events);
+    math_.Mask(terms, of_parameters);
+  }
+}
+
 LinearForms::Form& LinearForms::Merged(NodeId id) {
   Form& form = forms_[id];
+  ApplyMasks(form);
   if (!std::exchange(form.merged, true)) math_.MergeByFree(form.terms);
   return form;
 }

@@ -13,6 +13,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "server/compiler/terms.h"
@@ -47,6 +48,8 @@ class LinearForms {
     bool shared = false;  // It holds a sum that has other readers.
     bool merged = true;
     bool separates = false;  // All of its terms do.
+    // Each is a condition still to be put on that many of the first terms, innermost first.
+    std::vector<std::pair<size_t, NodeId>> masks;
   };
 
   Form Make(NodeId id);
@@ -54,6 +57,7 @@ class LinearForms {
   std::optional<Form> Sum(const Node& node);
   std::optional<Form> CommonFactor(const Node& node);
   std::optional<Form> Product(NodeId a, NodeId b);
+  std::optional<Form> Expansion(NodeId id);
   std::optional<Form> Choice(const Node& node);
   std::optional<Form> Function(const Node& node);
   std::optional<Form> Angle(const Node& node);
@@ -62,9 +66,11 @@ class LinearForms {
 
   bool Distribute(Form& form, const Term& by);
   void Append(Form& sum, Form addend);
+  void ApplyMasks(Form& form);
   Form& Merged(NodeId id);
   // The form of an operand, which its only reader may take and keep.
   Form Take(NodeId id);
+  size_t Copied(NodeId id) const { return uses_[id] > 1 ? forms_[id].terms.size() : 0; }
   bool Spend(size_t terms);
 
   Simplifier& g_;

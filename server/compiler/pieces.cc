@@ -12,7 +12,7 @@ namespace {
 
 using enum Opcode;
 
-constexpr size_t kMostScales = 256;       // Of one value.
+constexpr size_t kMostScales = 1024;      // Of one value.
 constexpr size_t kMostTerms = 2'000'000;  // Of all pieces.
 
 class Cutter {
@@ -87,7 +87,7 @@ class Cutter {
   }
 
   Terms Masked(Terms terms, NodeId mask) {
-    if (mask != g_.Bool(true)) math_.Mask(terms, mask);
+    math_.Mask(terms, mask);
     return terms;
   }
 
@@ -102,7 +102,7 @@ class Cutter {
 
   void Branch(const Scales& scales, NodeId condition, NodeId to) {
     for (const Scale& scale : scales) {
-      owed_[to].push_back(g_[condition].per_event()
+      owed_[to].push_back(math_.MasksEvents(condition)
                               ? Scale{scale.term, g_.And(scale.mask, condition)}
                               : Scale{Masked({scale.term}, condition)[0], scale.mask});
     }

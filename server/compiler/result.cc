@@ -1,5 +1,6 @@
 #include "server/compiler/result.h"
 
+#include "server/compiler/cancellation.h"
 #include "server/compiler/differentiate.h"
 #include "server/compiler/tangents.h"
 
@@ -34,8 +35,13 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
     result[part] =
         graph.Add(graph.Call(Opcode::kSum, graph.Mul(weight, each)), values.lifted[part]);
   }
-  if (factorised) result[0] = GuardCancellation(graph, result[0], result, values.magnitude);
-  if (use.order() == 0) return result;
+  const auto guarded = [&] {
+    if (factorised)
+      result[0] = GuardCancellation(graph, result, OutputParts(kernel), kernel.free_count(),
+                                    values.magnitude);
+    return result;
+  };
+  if (use.order() == 0) return guarded();
 
   // One sweep for a real root, and two for a complex one.
   const NodeId seed = logarithm ? graph.Div(weight, values.rest[0]) : weight;
@@ -50,11 +56,11 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
     for (size_t k = 0; k < slopes.size(); ++k) gradient[k * sweeps + part] = slopes[k];
   }
   result.insert(result.end(), gradient.begin(), gradient.end());
-  if (use.order() == 1) return result;
+  if (use.order() == 1) return guarded();
 
   const std::vector<NodeId> product = Tangents(graph, gradient, kernel.free_count());
   result.insert(result.end(), product.begin(), product.end());
-  return result;
+  return guarded();
 }
 
 std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,

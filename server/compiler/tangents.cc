@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/compiler/adjoint_rules.h"
 #include "server/compiler/complex_math.h"
 
 // An adjoint rule multiplies by a slope, and so does a tangent's. The same rules therefore serve,
@@ -16,8 +15,8 @@ using enum Opcode;
 
 class Sweep {
  public:
-  Sweep(Simplifier& graph, size_t free_count)
-      : g_(graph), c_(graph), free_count_(free_count), zero_(graph.Real(0)) {}
+  Sweep(Simplifier& graph, size_t free_count, Rule rule)
+      : g_(graph), c_(graph), free_count_(free_count), rule_(rule), zero_(graph.Real(0)) {}
 
   std::vector<NodeId> Run(std::span<const NodeId> values) {
     const std::vector<uint32_t> uses = CountUses(g_.graph(), values);
@@ -62,7 +61,7 @@ class Sweep {
     NodeId sum = zero_;
     for (size_t k = 0; k < tangents.size(); ++k) {
       if (tangents[k] == zero_) continue;
-      const std::vector<Share> shares = PassBack(g_, id, {&tangents[k], 1});
+      const std::vector<Share> shares = rule_(g_, id, {&tangents[k], 1});
       if (k < shares.size()) sum = g_.Add(sum, Masked(shares[k]));
     }
     return sum;
@@ -112,6 +111,7 @@ class Sweep {
   Simplifier& g_;
   ComplexMath c_;
   const size_t free_count_;
+  const Rule rule_;
   const NodeId zero_;
   std::vector<NodeId> tangents_;                  // By node.
   absl::flat_hash_map<NodeId, Operands> tuples_;  // Their results' tangents.
@@ -119,8 +119,9 @@ class Sweep {
 
 }  // namespace
 
-std::vector<NodeId> Tangents(Simplifier& graph, std::span<const NodeId> values, size_t free_count) {
-  return Sweep(graph, free_count).Run(values);
+std::vector<NodeId> Tangents(Simplifier& graph, std::span<const NodeId> values, size_t free_count,
+                             Rule rule) {
+  return Sweep(graph, free_count, rule).Run(values);
 }
 
 }  // namespace gradwire::compiler

@@ -7,11 +7,12 @@
 #include <span>
 #include <vector>
 
-#include "server/compiler/simplifier.h"
+#include "server/compiler/adjoint_rules.h"
 
 namespace gradwire::compiler {
 
 // The slope of each value along the direction whose element k is free parameter `free_count` + k.
-std::vector<NodeId> Tangents(Simplifier& graph, std::span<const NodeId> values, size_t free_count);
+std::vector<NodeId> Tangents(Simplifier& graph, std::span<const NodeId> values, size_t free_count,
+                             Rule rule = PassBack);
 
 }  // namespace gradwire::compiler

@@ -48,8 +48,8 @@ void TermMath::Negate(Terms& terms) {
   for (Term& term : terms) term.factor = g_.Neg(term.factor);
 }
 
-void TermMath::Mask(Terms& terms, NodeId condition) {
-  const auto side = g_[condition].per_event() ? &Term::event : &Term::free;
+void TermMath::Mask(std::span<Term> terms, NodeId condition) {
+  const auto side = MasksEvents(condition) ? &Term::event : &Term::free;
   for (Term& term : terms) term.*side = g_.Select(condition, term.*side, g_.Real(0));
 }
 

@@ -37,7 +37,9 @@ class TermMath {
   void Scale(Terms& terms, const Term& by);
   void Negate(Terms& terms);
   // Makes the terms zero where `condition` fails. It must read only one side, events or parameters.
-  void Mask(Terms& terms, NodeId condition);
+  void Mask(std::span<Term> terms, NodeId condition);
+
+  bool MasksEvents(NodeId condition) const { return (g_[condition].dependence & kOnFree) == 0; }
 
   // a*x + a*y becomes a*(x + y). What does not separate becomes one term.
   void MergeByFree(Terms& terms);

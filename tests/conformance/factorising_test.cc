@@ -125,11 +125,36 @@ TEST_P(Factorising, CancellationIsSeenHoweverItComesAbout) {
             Sample().Reals("x", {0x1p20, 0x1p20, 1}).Weights({1, -1, 1}), true);
 }
 
+TEST_P(Factorising, CancellationIsSeenInDerivativesBehindACoefficientOfZero) {
+  const Expr u = x_ - Parameter("m", 3000), zero = Parameter("zero", 0);
+  ExpectSum(1 + zero * IntegerPower(u, 3), Around(3000), /*falls_back=*/true);
+  ExpectSum(1 + zero * NormSqr(a_ * x_ - Parameter("c", 0.7) * y_), Around(1e6), true, 1e-9);
+
+  const Sample sample = Sample().Reals("x", {1e8 - 1, 1e8 + 1});
+  const Model model = Scalar(1 + NormSqr(zero * (x_ - Parameter("m", 1e8))));
+  EXPECT_THAT(engine().Sum(model, sample, {.yield = Yield::kHessianProduct}).hessian,
+              ElementsAre(4, 0, 0, 0));
+}
+
+TEST_P(Factorising, DerivativesThatVanishBySymmetryAreTrusted) {
+  const Model model =
+      Scalar(NormSqr(Complex(Parameter("re", 1e-3), Parameter("im", 0)) * Complex(x_, y_)));
+  Numbers parts;
+  EXPECT_FALSE(FellBack(model, Around(0), {.yield = Yield::kHessianProduct}, parts));
+}
+
+TEST_P(Factorising, AngleIsNotRoundedBeforeItsOriginIsTakenAway) {
+  ExpectSum(1 + a_ * Cos(506.5 * (x_ - Parameter("origin", 1.7e9))), Around(1.7e9),
+            /*falls_back=*/false);
+}
+
 TEST_P(Factorising, ProductsThatUnderflowOrOverflowAreNotTrusted) {
   ExpectSum(NormSqr(Parameter("huge", 1e170) * x_ + a_ * y_),
             Sample().Reals("x", {1e-170}).Reals("y", {1}), true);
   ExpectSum(NormSqr(Parameter("tiny", 1e-170) * x_ + a_ * y_),
             Sample().Reals("x", {1e170}).Reals("y", {1}), true);
+  ExpectSum((Parameter("p", 1e-170) * x_) * (Parameter("q", 1e-170) * y_) + 1e-60,
+            Sample().Reals("x", {1e150}).Reals("y", {1e150}), true);
 }
 
 // A logarithm's loop has no estimate of cancellation, so it must not be rewritten into any.
@@ -145,6 +170,12 @@ TEST_P(Factorising, LoopKeepsTheDigitsOfItsDifferences) {
     EXPECT_TRUE(Close(engine().Sum(model, sample, call).parts,
                       Engine::Reference().Sum(model, sample, call).parts, 1e-11));
   }
+}
+
+TEST_P(Factorising, BranchSwitchedOffByAFixedParameterMayBeNaN) {
+  const Expr on = Parameter("on", 0, {.fixed = true}) > 0;
+  ExpectSum(NormSqr(a_ * x_ + b_ * y_) + Where(on, a_ * Log(x_), 0.0), Around(0),
+            /*falls_back=*/false);
 }
 
 TEST_P(Factorising, RootOfAProductOfTwoNegativesIsRight) {

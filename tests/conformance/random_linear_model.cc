@@ -28,10 +28,12 @@ class Generator {
                 Where(x_ > 0.5, NormSqr(a * Sqrt(x_ - 0.5)), NormSqr(b)),
                 (1 + scale * y_) * NormSqr(a) + scale * x_});
     if (Below(4) > 0) return {separable + 0.1, true};
+    // The second is a product of sums, which separates only if they are short.
     const Expr resonance = 1.0 / Complex(scale - x_, 0.3);
-    return {Choose({separable + NormSqr(resonance), NormSqr(a + resonance),
-                    Sqrt(1 + NormSqr(b * Sqrt(scale * y_) / (scale * x_)))}),
-            false};
+    return {
+        Choose({separable + NormSqr(resonance), NormSqr(b * (1 + scale * z_)),
+                NormSqr(a + resonance), Sqrt(1 + NormSqr(b * Sqrt(scale * y_) / (scale * x_)))}),
+        false};
   }
 
  private:
@@ -64,21 +66,22 @@ class Generator {
   Expr Wave() {
     const Expr a = OfParameters(), b = OfEvents(), p = Free();
     return Choose({a * b, b * a, a * b, (x_ - p) * b, a * Exp(Complex(0.0, p + y_)),
-                   Sqrt(p * x_) * b, b / (p * y_)});
+                   Sqrt(p * x_) * b, b / (p * y_), Exp(p - x_) * b});
   }
 
   Expr Form() { return Choose(forms_); }
 
   Expr Step() {
     const Expr f = forms_.back(), g = Form(), wave = Wave();
-    const Expr a = OfParameters(), b = OfEvents(), cut = Cut();
+    const Expr a = OfParameters(), b = OfEvents(), cut = Cut(), other_cut = Cut();
     const Expr right = Vector({f, g, wave});
     const auto solve = [&](const Expr& e) {
       return Solve(Matrix({{e, 30.0, 1.0}, {25.0 + e, 0.0, e}, {1.0, Conj(e), 40.0}}), 30 * right);
     };
     return Choose({f + wave, f + wave, wave - f, f + g, f * b + g, a * f + wave, Conj(f) + b,
-                   Real(f) + a, Where(cut, f, g) + wave, solve(b)[Below(3)], solve(a)[0],
-                   Dot(Column("v", Kind::Vector(3)), right)});
+                   Real(f) + a, Where(cut, f, g) + wave,
+                   Where(cut, wave, Where(x_ < y_, f, Where(other_cut, a, g))), solve(b)[Below(3)],
+                   solve(a)[0], Dot(Column("v", Kind::Vector(3)), right)});
   }
 
   std::mt19937_64 random_;

@@ -106,6 +106,18 @@ TEST_F(Factorise, LongSumsAndDeepSharingStayTractable) {
   EXPECT_LT(PlanOf(doubling * doubling, kSum).SizeInBytes(), 20 << 20);
 }
 
+TEST_F(Factorise, ChainOfBinsTakesLinearWork) {
+  Expr binned = 0.0;
+  for (int k = 0; k < 400; ++k) binned = Where(x_ > k, Free("p", k) + Free("q", k) * x_, binned);
+  EXPECT_THAT(Matrices(binned), ElementsAre());
+  EXPECT_LT(PlanOf(binned, backends::kBasisUse).per_event.body.size(), 400 * 10);
+}
+
+TEST_F(Factorise, ShortSumThatMultipliesAnAmplitudeIsExpanded) {
+  const Expr mixing = Amplitude(0, 1) * (1 + Coupling(1) * Wave(1));
+  EXPECT_FALSE(Matrices(NormSqr((mixing + Amplitude(2, 4)) * (1 + a_ * y_))).empty());
+}
+
 TEST_F(Factorise, OnlyWhatDoesNotSeparateStaysInTheLoop) {
   const Plan plan = PlanOf(NormSqr(Amplitude(0, 20)) + Exp(a_ * x_), kSum);
   EXPECT_TRUE(plan.factorised());
@@ -143,8 +155,8 @@ TEST_F(Factorise, ExplainNamesOnlyTheParametersInTheWay) {
   EXPECT_THAT(Explain(model(true)), HasSubstr("one 8x8 Gram matrix"));
   EXPECT_THAT(Explain(model(true)), Not(HasSubstr("not factorised")));
   EXPECT_THAT(Explain(model(true), kLogs), HasSubstr("8 columns (64 bytes"));
-  EXPECT_THAT(Explain(IntegerPower(NormSqr(Amplitude(0, 1)), 2) + a_),
-              HasSubstr("\"re0\", \"im0\"\n"));
+  EXPECT_THAT(Explain(IntegerPower(NormSqr(Amplitude(0, 4)), 2) + a_),
+              HasSubstr("\"re3\", \"im3\"\n"));
 }
 
 }  // namespace

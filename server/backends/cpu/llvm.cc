@@ -54,18 +54,21 @@ HostTarget DetectHost() {
 
 CompileJob LlvmJob(const HostTarget& target, std::string source, bool keep_order) {
   // The level is what CompileWithLlvm uses. It stands here so that a change renews the cache.
+  // The schedulers' time is cubic in the loads and stores that they weigh at once, and the one that
+  // runs after register allocation gains nothing on a processor that reorders by itself.
   return {"llvm",
           LLVM_VERSION_STRING,
-          {target.triple, target.processor, target.features, "O2",
-           keep_order ? "-enable-misched=0" : "-enable-misched=1"},
+          {target.triple, target.processor, target.features, "O2", "-dag-maps-huge-region=128",
+           "-disable-post-ra", keep_order ? "-enable-misched=0" : "-enable-misched=1"},
           std::move(source)};
 }
 
 // Only the code generator runs: the graph is already simplified, and in explicit vectors.
 absl::StatusOr<std::string> CompileWithLlvm(const CompileJob& job) {
   Initialise();
-  const char* arguments[] = {"gradwire", job.options.at(4).c_str()};
-  LLVMParseCommandLineOptions(std::size(arguments), arguments, nullptr);
+  std::vector<const char*> flags = {"gradwire"};
+  for (size_t k = 4; k < job.options.size(); ++k) flags.push_back(job.options[k].c_str());
+  LLVMParseCommandLineOptions(static_cast<int>(flags.size()), flags.data(), nullptr);
   const char* triple = job.options.at(0).c_str();
   char* message = nullptr;
   LLVMTargetRef target = nullptr;
