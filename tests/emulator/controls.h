@@ -14,12 +14,9 @@ struct Counts {
   uint64_t allocations = 0, launches = 0, waits = 0;
 };
 
-extern "C" {
-
 Counts EmulatedCounts();
 
 // The call that brings Counts::calls to `call` does nothing, and returns `code`.
 void EmulatedFailCall(uint64_t call, CUresult code);
-}
 
 }  // namespace gradwire::emulator

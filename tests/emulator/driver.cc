@@ -394,6 +394,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   });
 }
 
+}  // extern "C"
+
 Counts EmulatedCounts() {
   const std::lock_guard lock(driver.mutex);
   return driver.counts;
@@ -405,5 +407,4 @@ void EmulatedFailCall(uint64_t call, CUresult code) {
   driver.failure = code;
 }
 
-}  // extern "C"
 }  // namespace gradwire::emulator
