@@ -53,7 +53,6 @@ class Outcome:
 class Checks:
     def __init__(self, backend: str, logs: Path, seconds: float) -> None:
         self.backend, self.logs = backend, logs
-        self.server_backend = backend.removesuffix("_emulated")
         self.deadline = time.monotonic() + seconds
 
     def run(self, log: str, command: list[str], share: float, **variables: str) -> Outcome:
@@ -144,7 +143,7 @@ class Checks:
         """Fills in `rates` if it is empty, so that they are measured once."""
         log = f"speed-{fit}-{scale:g}"
         command = [sys.executable, "bench/bench.py", "speed", fit, "jax", "jax-by-hand"]
-        command += [f"--scale={scale}", f"--backend={self.server_backend}", *rates]
+        command += [f"--scale={scale}", f"--backend={self.backend}", *rates]
         lines = list(self.figures(log, command, share))
         path = self.logs / f"{log}.log"
         floor = re.search(r"^Floor: (.*)", path.read_text() if path.exists() else "", re.M)
@@ -162,8 +161,7 @@ class Checks:
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
-    backends = ["cuda", "cpu", "cuda_emulated"]
-    parser.add_argument("backend", nargs="?", choices=backends, default="cuda")
+    parser.add_argument("backend", nargs="?", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--seconds", type=float, default=570, help="for everything")
     parser.add_argument("--scale", type=float, help="of the benchmark: 50 on a GPU, 0.05 if not")
     parser.add_argument("--fits", nargs="*", choices=FITS, default=FITS, help="those to time")
@@ -201,7 +199,7 @@ def main() -> int:
         for taken in pool.map(take, untimed):
             lines += taken
 
-    lines += take(partial(checks.figures, "latency", ["bin/latency", checks.server_backend], 0.2))
+    lines += take(partial(checks.figures, "latency", ["bin/latency", options.backend], 0.2))
     scale = options.scale or (50 if on_gpu else 0.05)
     rates: list[str] = []
     for done, fit in enumerate(options.fits):
