@@ -25,7 +25,7 @@ FITS = ("peak", "waves", "dalitz", "kmatrix", "kmatrix_free")
 LEAST = {"share of the floor": 50, "faster than JAX as written": 3, "faster than JAX by hand": 1.5}
 SANITISED = ("Shapes.*", "Sums.LoopedSolve*", "Sums.OtherPoints*", "Rules.ZeroWeight*")
 # A line of tests/bench/measuring.py's report.
-FIGURE = re.compile(r"  (?P<fit>.{13})(?P<what>.{30}) *(?P<rest>(?P<value>[\d.]+)?.*)")
+FIGURE = re.compile(r"  (?P<fit>\w[\w ]{12})(?P<what>.{30}) *(?P<rest>(?P<value>[\d.]+)?.*)")
 
 
 @dataclass(frozen=True)
