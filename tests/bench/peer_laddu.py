@@ -18,13 +18,19 @@ import numpy as np
 import models
 from models import Array, Fit, Named, Samples, Step
 
+
+def _complex(real: Any, imag: Any) -> Any:
+    """laddu 0.28 can take the root of complex(x, 0.0) to be 0 where x is negative."""
+    return laddu.complex(real, 1e-300 if isinstance(imag, float) and imag == 0 else imag)
+
+
 XP = SimpleNamespace(
     sqrt=lambda x: laddu.Expr(x).sqrt(),
     exp=lambda x: x.exp(),
     real=lambda z: z.real(),
     imag=lambda z: z.imag(),
     norm_sqr=lambda z: z.norm_sqr(),
-    complex=laddu.complex,
+    complex=_complex,
     vector=laddu.vector,
     matrix=laddu.matrix,
     solve=laddu.solve,

@@ -54,12 +54,13 @@ HostTarget DetectHost() {
 
 CompileJob LlvmJob(const HostTarget& target, std::string source, bool keep_order) {
   // The level is what CompileWithLlvm uses. It stands here so that a change renews the cache.
-  // The schedulers' time is cubic in the loads and stores that they weigh at once, and the one that
-  // runs after register allocation gains nothing on a processor that reorders by itself.
+  // LLVM's time is up to cubic in the loads and stores that it weighs at once, so that is capped.
+  // Its scheduler after register allocation gains nothing on a processor that reorders by itself.
   return {"llvm",
           LLVM_VERSION_STRING,
-          {target.triple, target.processor, target.features, "O2", "-dag-maps-huge-region=128",
-           "-disable-post-ra", keep_order ? "-enable-misched=0" : "-enable-misched=1"},
+          {target.triple, target.processor, target.features, "O2",
+           "-combiner-tokenfactor-inline-limit=16", "-dag-maps-huge-region=128", "-disable-post-ra",
+           keep_order ? "-enable-misched=0" : "-enable-misched=1"},
           std::move(source)};
 }
 
