@@ -36,7 +36,8 @@ class LooplessProgram : public PlannedProgram {
 
 }  // namespace
 
-Draft StartDraft(const ir::Kernel& kernel, Use use, std::shared_ptr<const compiler::Plan> plan) {
+Draft StartDraft(const ir::Kernel& kernel, Use use,
+                 const std::shared_ptr<const compiler::Plan>& plan) {
   Draft draft{.plan = compiler::Describe(kernel, use, *plan),
               .factorised = plan->factorised(),
               .host_bytes = plan->SizeInBytes()};

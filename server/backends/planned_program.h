@@ -33,7 +33,8 @@ inline std::vector<std::pair<Sink, const compiler::Graph*>> LoopsOf(const compil
 
 // All of a draft but its job and its loader. If the plan has no loop, that is the whole of it, and
 // `load` is set.
-Draft StartDraft(const ir::Kernel& kernel, Use use, std::shared_ptr<const compiler::Plan> plan);
+Draft StartDraft(const ir::Kernel& kernel, Use use,
+                 const std::shared_ptr<const compiler::Plan>& plan);
 
 // Generated text, and the scratch memory that its loops need for each event in flight.
 struct Source {

@@ -1,10 +1,23 @@
 #include "server/compiler/terms.h"
 
 #include <algorithm>
+#include <iterator>
 #include <tuple>
 #include <utility>
 
 namespace gradwire::compiler {
+namespace {
+
+// Both lists keep their order.
+template <typename Predicate>
+Terms TakeOut(Terms& terms, Predicate predicate) {
+  Terms taken;
+  std::ranges::copy_if(terms, std::back_inserter(taken), predicate);
+  std::erase_if(terms, predicate);
+  return taken;
+}
+
+}  // namespace
 
 Term TermMath::Atom(NodeId id) {
   // A longer chain of factors is left whole, which keeps the pass linear.
@@ -57,12 +70,11 @@ void TermMath::Mask(std::span<Term> terms, NodeId condition) {
 // out. The real and imaginary parts of a complex sum then find the same columns, however it was
 // written.
 void TermMath::Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other) {
-  const auto end = std::stable_partition(terms.begin(), terms.end(), [&](const Term& term) {
-    return Separates(term) && !term.fragile;
-  });
-  std::stable_sort(terms.begin(), end, [&](const Term& a, const Term& b) {
-    return std::tie(a.*key, a.*other) < std::tie(b.*key, b.*other);
-  });
+  const Terms rest =
+      TakeOut(terms, [&](const Term& term) { return !Separates(term) || term.fragile; });
+  std::ranges::sort(
+      terms, {}, [&](const Term& term) { return std::tuple(term.*key, term.*other, term.factor); });
+  const auto end = terms.end();
   Terms merged;
   for (auto first = terms.begin(), last = first; first != end; first = last) {
     last = std::find_if(first, end, [&](const Term& term) { return term.*key != *first.*key; });
@@ -78,19 +90,19 @@ void TermMath::Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other) {
       sum.*other = g_.Add(sum.*other, g_.Mul(g_.Mul(first->factor, sum.factor), *first.*other));
     }
   }
-  merged.insert(merged.end(), end, terms.end());
+  merged.insert(merged.end(), rest.begin(), rest.end());
   terms = std::move(merged);
 }
 
 void TermMath::MergeByFree(Terms& terms) {
-  const auto rest = std::ranges::stable_partition(terms, [&](auto& t) { return Separates(t); });
+  Terms rest = TakeOut(terms, [&](const Term& term) { return !Separates(term); });
   if (rest.size() > 1) {
     Term sum = One();
     sum.mixed = g_.Real(0);
     for (const Term& term : rest) sum.mixed = g_.Add(sum.mixed, Value(term));
-    terms.erase(rest.begin(), rest.end());
-    terms.push_back(sum);
+    rest = {sum};
   }
+  terms.insert(terms.end(), rest.begin(), rest.end());
   Merge(terms, &Term::free, &Term::event);
 }
 

@@ -54,6 +54,7 @@ class Factorise : public ::testing::Test {
   // Two poles feed `n` channels, through complex constants.
   Expr Channels(int n) const {
     std::vector<Expr> production;
+    production.reserve(n);
     for (int i = 0; i < n; ++i) {
       production.push_back(Sum(0, 2, [&](int k) {
         return Coupling(k) * std::complex(0.3 + i, 0.7 + k) / (x_ - (k + 2.0));
