@@ -1,5 +1,6 @@
 """Likelihoods and exact gradients from a gradwire server. docs/python.md is the manual."""
 
+from gradwire import physics
 from gradwire._client import Client, connect, local
 from gradwire._dataset import Dataset
 from gradwire._errors import (
@@ -13,6 +14,8 @@ from gradwire._errors import (
 from gradwire._evaluation import Evaluation
 from gradwire._expression import Expression, constant
 from gradwire._fit import FitResult, fit
+from gradwire._from_laddu import from_laddu
+from gradwire._from_sympy import from_sympy
 from gradwire._functions import (
     abs,
     acos,
@@ -75,7 +78,7 @@ from gradwire._functions import (
     where,
 )
 from gradwire._kernel import Explanation, GpuFunction, Kernel
-from gradwire._leaves import Parameter, column, parameter
+from gradwire._leaves import Parameter, column, parameter, row, weight
 from gradwire._likelihood import Likelihood, LikelihoodExplanation
 from gradwire._linear_algebra import (
     component,
@@ -90,6 +93,8 @@ from gradwire._linear_algebra import (
     vector,
 )
 from gradwire._lowering import GradientKernel, gradient_kernel
+from gradwire._model_files import load
+from gradwire._projections import Projection
 from gradwire._sums import Moments, Sum
 
 __all__ = [
@@ -110,6 +115,7 @@ __all__ = [
     "LikelihoodExplanation",
     "Moments",
     "Parameter",
+    "Projection",
     "ResourceExhaustedError",
     "Sum",
     "UnavailableError",
@@ -144,6 +150,8 @@ __all__ = [
     "find_first_set",
     "fit",
     "floor",
+    "from_laddu",
+    "from_sympy",
     "gradient_kernel",
     "greater",
     "greater_equal",
@@ -153,6 +161,7 @@ __all__ = [
     "less",
     "less_equal",
     "lgamma",
+    "load",
     "local",
     "log",
     "log1p",
@@ -170,9 +179,11 @@ __all__ = [
     "norm_sqr",
     "not_equal",
     "parameter",
+    "physics",
     "pow",
     "real",
     "reverse_bits",
+    "row",
     "shift_left",
     "shift_right",
     "sin",
@@ -188,5 +199,6 @@ __all__ = [
     "to_real",
     "trailing_zeros",
     "vector",
+    "weight",
     "where",
 ]

@@ -10,6 +10,9 @@ import numpy as np
 from gradwire._errors import InvalidArgumentError, check_name
 from gradwire._expression import Expression, Kind, Shape, as_expression
 
+# The server supplies these two itself.
+WEIGHT_COLUMN, ROW_COLUMN = "@weight", "@row"
+
 
 @dataclass(frozen=True)
 class Input:
@@ -48,6 +51,16 @@ def column(name: str, kind: Kind = "real", *, shape: int | Sequence[int] = ()) -
         raise InvalidArgumentError(f"column {name!r}: kind {kind} takes {wanted} but got {shape!r}")
     sizes = tuple(map(int, sizes))
     return Expression("input", (), kind, sizes, Input(name, kind, sizes))
+
+
+def weight() -> Expression:
+    """An event's weight, which is 1 where there are none."""
+    return column(WEIGHT_COLUMN)
+
+
+def row() -> Expression:
+    """An event's row number in what was uploaded, as an int. Selections keep it."""
+    return column(ROW_COLUMN, "int")
 
 
 def parameter(

@@ -107,6 +107,8 @@ class _Lowering:
     def _append(self, node: Expression) -> int:
         operands = tuple(self._by_identity[id(operand)] for operand in node._operands)
         attribute = node._attribute
+        if node._operation == "tagged":
+            return operands[0]
         if isinstance(attribute, Input | Parameter):
             attribute = self._declare(attribute)
         # Floats are compared by their bits, since -0.0 == 0.0.

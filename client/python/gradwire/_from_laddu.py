@@ -1,0 +1,1 @@
+def from_laddu(model): raise NotImplementedError
