@@ -15,7 +15,7 @@ from gradwire._kernel import Kernel, Summand, use_message
 from gradwire._likelihood import Likelihood
 from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
-from gradwire._recipes import Upload
+from gradwire._uploads import Upload
 from gradwire.v1 import service_pb2
 
 _RECONNECT_SECONDS = 60.0

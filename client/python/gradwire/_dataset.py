@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from gradwire._connection import Connection, Resendable
 from gradwire._errors import InvalidArgumentError
 from gradwire._points import Point
-from gradwire._recipes import AddColumns, Recipe, new_hold, restore
+from gradwire._recipes import AddColumns, Recipe, restore
+from gradwire._uploads import new_hold
 from gradwire.v1 import data_pb2
 
 if TYPE_CHECKING:
@@ -32,17 +33,19 @@ class Dataset:
     ) -> None:
         self._connection = connection
         self._recipe = recipe
-        self._reference = data_pb2.DatasetReference(id=recipe.id, hold=new_hold())
-        claim = recipe.id, self._reference.hold.holder
+        hold = new_hold()
+        try:
+            connection.holds.flush()  # What the user has dropped may be in the way.
+            self._info = connection.call(lambda: send(hold), needs)
+        except BaseException:
+            if recipe.id:  # A file has none until all of it has been read.
+                connection.holds.release_later((recipe.id, hold.holder))
+            raise
+        self._reference = data_pb2.DatasetReference(id=recipe.id, hold=hold)
+        claim = recipe.id, hold.holder
         connection.holds.add(claim)
         self._let_go = weakref.finalize(self, connection.holds.release_later, claim)
         self._let_go.atexit = False
-        try:
-            connection.holds.flush()  # What the user has dropped may be in the way.
-            self._info = connection.call(lambda: send(self._reference.hold), needs)
-        except BaseException:
-            self._let_go()
-            raise
 
     @property
     def id(self) -> str:

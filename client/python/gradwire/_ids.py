@@ -4,8 +4,7 @@ import hashlib
 import struct
 from collections.abc import Sequence
 
-from gradwire._columns import Table
-from gradwire.v1 import service_pb2
+from gradwire.v1 import data_pb2, service_pb2
 
 
 def _words(*values: int) -> bytes:
@@ -21,19 +20,16 @@ def _reals(values: Sequence[float]) -> bytes:
     return _words(len(values)) + struct.pack(f"<{len(values)}d", *values)
 
 
-def upload_id(table: Table) -> str:
-    contents, weights = [hashlib.sha256() for _ in table.columns], hashlib.sha256()
-    for batch in table.batches():
-        for content, data in zip(contents, batch.columns, strict=True):
-            content.update(data)
-        weights.update(batch.weights)
-
-    whole = hashlib.sha256(_text("gradwire.dataset.v1") + _words(table.row_count, len(contents)))
-    columns = zip(table.schemas, contents, strict=True)
-    for schema, content in sorted(columns, key=lambda pair: pair[0].name.encode()):
+def upload_id(
+    row_count: int, schemas: Sequence[data_pb2.ColumnSchema], digests: Sequence[str], weights: str
+) -> str:
+    """`digests` are the SHA-256 of each column's bytes, and `weights` that of theirs, or empty."""
+    whole = hashlib.sha256(_text("gradwire.dataset.v1") + _words(row_count, len(schemas)))
+    columns = zip(schemas, digests, strict=True)
+    for schema, digest in sorted(columns, key=lambda pair: pair[0].name.encode()):
         layout = _words(schema.kind.base, schema.kind.rows, schema.kind.columns, schema.encoding)
-        whole.update(_text(schema.name) + layout + _text(content.hexdigest()))
-    whole.update(_text(weights.hexdigest() if table.weighted else ""))
+        whole.update(_text(schema.name) + layout + _text(digest))
+    whole.update(_text(weights))
     return whole.hexdigest()
 
 
