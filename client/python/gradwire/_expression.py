@@ -15,6 +15,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 
 from gradwire._errors import InvalidArgumentError
+from gradwire._model_methods import ModelMethods
 
 Kind: TypeAlias = Literal["real", "complex", "int", "bool", "vector", "matrix"]
 Shape: TypeAlias = tuple[int, ...]
@@ -227,7 +228,7 @@ def _operators(rule: _Rule) -> tuple[_Method, _Method]:
     return forward, reflected
 
 
-class Expression:
+class Expression(ModelMethods):
     """An immutable value in a model. Start from `gw.column` and `gw.parameter`."""
 
     __slots__ = ("_attribute", "_kind", "_operands", "_operation", "_shape")

@@ -96,6 +96,16 @@ def parameter(
     return Expression("parameter", (), "real", attribute=settings)
 
 
+def check_same(first: Input | Parameter, other: Input | Parameter) -> None:
+    """Refuses two declarations of one name that differ."""
+    # By repr, which tells a value of -0.0 from 0.0.
+    if first is not other and repr(first) != repr(other):
+        role = "column" if isinstance(other, Input) else "parameter"
+        raise InvalidArgumentError(
+            f"{role} {other.name!r} is declared in two ways: {first} and {other}"
+        )
+
+
 def real_number(place: str, value: float) -> float:
     try:
         literal = as_expression(value)

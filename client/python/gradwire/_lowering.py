@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from gradwire._columns import kind_message
 from gradwire._errors import InvalidArgumentError, check_name, unknown_name
 from gradwire._expression import REAL, Expression, Operand, as_expression, floating
-from gradwire._leaves import Input, Parameter
+from gradwire._leaves import Input, Parameter, check_same
 from gradwire.v1 import kernel_pb2
 
 _COMPONENTS = {"real": kernel_pb2.COMPONENT_REAL, "imaginary": kernel_pb2.COMPONENT_IMAGINARY}
@@ -109,6 +109,11 @@ class _Lowering:
         attribute = node._attribute
         if node._operation == "tagged":
             return operands[0]
+        if node._operation == "integral":
+            raise InvalidArgumentError(
+                "gw.integral holds a dataset, so it can only be part of a likelihood: a model "
+                "that is compiled alone or saved cannot have one"
+            )
         if isinstance(attribute, Input | Parameter):
             attribute = self._declare(attribute)
         # Floats are compared by their bits, since -0.0 == 0.0.
@@ -133,12 +138,7 @@ class _Lowering:
             else:
                 self.kernel.parameters.add(name=leaf.name, fixed=leaf.fixed)
         index, first = declared[leaf.name]
-        # By repr, which tells a value of -0.0 from 0.0.
-        if first is not leaf and repr(first) != repr(leaf):
-            role = "column" if isinstance(leaf, Input) else "parameter"
-            raise InvalidArgumentError(
-                f"{role} {leaf.name!r} is declared in two ways: {first} and {leaf}"
-            )
+        check_same(first, leaf)
         return int(index)
 
 
