@@ -1,0 +1,43 @@
+"""Complex coefficients, each of two real parameters."""
+
+import cmath
+import math
+
+from gradwire import _functions as fn
+from gradwire._errors import InvalidArgumentError, check_name
+from gradwire._expression import Expression, scalar
+from gradwire._leaves import parameter
+
+
+def complex_parameter(
+    name: str,
+    value: complex,
+    *,
+    polar: bool = False,
+    fixed: bool = False,
+    start_range: tuple[float, float] | None = None,
+) -> Expression:
+    """NAME_re + i NAME_im or, if `polar`, NAME_abs exp(i NAME_arg), starting at `value`.
+
+    `start_range` is that of both parts, or of the magnitude.
+    """
+    check_name("parameter", name)
+    try:
+        start = complex(scalar(value))
+    except InvalidArgumentError:
+        raise InvalidArgumentError(
+            f"parameter {name!r}: expected a number but got {value!r:.80}"
+        ) from None
+    if not polar:
+        return fn.complex(
+            parameter(f"{name}_re", start.real, fixed=fixed, start_range=start_range),
+            parameter(f"{name}_im", start.imag, fixed=fixed, start_range=start_range),
+        )
+    size = parameter(
+        f"{name}_abs", abs(start), bounds=(0, None), fixed=fixed, start_range=start_range
+    )
+    turn = (-math.pi, math.pi)
+    phase = parameter(
+        f"{name}_arg", cmath.phase(start), bounds=turn, periodic=True, fixed=fixed, start_range=turn
+    )
+    return fn.complex(size * fn.cos(phase), size * fn.sin(phase))

@@ -1,0 +1,167 @@
+"""Four-vectors, boosts, and the angles of a decay."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gradwire import _functions as fn
+from gradwire._errors import InvalidArgumentError, check_name
+from gradwire._expression import REAL, Expression, Operand, floating
+from gradwire._leaves import column
+
+# How far rounding may carry a value past its limit. Files often hold float32, good to 6e-8.
+_ROUNDING = 1e-6
+
+_Space: TypeAlias = tuple[Expression, Expression, Expression]
+
+
+def _dot(a: _Space, b: _Space) -> Expression:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def _cross(a: _Space, b: _Space) -> _Space:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+def _length(a: _Space) -> Expression:
+    # A root's derivative is infinite at 0, which would spoil an event that lies on an axis.
+    square = _dot(a, a)
+    return fn.where(square == 0, 0.0, fn.sqrt(square))
+
+
+@dataclass(frozen=True, eq=False)
+class Angles:
+    """A direction: `theta` from 0 to pi, its cosine, and `phi` from -pi to pi."""
+
+    theta: Expression
+    cos_theta: Expression
+    phi: Expression
+
+
+def _angles(p: _Space, z: _Space, y: _Space) -> Angles:
+    """`y` is at right angles to `z`. Neither need be of unit length."""
+    lengths = _length(p) * _length(z)
+    cosine, sine = _dot(p, z) / lengths, _length(_cross(p, z)) / lengths
+    along_x, along_y = _dot(p, _cross(y, z)), _dot(p, y) * _length(z)
+    return Angles(
+        theta=fn.atan2(sine, cosine),  # acos would lose half the digits near the axis.
+        cos_theta=fn.max(fn.min(cosine, 1), -1),
+        phi=fn.where((along_x == 0) & (along_y == 0), 0.0, fn.atan2(along_y, along_x)),
+    )
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class FourVector:
+    """(e, px, py, pz), each a real expression or a number, with the metric (+, -, -, -)."""
+
+    e: Expression
+    px: Expression
+    py: Expression
+    pz: Expression
+
+    def __init__(self, e: Operand, px: Operand, py: Operand, pz: Operand) -> None:
+        for name, value in {"e": e, "px": px, "py": py, "pz": pz}.items():
+            object.__setattr__(self, name, floating(f"FourVector: {name}", value, REAL))
+
+    @staticmethod
+    def from_columns(name: str) -> FourVector:
+        """Reads the columns NAME_e, NAME_px, NAME_py and NAME_pz."""
+        check_name("four-vector", name)
+        return FourVector(*(column(f"{name}_{part}") for part in ("e", "px", "py", "pz")))
+
+    @property
+    def _space(self) -> _Space:
+        return self.px, self.py, self.pz
+
+    def __add__(self, other: FourVector) -> FourVector:
+        _check("+", operand=other)
+        return FourVector(
+            self.e + other.e, self.px + other.px, self.py + other.py, self.pz + other.pz
+        )
+
+    def __neg__(self) -> FourVector:
+        return FourVector(-self.e, -self.px, -self.py, -self.pz)
+
+    def __sub__(self, other: FourVector) -> FourVector:
+        _check("-", operand=other)
+        return self + -other
+
+    def dot(self, other: FourVector) -> Expression:
+        """The Minkowski product."""
+        _check("dot", operand=other)
+        return self.e * other.e - _dot(self._space, other._space)
+
+    @property
+    def mass_squared(self) -> Expression:
+        """The product with itself, which is negative for a spacelike vector."""
+        return self.dot(self)
+
+    @property
+    def mass(self) -> Expression:
+        """0 for a vector that is spacelike only by rounding, and NaN for one that truly is."""
+        square = self.mass_squared
+        lightlike = (square <= 0) & (square >= -_ROUNDING * self.e**2)
+        return fn.where(lightlike, 0.0, fn.sqrt(square))
+
+    @property
+    def momentum(self) -> Expression:
+        """The length of (px, py, pz)."""
+        return _length(self._space)
+
+    @property
+    def angles(self) -> Angles:
+        """The direction of (px, py, pz), on the axes that they are given on."""
+        return _angles(self._space, FourVector(0, 0, 0, 1)._space, FourVector(0, 0, 1, 0)._space)
+
+    def in_rest_frame_of(self, frame: FourVector) -> FourVector:
+        """This vector after the pure boost that brings `frame` to rest."""
+        _check("in_rest_frame_of", frame=frame)
+        # Written with no division by the velocity, so that a frame at rest is no special case.
+        mass = fn.where(frame.e > 0, fn.sqrt(frame.mass_squared), math.nan)
+        energy = self.dot(frame) / mass
+        shift = (self.e + energy) / (frame.e + mass)
+        return FourVector(
+            energy, *(p - shift * f for p, f in zip(self._space, frame._space, strict=True))
+        )
+
+
+def _check(place: str, **vectors: object) -> None:
+    for name, value in vectors.items():
+        if not isinstance(value, FourVector):
+            raise InvalidArgumentError(
+                f"{place}: the {name} must be a FourVector but is {value!r:.80}"
+            )
+
+
+def _in_parent_frame(place: str, parent: FourVector, **vectors: FourVector) -> list[_Space]:
+    _check(place, parent=parent, **vectors)
+    return [vector.in_rest_frame_of(parent)._space for vector in vectors.values()]
+
+
+def helicity_angles(
+    daughter: FourVector, parent: FourVector, *, beam: FourVector, recoil: FourVector
+) -> Angles:
+    """The daughter's direction with the parent at rest: z against `recoil`, y along beam x z."""
+    p, b, r = _in_parent_frame(
+        "helicity_angles", parent, daughter=daughter, beam=beam, recoil=recoil
+    )
+    return _angles(p, z=(-r[0], -r[1], -r[2]), y=_cross(r, b))
+
+
+def gottfried_jackson_angles(
+    daughter: FourVector, parent: FourVector, *, beam: FourVector, recoil: FourVector
+) -> Angles:
+    """As `helicity_angles`, with the same y, but with z along the beam."""
+    p, b, r = _in_parent_frame(
+        "gottfried_jackson_angles", parent, daughter=daughter, beam=beam, recoil=recoil
+    )
+    return _angles(p, z=b, y=_cross(r, b))
+
+
+def polar_angle(cos_theta: Operand) -> Expression:
+    """acos, but 0 or pi for a cosine that is past 1 or -1 only by rounding."""
+    cosine = floating("polar_angle", cos_theta, REAL)
+    on_axis = (abs(cosine) >= 1) & (abs(cosine) <= 1 + _ROUNDING)
+    return fn.where(on_axis, fn.where(cosine > 0, 0.0, math.pi), fn.acos(cosine))
