@@ -41,6 +41,15 @@ struct AddAttribute {
   void operator()(const Table& table) const { AddReals(hash, table); }
 };
 
+std::string DerivedId(const char* step, const std::string& source_id, const std::string& kernel_id,
+                      std::span<const double> free_values, std::span<const double> fixed_values) {
+  Sha256 hash;
+  hash.Text(step).Text(source_id).Text(kernel_id);
+  AddReals(hash, free_values);
+  AddReals(hash, fixed_values);
+  return hash.Hex();
+}
+
 }  // namespace
 
 std::string KernelId(const Kernel& kernel) {
@@ -90,11 +99,17 @@ std::string DatasetHasher::Id(uint64_t row_count) const {
 std::string AddColumnsId(const std::string& source_id, const std::string& kernel_id,
                          std::span<const double> free_values,
                          std::span<const double> fixed_values) {
-  Sha256 hash;
-  hash.Text("gradwire.add_columns.v1").Text(source_id).Text(kernel_id);
-  AddReals(hash, free_values);
-  AddReals(hash, fixed_values);
-  return hash.Hex();
+  return DerivedId("gradwire.add_columns.v1", source_id, kernel_id, free_values, fixed_values);
+}
+
+std::string SelectId(const std::string& source_id, const std::string& kernel_id,
+                     std::span<const double> free_values, std::span<const double> fixed_values) {
+  return DerivedId("gradwire.select.v1", source_id, kernel_id, free_values, fixed_values);
+}
+
+std::string ReweightId(const std::string& source_id, const std::string& kernel_id,
+                       std::span<const double> free_values, std::span<const double> fixed_values) {
+  return DerivedId("gradwire.reweight.v1", source_id, kernel_id, free_values, fixed_values);
 }
 
 }  // namespace gradwire::ir

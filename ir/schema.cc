@@ -34,6 +34,10 @@ Encoding WidestEncoding(Kind kind) {
 absl::Status CheckSchema(const ColumnSchema& schema) {
   if (schema.name.empty()) return absl::InvalidArgumentError("a column has no name");
   const std::string column = "column " + Quoted(schema.name);
+  if (IsSupplied(schema.name)) {
+    return absl::InvalidArgumentError(column +
+                                      " has the name of an input that the server supplies");
+  }
   if (!schema.kind.IsWellFormed()) {
     return absl::InvalidArgumentError(
         absl::StrCat(column, " must have a valid kind, but its kind is ", ToString(schema.kind)));

@@ -8,11 +8,13 @@ add_library(gradwire_runtime STATIC
   derivation.cc
   disk_cache.cc
   evaluation.cc
+  event_source.cc
   file.cc
   invalid_events.cc
   kernel_cache.cc
   log.cc
   memory_budget.cc
+  poisson_counts.cc
   summation.cc
   upload.cc)
 target_link_libraries(gradwire_runtime

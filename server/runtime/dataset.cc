@@ -30,9 +30,19 @@ absl::Status MissingColumn(const std::string& name, const Dataset& dataset) {
                                                  present.empty() ? "no columns" : present));
 }
 
+absl::StatusOr<SharedPlane> SuppliedPlane(const ir::Input& input, const SuppliedInputs& supplied) {
+  const bool is_weight = input.name == ir::kWeightInput;
+  const ir::Kind kind = is_weight ? ir::Kind::Real() : ir::Kind::Int();
+  if (input.kind == kind) return is_weight ? supplied.weights : supplied.rows;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the server supplies ", ir::Quoted(input.name), " as ", ir::ToString(kind),
+                   ", but the kernel reads it as ", ir::ToString(input.kind)));
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<SharedPlane>> Column::As(ir::Kind kind, uint64_t first_row) const {
+absl::StatusOr<std::vector<SharedPlane>> Column::As(ir::Kind kind, const Dataset& owner,
+                                                    uint64_t first_row) const {
   if (kind == schema_.kind) return planes_;
   const bool to_real = kind.is_real() && schema_.kind.is_int();
   const bool to_complex = kind.is_complex() && schema_.kind.is_real();
@@ -41,11 +51,11 @@ absl::StatusOr<std::vector<SharedPlane>> Column::As(ir::Kind kind, uint64_t firs
         absl::StrCat("column ", ir::Quoted(schema_.name), " is ", ir::ToString(schema_.kind),
                      ", but the kernel reads it as ", ir::ToString(kind)));
   }
-  GW_ASSIGN_OR_RETURN(const SharedPlane widened, Widened(first_row));
+  GW_ASSIGN_OR_RETURN(const SharedPlane widened, Widened(owner, first_row));
   return to_real ? std::vector{widened} : std::vector{planes_[0], widened};
 }
 
-absl::StatusOr<SharedPlane> Column::Widened(uint64_t first_row) const {
+absl::StatusOr<SharedPlane> Column::Widened(const Dataset& owner, uint64_t first_row) const {
   const std::lock_guard lock(widened_mutex_);
   if (widened_) return widened_;
   const Plane& source = *planes_[0];
@@ -63,15 +73,20 @@ absl::StatusOr<SharedPlane> Column::Widened(uint64_t first_row) const {
       const int digits = 64 - std::countl_zero(magnitude) - std::countr_zero(magnitude);
       if (digits > 53) {
         return absl::InvalidArgumentError(
-            absl::StrCat("the kernel reads int column ", ir::Quoted(schema_.name),
-                         " as real, but row ", first_row + row, " holds ", negative ? "-" : "",
-                         magnitude, ", which no float64 equals"));
+            absl::StrCat("the kernel reads int column ", ir::Quoted(schema_.name), " as real, but ",
+                         owner.NameRow(row, first_row), " holds ", negative ? "-" : "", magnitude,
+                         ", which no float64 equals"));
       }
       plane.data()[row] = (negative ? -1.0 : 1.0) * static_cast<double>(magnitude);
     }
   }
   widened_ = SharePlanes(std::move(planes), reservation)[0];
   return widened_;
+}
+
+std::string Dataset::NameRow(int64_t event, uint64_t first_row) const {
+  return absl::StrCat("row ", RowOf(event, first_row), id.empty() ? "" : " of dataset ",
+                      id.substr(0, 12));
 }
 
 std::vector<SharedPlane> SharePlanes(std::vector<Plane> planes,
@@ -89,14 +104,18 @@ std::vector<SharedPlane> SharePlanes(std::vector<Plane> planes,
 }
 
 absl::StatusOr<backends::Events> Bind(const ir::Kernel& kernel, const Dataset& dataset,
-                                      uint64_t first_row) {
+                                      uint64_t first_row, const SuppliedInputs& supplied) {
   backends::Events events{.count = dataset.row_count,
                           .weights = dataset.weights,
                           .has_zero_weight = dataset.has_zero_weight};
   for (const ir::Input& input : kernel.inputs()) {
+    if (ir::IsSupplied(input.name)) {
+      GW_ASSIGN_OR_RETURN(events.planes.emplace_back(), SuppliedPlane(input, supplied));
+      continue;
+    }
     const auto found = dataset.columns.find(input.name);
     if (found == dataset.columns.end()) return MissingColumn(input.name, dataset);
-    GW_ASSIGN_OR_RETURN(const auto planes, found->second->As(input.kind, first_row));
+    GW_ASSIGN_OR_RETURN(const auto planes, found->second->As(input.kind, dataset, first_row));
     events.planes.insert(events.planes.end(), planes.begin(), planes.end());
   }
   return events;

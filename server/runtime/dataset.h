@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -17,6 +18,8 @@
 
 namespace gradwire::runtime {
 
+struct Dataset;
+
 // Immutable and thread-safe.
 class Column {
  public:
@@ -25,13 +28,15 @@ class Column {
       : schema_(std::move(schema)), planes_(std::move(planes)), budget_(budget) {}
 
   const ir::ColumnSchema& schema() const { return schema_; }
+  const std::vector<backends::SharedPlane>& planes() const { return planes_; }
 
   // The planes that an input of `kind` reads. Fails if the column cannot feed one exactly; the
-  // message numbers rows from `first_row`.
-  absl::StatusOr<std::vector<backends::SharedPlane>> As(ir::Kind kind, uint64_t first_row) const;
+  // message names the row as `owner` does.
+  absl::StatusOr<std::vector<backends::SharedPlane>> As(ir::Kind kind, const Dataset& owner,
+                                                        uint64_t first_row) const;
 
  private:
-  absl::StatusOr<backends::SharedPlane> Widened(uint64_t first_row) const;
+  absl::StatusOr<backends::SharedPlane> Widened(const Dataset& owner, uint64_t first_row) const;
 
   const ir::ColumnSchema schema_;
   const std::vector<backends::SharedPlane> planes_;
@@ -41,7 +46,7 @@ class Column {
   mutable backends::SharedPlane widened_;
 };
 
-// A resident dataset, or one batch of a stream. Derived datasets share their source's columns.
+// A resident dataset, or one batch of a stream. Those of the same events share their columns.
 struct Dataset {
   std::string id;  // Empty for a batch.
   int64_t row_count = 0;
@@ -49,14 +54,28 @@ struct Dataset {
   backends::SharedPlane weights;  // Null if all are 1.
   double weight_sum = 0;
   bool has_zero_weight = false;
+  // Each event's row in the upload that it came from, as a rising int. Null if that is its index.
+  backends::SharedPlane source_rows;
+
+  // The row number to report for an event, if the upload's first row has the number `first_row`.
+  uint64_t RowOf(int64_t event, uint64_t first_row) const {
+    return first_row + (source_rows ? std::bit_cast<uint64_t>(source_rows->data()[event]) : event);
+  }
+  // The same for a message, in the form that docs/protocol.md promises.
+  std::string NameRow(int64_t event, uint64_t first_row) const;
 };
 
 // Shares `planes`, and holds `reservation` until the last of them is let go.
 std::vector<backends::SharedPlane> SharePlanes(std::vector<backends::Plane> planes,
                                                std::shared_ptr<const Reservation> reservation);
 
-// Finds the column for each of the kernel's inputs.
+// The planes of ir::kWeightInput and ir::kRowInput. Each may be null if it is not read.
+struct SuppliedInputs {
+  backends::SharedPlane weights, rows;
+};
+
+// Finds the planes for each of the kernel's inputs. EventSource makes the supplied ones.
 absl::StatusOr<backends::Events> Bind(const ir::Kernel& kernel, const Dataset& dataset,
-                                      uint64_t first_row);
+                                      uint64_t first_row, const SuppliedInputs& supplied = {});
 
 }  // namespace gradwire::runtime

@@ -10,11 +10,27 @@
 
 namespace gradwire::runtime {
 
-// Stores `source` with a cache kernel's outputs as further columns.
+// Each runs a cache kernel over `source` at one point, and stores the result under `hold`.
+
+// The kernel's outputs become further columns.
 absl::StatusOr<std::shared_ptr<const Dataset>> AddColumns(Runtime& runtime, const Caller& caller,
                                                           const Dataset& source,
                                                           const KnownKernel& kernel,
                                                           const backends::Points& points,
                                                           const Hold& hold);
+
+// Its one bool output says which events to keep. They are copied, so that the source can go.
+absl::StatusOr<std::shared_ptr<const Dataset>> Select(Runtime& runtime, const Caller& caller,
+                                                      const Dataset& source,
+                                                      const KnownKernel& kernel,
+                                                      const backends::Points& points,
+                                                      const Hold& hold);
+
+// Its one real output multiplies the weights.
+absl::StatusOr<std::shared_ptr<const Dataset>> Reweight(Runtime& runtime, const Caller& caller,
+                                                        const Dataset& source,
+                                                        const KnownKernel& kernel,
+                                                        const backends::Points& points,
+                                                        const Hold& hold);
 
 }  // namespace gradwire::runtime

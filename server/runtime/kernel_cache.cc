@@ -12,7 +12,6 @@
 namespace gradwire::runtime {
 namespace {
 
-using backends::Program;
 using backends::Reduction;
 using backends::Use;
 
@@ -102,29 +101,29 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
                                                            const KnownKernel& kernel, Use use) {
   bool in_memory = true;
   bool on_disk = false;
-  bool has_code = false;
-  const auto make = [&]() -> absl::StatusOr<LruCache<Program>::Made> {
+  const auto make = [&]() -> absl::StatusOr<LruCache<Loaded>::Made> {
     in_memory = false;
     GW_ASSIGN_OR_RETURN(const backends::Draft draft, Draft(caller, kernel, use));
     std::string code;
-    has_code = draft.job.has_value();
-    if (has_code) {
+    if (draft.job) {
       GW_ASSIGN_OR_RETURN(code, CodeFor(caller, *draft.job, on_disk));
     }
     GW_ASSIGN_OR_RETURN(auto program, draft.load(code));
-    return LruCache<Program>::Made{std::move(program),
-                                   code.size() + draft.host_bytes + kProgramOverheadBytes};
+    return LruCache<Loaded>::Made{
+        std::make_shared<Loaded>(Loaded{std::move(program), draft.job.has_value()}),
+        code.size() + draft.host_bytes + kProgramOverheadBytes};
   };
   const std::string key =
       absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
                    static_cast<int>(use.yield), use.as_written ? "/plain" : "");
-  GW_ASSIGN_OR_RETURN(auto program, programs_.FindOrMake(key, caller.cancellation, make));
+  GW_ASSIGN_OR_RETURN(const auto loaded, programs_.FindOrMake(key, caller.cancellation, make));
   if (in_memory) ++memory_hits_;
-  Prepared prepared{std::move(program), in_memory || on_disk};
+  Prepared prepared{loaded->program, in_memory || on_disk};
   if (prepared.program->factorised()) {
     GW_ASSIGN_OR_RETURN(const Prepared basis, Prepare(caller, kernel, backends::kBasisUse));
     prepared.basis = basis.program;
-    prepared.cached = basis.cached && (prepared.cached || !has_code);
+    prepared.collapsed = !loaded->has_code;
+    prepared.cached = basis.cached && (prepared.cached || prepared.collapsed);
   }
   return prepared;
 }

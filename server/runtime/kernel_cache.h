@@ -42,6 +42,7 @@ class KernelCache {
     std::shared_ptr<const backends::Program> program;
     bool cached;                                     // False if this call had to make its code.
     std::shared_ptr<const backends::Program> basis;  // Null unless the sum is factorised.
+    bool collapsed = false;  // Whether it reads what `basis` gives, and no event.
   };
 
   // A folder that cannot be used costs a warning and speed, nothing else.
@@ -64,10 +65,15 @@ class KernelCache {
   Counts counts() const;
 
  private:
+  struct Loaded {
+    std::shared_ptr<const backends::Program> program;
+    bool has_code;
+  };
+
   const backends::Backend& backend_;
   const CompileLimits compile_limits_;
   LruCache<ir::Kernel> kernels_;
-  LruCache<backends::Program> programs_;
+  LruCache<Loaded> programs_;
   std::unique_ptr<DiskCache> disk_;  // May be null.
   // A large kernel takes much memory in either step, so each has one slot a core.
   std::counting_semaphore<> draft_slots_, compile_slots_;

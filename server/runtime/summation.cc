@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/runtime/event_source.h"
 #include "server/runtime/invalid_events.h"
 
 namespace gradwire::runtime {
@@ -34,16 +35,26 @@ struct Reduced : StoredColumns {
   const Numbers words;
 };
 
+EventSource SourceOf(Runtime& runtime, const Caller& caller, const Term& term) {
+  return {runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed};
+}
+
+// The CPU stores event-only values alone, so every bootstrap can share them. What a GPU stores has
+// the weights in it too, and any other backend is taken to do the same.
+bool StoresWeights(const backends::Backend& backend) { return backend.name() != "cpu"; }
+
 class Summation {
  public:
-  Summation(Runtime& runtime, const Caller& caller, const Term& term, backends::Events events)
+  Summation(Runtime& runtime, const Caller& caller, const Term& term)
       : runtime_(runtime),
         caller_(caller),
         term_(term),
         kernel_(*term.kernel.kernel),
-        events_(std::move(events)) {}
+        source_(SourceOf(runtime, caller, term)) {}
 
   absl::StatusOr<std::vector<PointSum>> Run() {
+    // A missing column is then refused before anything is compiled.
+    if (!term_.bootstrap_seed) GW_RETURN_IF_ERROR(NeedEvents());
     std::vector<PointSum> sums(term_.points.count);
     if (term_.use.order() < 2) {
       GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
@@ -59,6 +70,7 @@ class Summation {
       if (AllFinite(sums[k].parts) && AllFinite(sums[k].hessian) && AllFinite(sums[k].moments)) {
         continue;
       }
+      GW_RETURN_IF_ERROR(NeedEvents());
       GW_ASSIGN_OR_RETURN(sums[k].invalid, FindInvalidEvents(runtime_, caller_, term_.kernel,
                                                              term_.use, events_, point));
     }
@@ -66,6 +78,14 @@ class Summation {
   }
 
  private:
+  // A collapsed sum whose matrix is kept never calls this, and so resamples nothing.
+  absl::Status NeedEvents() {
+    if (has_events_) return absl::OkStatus();
+    GW_ASSIGN_OR_RETURN(events_, source_.For(kernel_));
+    has_events_ = true;
+    return absl::OkStatus();
+  }
+
   // One after another. A point at which a rewritten program cannot be trusted is run as written.
   absl::StatusOr<Numbers> Results(Use use, Points points) {
     GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
@@ -75,6 +95,7 @@ class Summation {
       GW_ASSIGN_OR_RETURN(reduced, Reduce(*prepared.basis));
       points.products = static_cast<const Reduced&>(*reduced).words;
     }
+    if (!prepared.collapsed) GW_RETURN_IF_ERROR(NeedEvents());
     GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
     GW_ASSIGN_OR_RETURN(Numbers results,
                         program.Sum(events_, stored.get(), points, caller_.cancellation));
@@ -136,13 +157,15 @@ class Summation {
   }
 
   absl::StatusOr<Numbers> Products(const Program& program, backends::Point point) {
+    GW_RETURN_IF_ERROR(NeedEvents());
     GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
     return program.Products(events_, stored.get(), point, caller_.cancellation);
   }
 
   // Each piece but the last has a fixed length, given the kind, so no two keys run together.
-  std::string Key(const char* kind, const std::string& storage) const {
-    std::string key = absl::StrCat(caller_.Key(term_.dataset->id), term_.kernel.id, kind, storage);
+  std::string Key(const char* kind, const std::string& storage, bool with_weights) const {
+    std::string key = absl::StrCat(caller_.Key(term_.dataset->id), term_.kernel.id, kind, storage,
+                                   source_.Key(kernel_, with_weights));
     const std::span<const double> fixed = term_.points.fixed;
     return key.append(reinterpret_cast<const char*>(fixed.data()), fixed.size_bytes());
   }
@@ -152,7 +175,7 @@ class Summation {
     LruCache<StoredColumns>& cache = runtime_.stored_columns;
     const uint64_t bytes = program.StoredBytes(events_);
     if (bytes == 0 || bytes > cache.capacity()) return nullptr;
-    const std::string key = Key("/columns/", program.StorageKey());
+    const std::string key = Key("/columns/", program.StorageKey(), StoresWeights(runtime_.backend));
     return cache.FindOrMake(key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
       cache.MakeRoom(bytes);
       GW_ASSIGN_OR_RETURN(auto stored,
@@ -162,7 +185,7 @@ class Summation {
   }
 
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Reduce(const Program& basis) {
-    const std::string key = Key("/reduced/", "");
+    const std::string key = Key("/reduced/", "", /*with_weights=*/true);
     return runtime_.stored_columns.FindOrMake(
         key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
           GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
@@ -175,7 +198,9 @@ class Summation {
   const Caller& caller_;
   const Term& term_;
   const ir::Kernel& kernel_;
-  const backends::Events events_;
+  const EventSource source_;
+  backends::Events events_;
+  bool has_events_ = false;
 };
 
 }  // namespace
@@ -218,12 +243,15 @@ uint64_t NumbersPerPoint(const Term& term) {
          (term.use.order() == 2 ? rows * row : 0) + (term.moments ? 1 + row + rows * row : 0);
 }
 
+absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {
+  return SourceOf(runtime, caller, term).WeightSum();
+}
+
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
                                           const Term& term) {
   GW_RETURN_IF_ERROR(CheckTerm(term));
   GW_RETURN_IF_ERROR(CheckPoints(*term.kernel.kernel, term.points));
-  GW_ASSIGN_OR_RETURN(auto events, Bind(*term.kernel.kernel, *term.dataset, term.first_row));
-  return Summation(runtime, caller, term, std::move(events)).Run();
+  return Summation(runtime, caller, term).Run();
 }
 
 }  // namespace gradwire::runtime

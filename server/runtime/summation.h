@@ -26,11 +26,12 @@ struct Term {
   uint64_t first_row = 0;
   bool moments = false;
   std::optional<MatrixRows> matrix_rows;  // Of the Hessian and the moments. Absent for all.
+  std::optional<uint64_t> bootstrap_seed;
 };
 
 struct PointSum {
   std::vector<double> parts;    // The value and any gradient, as compiler/use.h lays them out.
-  InvalidEvents invalid;        // Rows count from the dataset's own start.
+  InvalidEvents invalid;        // Its row is an index into the dataset's events.
   std::vector<double> hessian;  // Row after row, each laid out as the gradient is.
   // The sum of w^2, those of w^2 g, and then the rows of those of w^2 g g'.
   std::vector<double> moments;
@@ -40,6 +41,9 @@ struct PointSum {
 absl::Status CheckTerm(const Term& term);
 // How many numbers a PointSum of a checked term holds.
 uint64_t NumbersPerPoint(const Term& term);
+
+// After any bootstrap.
+absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term);
 
 // One for each of the term's points.
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller, const Term& term);

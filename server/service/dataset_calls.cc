@@ -61,17 +61,21 @@ absl::Status Handle(const Call& call, const v1::ReleaseRequest& request, v1::Rel
 
 absl::Status Handle(const Call& call, const v1::DeriveRequest& request,
                     v1::DeriveResponse& response) {
-  if (!request.has_add_columns()) return absl::InvalidArgumentError("the recipe has no step");
-  Lookup lookup(call.runtime, call.caller);
-  const runtime::KnownKernel kernel = lookup.Kernel(request.add_columns().kernel_id());
-  const auto source = lookup.Dataset(request.source());
-  GW_RETURN_IF_ERROR(lookup.status());
-  GW_ASSIGN_OR_RETURN(
-      const auto derived,
-      runtime::AddColumns(call.runtime, call.caller, *source, kernel,
-                          ReadPoints(request.add_columns().points()), ReadHold(request.hold())));
-  *response.mutable_dataset() = InfoOf(*derived);
-  return absl::OkStatus();
+  const auto run = [&](const auto& step, const auto& derive) -> absl::Status {
+    Lookup lookup(call.runtime, call.caller);
+    const runtime::KnownKernel kernel = lookup.Kernel(step.kernel_id());
+    const auto source = lookup.Dataset(request.source());
+    GW_RETURN_IF_ERROR(lookup.status());
+    GW_ASSIGN_OR_RETURN(const auto derived,
+                        derive(call.runtime, call.caller, *source, kernel,
+                               ReadPoints(step.points()), ReadHold(request.hold())));
+    *response.mutable_dataset() = InfoOf(*derived);
+    return absl::OkStatus();
+  };
+  if (request.has_add_columns()) return run(request.add_columns(), runtime::AddColumns);
+  if (request.has_select()) return run(request.select(), runtime::Select);
+  if (request.has_reweight()) return run(request.reweight(), runtime::Reweight);
+  return absl::InvalidArgumentError("the recipe has no step");
 }
 
 }  // namespace gradwire::service

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/runtime/event_source.h"
 #include "server/service/calls.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
@@ -14,18 +15,21 @@ constexpr uint64_t kMostBatchBytes = uint64_t{9} * kMostMessageBytes;
 
 class Answerer {
  public:
-  Answerer(EvaluateStream& stream, const ir::Kernel& kernel, runtime::Evaluation evaluation,
-           const v1::EvaluateHeader& header)
-      : stream_(stream),
+  Answerer(const Call& call, EvaluateStream& stream, const ir::Kernel& kernel,
+           runtime::Evaluation evaluation, const v1::EvaluateHeader& header)
+      : call_(call),
+        stream_(stream),
         kernel_(kernel),
         evaluation_(std::move(evaluation)),
         points_(ReadPoints(header.points())),
+        supplied_count_(std::ranges::count_if(kernel.inputs(), ir::IsSupplied, &ir::Input::name)),
         next_row_(header.first_row()) {}
 
   absl::Status Answer(const runtime::Dataset& dataset) {
-    GW_ASSIGN_OR_RETURN(const backends::Events events, runtime::Bind(kernel_, dataset, next_row_));
-    GW_RETURN_IF_ERROR(evaluation_.ForEachRun(events, points_,
-                                              [&](const runtime::Run& run) { return Send(run); }));
+    const runtime::EventSource source(call_.runtime, call_.caller, dataset, next_row_);
+    GW_ASSIGN_OR_RETURN(const backends::Events events, source.For(kernel_));
+    GW_RETURN_IF_ERROR(evaluation_.ForEachRun(
+        events, points_, [&](const runtime::Run& run) { return Send(dataset, run); }));
     next_row_ += events.count;
     return absl::OkStatus();
   }
@@ -34,11 +38,14 @@ class Answerer {
     runtime::MemoryBudget budget(kMostBatchBytes);
     runtime::DatasetWriter writer(columns, /*weighted=*/false, budget, next_row_);
     GW_RETURN_IF_ERROR(writer.Append(batch));
+    // A batch of no columns can claim any number of rows.
+    runtime::Reservation for_supplied(budget);
+    GW_RETURN_IF_ERROR(for_supplied.Resize(batch.row_count, supplied_count_));
     return Answer(std::move(writer).Finish());
   }
 
  private:
-  absl::Status Send(const runtime::Run& run) {
+  absl::Status Send(const runtime::Dataset& dataset, const runtime::Run& run) {
     const int64_t step = evaluation_.rows_per_message();
     for (int64_t from = 0; from < run.rows.count; from += step) {
       const int64_t count = std::min(step, run.rows.count - from);
@@ -50,16 +57,18 @@ class Answerer {
       response.set_gradients(std::move(columns.back()));
       columns.pop_back();
       for (std::string& column : columns) response.add_outputs(std::move(column));
-      WriteInvalid(evaluation_.FindInvalid(run, from, count), next_row_, response);
+      WriteInvalid(evaluation_.FindInvalid(run, from, count), dataset, next_row_, response);
       GW_RETURN_IF_ERROR(stream_.Write(response));
     }
     return absl::OkStatus();
   }
 
+  const Call& call_;
   EvaluateStream& stream_;
   const ir::Kernel& kernel_;
   runtime::Evaluation evaluation_;
   const backends::Points points_;
+  const uint64_t supplied_count_;
   uint64_t next_row_;
 };
 
@@ -86,7 +95,7 @@ absl::Status Handle(const Call& call, EvaluateStream& stream) {
   GW_ASSIGN_OR_RETURN(const backends::Use use, ReadEventUse(header.derivatives()));
   GW_ASSIGN_OR_RETURN(runtime::Evaluation evaluation,
                       runtime::Evaluation::Prepare(call.runtime, call.caller, known, use.yield));
-  Answerer answerer(stream, *known.kernel, std::move(evaluation), header);
+  Answerer answerer(call, stream, *known.kernel, std::move(evaluation), header);
   if (dataset != nullptr) return answerer.Answer(*dataset);
 
   // An empty batch, so that a missing column is refused even if no events follow.

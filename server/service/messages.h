@@ -24,12 +24,13 @@ std::vector<ir::ColumnSchema> ReadColumns(
 v1::Signature SignatureOf(const ir::Kernel& kernel);
 v1::DatasetInfo InfoOf(const runtime::Dataset& dataset);
 
-// Sets the message's `invalid` if there are any, numbering rows from `first_row`.
+// Sets the message's `invalid` if there are any, with the row that the event was uploaded in.
 template <typename Message>
-void WriteInvalid(const runtime::InvalidEvents& invalid, uint64_t first_row, Message& message) {
+void WriteInvalid(const runtime::InvalidEvents& invalid, const runtime::Dataset& dataset,
+                  uint64_t first_row, Message& message) {
   if (invalid.count == 0) return;
   message.mutable_invalid()->set_count(invalid.count);
-  message.mutable_invalid()->set_first_row(first_row + invalid.first_row);
+  message.mutable_invalid()->set_first_row(dataset.RowOf(invalid.first_row, first_row));
 }
 
 }  // namespace gradwire::service

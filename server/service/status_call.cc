@@ -59,8 +59,10 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   WriteMemory(runtime, *response.mutable_memory());
   WriteCache(runtime.kernels.counts(), *response.mutable_cache());
   WriteLimits(runtime, *response.mutable_limits());
-  for (const char* feature : {"add_columns", "gradient", "moments", "sum_stream"})
+  for (const char* feature : {"add_columns", "bootstrap", "gradient", "moments", "reweight",
+                              "select", "sum_stream", "supplied_inputs"}) {
     response.add_features(feature);
+  }
   if (runtime.backend.has_hessians()) response.add_features("hessian");
   return absl::OkStatus();
 }

@@ -44,7 +44,7 @@ void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::Point
     out.mutable_moments()->mutable_gradient()->Add(sum.moments.begin() + 1, outer);
     out.mutable_moments()->mutable_outer()->Add(outer, sum.moments.end());
   }
-  WriteInvalid(sum.invalid, term.first_row, out);
+  WriteInvalid(sum.invalid, *term.dataset, term.first_row, out);
 }
 
 }  // namespace
@@ -61,6 +61,7 @@ absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResp
     terms.push_back({lookup.Kernel(term.kernel_id()), lookup.Dataset(term.dataset()),
                      ReadPoints(term.points()), ReadSumUse(term.summand(), term.derivatives()),
                      term.first_row(), term.moments()});
+    if (term.has_bootstrap()) terms.back().bootstrap_seed = term.bootstrap().seed();
     if (term.has_matrix_rows()) {
       terms.back().matrix_rows = {term.matrix_rows().first(), term.matrix_rows().count()};
     }
@@ -80,7 +81,8 @@ absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResp
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);
-    result.set_weight_sum(term.dataset->weight_sum);
+    GW_ASSIGN_OR_RETURN(const double weights, runtime::WeightSum(call.runtime, call.caller, term));
+    result.set_weight_sum(weights);
     for (const runtime::PointSum& sum : *sums) WriteSum(term, sum, *result.add_points());
   }
   return absl::OkStatus();

@@ -70,6 +70,7 @@ def test_large_batch_is_answered_in_small_runs_at_every_point_in_turn(service, k
 
 def test_status_lists_the_documented_features(service):
     documented = {"sum_stream", "add_columns", "gradient", "hessian", "moments"}
+    documented |= {"select", "reweight", "bootstrap", "supplied_inputs"}
     assert documented <= set(service.status().features)
 
 

@@ -35,5 +35,10 @@ class DatasetHasher {
 // The id of `source_id` with the outputs of a cache kernel added.
 std::string AddColumnsId(const std::string& source_id, const std::string& kernel_id,
                          std::span<const double> free_values, std::span<const double> fixed_values);
+// The same for a selection by its output, and for weights multiplied by it.
+std::string SelectId(const std::string& source_id, const std::string& kernel_id,
+                     std::span<const double> free_values, std::span<const double> fixed_values);
+std::string ReweightId(const std::string& source_id, const std::string& kernel_id,
+                       std::span<const double> free_values, std::span<const double> fixed_values);
 
 }  // namespace gradwire::ir

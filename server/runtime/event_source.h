@@ -1,0 +1,52 @@
+// A dataset's events as one call sees them: numbered from its first row, and perhaps resampled.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/runtime/runtime.h"
+
+namespace gradwire::runtime {
+
+// The planes that it makes, for a bootstrap and for the supplied inputs, go in the cache of stored
+// columns, unless the dataset is a batch. Keeps references to its arguments.
+class EventSource {
+ public:
+  EventSource(Runtime& runtime, const Caller& caller, const Dataset& dataset,
+              uint64_t first_row = 0, std::optional<uint64_t> bootstrap_seed = std::nullopt)
+      : runtime_(runtime),
+        caller_(caller),
+        dataset_(dataset),
+        first_row_(first_row),
+        seed_(bootstrap_seed) {}
+
+  absl::StatusOr<backends::Events> For(const ir::Kernel& kernel) const;
+  absl::StatusOr<double> WeightSum() const;
+
+  // Tells apart the sources of one dataset that give `kernel` different inputs or, if
+  // `with_weights`, different weights. All keys have one length.
+  std::string Key(const ir::Kernel& kernel, bool with_weights) const;
+
+ private:
+  struct Made;
+  using Fill = absl::FunctionRef<void(Made&)>;
+
+  // `fill` is given a plane with a word for each event.
+  absl::StatusOr<std::shared_ptr<const Made>> Find(const std::string& name, Fill fill) const;
+  absl::StatusOr<std::shared_ptr<const Made>> Resampled() const;
+  absl::StatusOr<backends::SharedPlane> Ones() const;
+  absl::StatusOr<backends::SharedPlane> RowNumbers() const;
+
+  Runtime& runtime_;
+  const Caller& caller_;
+  const Dataset& dataset_;
+  const uint64_t first_row_;
+  const std::optional<uint64_t> seed_;
+};
+
+}  // namespace gradwire::runtime
