@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire import _bins, _leaves
 from gradwire._connection import Connection, Resendable
-from gradwire._errors import InvalidArgumentError
-from gradwire._points import Point
-from gradwire._recipes import AddColumns, Recipe, restore
+from gradwire._errors import Error, InvalidArgumentError
+from gradwire._expression import REAL, Operand, as_expression, describe, floating
+from gradwire._points import Point, Points
+from gradwire._recipes import Derivation, Recipe, Step, restore
 from gradwire._uploads import new_hold
 from gradwire.v1 import data_pb2
 
@@ -20,7 +26,7 @@ if TYPE_CHECKING:
 class Dataset:
     """Events on the server, held until `release`, the end of a `with`, or garbage collection.
 
-    The handle refers to the arrays that it was uploaded from, to send them again if the server
+    The handle refers to the arrays or files that it came from, to send them again if the server
     restarts. Changing them does not change the dataset, but makes that re-send fail.
     """
 
@@ -46,6 +52,7 @@ class Dataset:
         connection.holds.add(claim)
         self._let_go = weakref.finalize(self, connection.holds.release_later, claim)
         self._let_go.atexit = False
+        self._uploaded_row_count = self._info.row_count
 
     @property
     def id(self) -> str:
@@ -69,27 +76,110 @@ class Dataset:
         """The sum of the weights, or the row count if there are none."""
         return self._info.weight_sum
 
-    def derive(self, kernel: Kernel, point: Point = None) -> Dataset:
-        """A new dataset with these columns and weights, and a cache kernel's outputs at `point`."""
-        if not hasattr(kernel, "_space"):
-            raise InvalidArgumentError("derive takes a kernel: client.compile({name: expression})")
-        source_hold = reference_to(self, kernel._connection).hold
-        points = kernel._space.resolve(point)
-        if len(points.free) != 1:
-            raise InvalidArgumentError(f"derive takes one point but got {len(points.free)}")
-        connection = self._connection
-        recipe = AddColumns(self._recipe, kernel, next(points.messages()))
-        return Dataset(
-            connection,
-            recipe,
-            lambda hold: recipe.send(connection, hold, source_hold),
-            needs=(kernel, self),
-        )
+    def derive(self, columns: Mapping[str, Operand] | Kernel, point: Point = None) -> Dataset:
+        """A new dataset with more columns: a dict of expressions by name, or a cache kernel."""
+        from gradwire._kernel import Kernel
+
+        kernel = self._compile(columns) if isinstance(columns, Mapping) else columns
+        if not isinstance(kernel, Kernel):
+            raise InvalidArgumentError(
+                "derive takes a kernel or a dict of expressions, as in derive({name: expression})"
+            )
+        reference_to(self, kernel._connection)
+        return self._derived("add_columns", kernel, _one_point("derive", kernel, point))
+
+    def where(self, condition: Operand, point: Point = None) -> Dataset:
+        """A new dataset of the events that meet `condition`, with their weights and row numbers."""
+        condition = as_expression(condition)
+        if condition.kind != "bool":
+            raise InvalidArgumentError(
+                f"where takes a condition, such as x > 0, but got a {describe(condition)} value"
+            )
+        kernel = self._compile({"kept": condition})
+        return self._derived("select", kernel, _one_point("where", kernel, point))
+
+    def split(self, expression: Operand, edges: ArrayLike, point: Point = None) -> list[Dataset]:
+        """A new dataset for each bin of `expression`, whose value must never be NaN.
+
+        As in numpy.histogram, a bin includes its lower edge, the last includes its upper edge too,
+        and events outside the edges are in no bin.
+        """
+        all_limits = _bins.bin_limits(edges)
+        kernel = self._compile({"kept": _bins.not_outside(expression)})
+        points = _one_point("split", kernel, point)
+
+        def within(limits: Mapping[str, float]) -> Dataset:
+            named = zip(kernel._signature.fixed_parameters, points.fixed, strict=True)
+            fixed = tuple(limits.get(name, value) for name, value in named)
+            return self._derived("select", kernel, points._replace(fixed=fixed))
+
+        with within(_bins.ONLY_NAN) as undefined:
+            if undefined.row_count:
+                raise InvalidArgumentError(
+                    f"split: the expression is NaN for {undefined.row_count} of {self.row_count} "
+                    f"events, first at {self.locate(undefined.evaluate(_leaves.row())[0])}"
+                )
+        bins = []
+        try:
+            for limits in all_limits:
+                bins.append(within(limits))
+        except BaseException:
+            for made in bins:  # Or a traceback that is kept would hold their memory.
+                made._let_go()
+            raise
+        return bins
+
+    def reweight(self, factor: Operand, point: Point = None) -> Dataset:
+        """A new dataset with each weight multiplied by `factor`. A weight of 0 stays 0."""
+        kernel = self._compile({"factor": floating("reweight", factor, REAL)})
+        return self._derived("reweight", kernel, _one_point("reweight", kernel, point))
+
+    def evaluate(self, expression: Operand | Mapping[str, Operand], point: Point = None) -> Any:
+        """An array with each event's value, or a dict of such arrays for a dict of expressions.
+
+        Many points add a leading axis. Values that are not finite are returned as they are.
+        """
+        if isinstance(expression, Mapping):
+            return self._compile(expression).evaluate(self, point).values
+        return self.evaluate({"value": expression}, point)["value"]
+
+    def locate(self, row: int) -> str:
+        """Where to find a row that `gw.row()` or a result names: its file, and its row there."""
+        if not isinstance(row, int | np.integer) or not 0 <= row < self._uploaded_row_count:
+            raise InvalidArgumentError(
+                f"{self._uploaded_row_count} rows were uploaded, numbered from 0, so there is no "
+                f"row {row!r:.80}"
+            )
+        return self._recipe.origin.locate(int(row))
 
     def release(self) -> None:
         """Gives up this handle's hold. Other handles, and derived datasets, go on working."""
         self._let_go()
         self._connection.holds.flush()
+
+    def _compile(self, outputs: Mapping[str, Operand]) -> Kernel:
+        from gradwire._kernel import Kernel  # That module imports this one.
+
+        reference_to(self, self._connection)
+        return Kernel(self._connection, outputs, ())
+
+    def _derived(self, step: Step, kernel: Kernel, points: Points) -> Dataset:
+        connection = self._connection
+        source_hold = reference_to(self, connection).hold
+        check_columns(self, kernel)
+        recipe = Derivation(step, self._recipe, kernel, next(points.messages()))
+        try:
+            derived = Dataset(
+                connection,
+                recipe,
+                lambda hold: recipe.send(connection, hold, source_hold),
+                needs=(kernel, self),
+            )
+        except Error as error:
+            locate_rows(error, [self])
+            raise
+        derived._uploaded_row_count = self._uploaded_row_count
+        return derived
 
     def _resend(self) -> None:
         restore(self._connection, self._recipe, reference_to(self, self._connection).hold)
@@ -102,6 +192,32 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<gradwire.Dataset {self.id[:12]}: {self.row_count} rows of {self.column_names}>"
+
+
+def _one_point(call: str, kernel: Kernel, point: Point) -> Points:
+    points = kernel._space.resolve(point)
+    if len(points.free) != 1:
+        raise InvalidArgumentError(f"{call} takes one point but got {len(points.free)}")
+    return points
+
+
+def check_columns(dataset: Dataset, kernel: Kernel) -> None:
+    """Fails, with the nearest names, if the kernel reads a column that the dataset lacks."""
+    present = dataset.column_names
+    known = {*present, _leaves.WEIGHT_COLUMN, _leaves.ROW_COLUMN}
+    for name in kernel.column_names:
+        if name not in known:
+            raise dataset._recipe.origin.missing_column(name, present)
+
+
+def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
+    """Rewrites a server's message, so that a row of one of `datasets` is named as in its file."""
+    by_id = {dataset.id[:12]: dataset for dataset in datasets}
+
+    def place(match: re.Match[str]) -> str:
+        return by_id[match[2]].locate(int(match[1])) if match[2] in by_id else match[0]
+
+    error.args = (re.sub(r"row (\d+) of dataset ([0-9a-f]{12})", place, str(error)),)
 
 
 def reference_to(dataset: Dataset, connection: Connection) -> data_pb2.DatasetReference:

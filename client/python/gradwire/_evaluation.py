@@ -18,7 +18,7 @@ import numpy as np
 
 from gradwire._columns import Array, Table, wire_dtype
 from gradwire._connection import Connection, Recovery
-from gradwire._dataset import Dataset, reference_to
+from gradwire._dataset import Dataset, check_columns, locate_rows, reference_to
 from gradwire._errors import Error
 from gradwire._points import Points
 from gradwire._sums import derivatives_field
@@ -37,7 +37,7 @@ class Evaluation:
     values: Any  # One an event. For a cache kernel, a dict of such arrays by output name.
     gradients: Any  # Events by free parameters. None unless asked for.
     invalid_count: Any  # How many events have a value or derivative that is not finite.
-    first_invalid_row: Any  # The first of them. None if there is none, or -1 in an array.
+    first_invalid_row: Any  # The first's row as uploaded. None if there is none, or -1 in an array.
     first_row: int  # Of the first event here. Rows are counted from the start of a stream.
 
 
@@ -156,6 +156,7 @@ class Evaluator:
 
     def dataset(self, dataset: Dataset) -> Evaluation:
         reference = reference_to(dataset, self._connection)
+        check_columns(dataset, self._kernel)
 
         def attempt() -> _Results:
             results = self._new_results(dataset.row_count)
@@ -167,7 +168,11 @@ class Evaluator:
                 call.finish()
             return results
 
-        return self._evaluation(self._connection.call(attempt, (self._kernel, dataset)))
+        try:
+            return self._evaluation(self._connection.call(attempt, (self._kernel, dataset)))
+        except Error as error:
+            locate_rows(error, [dataset])
+            raise
 
     def finish(self) -> None:
         """Checks that the server has nothing more to say."""

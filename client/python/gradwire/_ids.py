@@ -33,7 +33,8 @@ def upload_id(
     return whole.hexdigest()
 
 
-def add_columns_id(source_id: str, step: service_pb2.AddColumns) -> str:
-    names = _text("gradwire.add_columns.v1") + _text(source_id) + _text(step.kernel_id)
-    values = _reals(step.points.free_values) + _reals(step.points.fixed_values)
+def derived_id(step: str, source_id: str, kernel_id: str, points: service_pb2.Points) -> str:
+    """`step` is the name of its field in a DeriveRequest."""
+    names = _text(f"gradwire.{step}.v1") + _text(source_id) + _text(kernel_id)
+    values = _reals(points.free_values) + _reals(points.fixed_values)
     return hashlib.sha256(names + values).hexdigest()
