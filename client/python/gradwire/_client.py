@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from gradwire._columns import Columns, Table
 from gradwire._connection import Connection
 from gradwire._dataset import Dataset
 from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Operand
+from gradwire._expression import Expression, Operand
+from gradwire._files.planning import Unset, plan_upload
 from gradwire._kernel import Kernel, Summand, use_message
 from gradwire._likelihood import Likelihood
 from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
-from gradwire._uploads import Upload
 from gradwire.v1 import service_pb2
 
 _RECONNECT_SECONDS = 60.0
@@ -46,9 +46,26 @@ class Client:
         """
         return Kernel(self._connection, model, [use_message(summand, gradient, hessian)])
 
-    def upload(self, columns: Columns, *, weights: ArrayLike | None = None) -> Dataset:
-        """Puts a dict of arrays on the server. Leave them unchanged while the dataset is in use."""
-        connection, recipe = self._connection, Upload(Table(columns, weights))
+    def upload(
+        self,
+        source: object,
+        *,
+        weights: ArrayLike | str | Unset | None = Unset.UNSET,
+        model: Expression | Kernel | Sequence[Expression | Kernel] | None = None,
+        columns: Iterable[str] | None = None,
+        tree: str | None = None,
+        progress: bool | None = None,
+    ) -> Dataset:
+        """Puts events on the server. Leave their source unchanged while the dataset is in use.
+
+        `source` is a dict of arrays, a path, a glob, a data frame, an Arrow table or a list of
+        these. Only what `model` reads and `columns` names is sent, or else all that can be.
+        `weights` is an array, a column's name or None, and must be given if a file or a table has a
+        column named "weight". `tree` chooses among a ROOT file's trees. `progress` turns the bar on
+        or off; by default a long upload shows one on a terminal.
+        """
+        connection = self._connection
+        recipe = plan_upload(source, weights, model, columns, tree, progress)
         return Dataset(connection, recipe, lambda hold: recipe.send(connection, hold))
 
     def likelihood(

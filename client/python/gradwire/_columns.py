@@ -1,6 +1,7 @@
 """Arrays as columns on the wire. What cannot travel exactly is refused."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from gradwire._errors import InvalidArgumentError, check_name, unknown_name
 from gradwire._expression import Kind, Shape
+from gradwire._leaves import ROW_COLUMN, WEIGHT_COLUMN
 from gradwire.v1 import data_pb2, kernel_pb2
 
 Array: TypeAlias = NDArray[Any]
 Columns: TypeAlias = Mapping[str, ArrayLike]
 
 MESSAGE_BYTES = 1 << 20
+SERVER_COLUMNS = WEIGHT_COLUMN, ROW_COLUMN
 
 # Narrowest first: an array travels as the first of its family that holds all its values.
 _LAYOUTS: tuple[tuple[str, str, Kind, data_pb2.Encoding], ...] = (
@@ -77,6 +80,38 @@ def real_array(place: str, values: object) -> Array:
     return array
 
 
+def weight_array(weights: object) -> Array:
+    array = real_array("weights", weights)
+    if array.ndim != 1:
+        raise InvalidArgumentError(f"weights must have shape (events,) but has {array.shape}")
+    return array
+
+
+def split_element(name: str, known: Container[str]) -> tuple[str, tuple[int, ...]]:
+    """Splits "M[1][2]" into "M" and (1, 2). A column that really has brackets comes first."""
+    indices: tuple[int, ...] = ()
+    while name not in known and (found := re.fullmatch(r"(.+)\[([0-9]{1,18})\]", name)):
+        name, indices = found[1], (int(found[2]), *indices)
+    return name, indices
+
+
+def look_up(columns: Columns, name: str) -> ArrayLike:
+    """The column `name`, which may be an element of one, as in "Px[2]"."""
+    base, indices = split_element(name, columns)
+    if base not in columns:
+        raise unknown_name("column", name, columns)
+    if not indices:
+        return columns[name]
+    array = numeric_array(f"column {base!r}", columns[base])
+    try:
+        element: Array = array[(slice(None), *indices)]
+    except IndexError:
+        raise InvalidArgumentError(
+            f"there is no {name!r}, as column {base!r} has shape {array.shape}"
+        ) from None
+    return element
+
+
 def _check_exact(place: str, values: Array) -> None:
     for value in values:
         if isinstance(value, int | np.integer) and int(float(value)) != int(value):
@@ -88,6 +123,8 @@ class Column:
 
     def __init__(self, name: str, values: object) -> None:
         place = f"column {check_name('column', name)!r}"
+        if name in SERVER_COLUMNS:
+            raise InvalidArgumentError(f"{place} has a name that the server keeps for itself")
         self.array = numeric_array(place, values)
         shape = self.array.shape[1:]
         if not 1 <= self.array.ndim <= 3 or 0 in shape:
@@ -129,20 +166,16 @@ class Table:
             raise InvalidArgumentError(
                 f"events must be a dict of arrays by column name, not {type(columns).__name__}"
             )
-        for name in only or ():
-            if name not in columns:
-                raise unknown_name("column", name, columns)
-        self.columns = [Column(name, columns[name]) for name in only or columns]
+        if only is not None:
+            only = [name for name in only if name not in SERVER_COLUMNS]
+        chosen = {name: look_up(columns, name) for name in only} if only else columns
+        self.columns = [Column(name, values) for name, values in chosen.items()]
         lengths = {f"column {c.schema.name!r}": len(c.array) for c in self.columns}
         if only is not None and not only:
             self.columns = []
 
-        self._weights = None if weights is None else real_array("weights", weights)
+        self._weights = None if weights is None else weight_array(weights)
         if self._weights is not None:
-            if self._weights.ndim != 1:
-                raise InvalidArgumentError(
-                    f"weights must have shape (events,) but has {self._weights.shape}"
-                )
             lengths["weights"] = len(self._weights)
 
         if not lengths:

@@ -2,71 +2,110 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import secrets
 import threading
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator
+from queue import SimpleQueue
+from typing import TypeAlias
 
 import grpc
 
-from gradwire._columns import Table
+from gradwire._columns import Table, split_element
 from gradwire._connection import Connection
 from gradwire._errors import DataChangedError, Error, InvalidArgumentError, unknown_name
 from gradwire._ids import upload_id
+from gradwire._progress import progress_bar
 from gradwire.v1 import data_pb2, service_pb2
+
+Part: TypeAlias = data_pb2.Batch | service_pb2.UploadCommit
+
+_MESSAGES_WAITING = 16
 
 
 def new_hold() -> data_pb2.Hold:
     return data_pb2.Hold(holder=secrets.token_hex(16))
 
 
-class Upload:
-    """Refers to the user's arrays. The id, taken now, shows whether they change later."""
+def checked(expected_id: str, info: data_pb2.DatasetInfo) -> data_pb2.DatasetInfo:
+    if info.id != expected_id:
+        raise Error(f"the server made dataset {info.id} in place of {expected_id}")
+    return info
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        contents, weights = [hashlib.sha256() for _ in table.columns], hashlib.sha256()
-        for batch in table.batches():
-            for content, data in zip(contents, batch.columns, strict=True):
-                content.update(data)
-            weights.update(batch.weights)
-        digests = [content.hexdigest() for content in contents]
-        self.id = upload_id(
-            table.row_count, table.schemas, digests, weights.hexdigest() if table.weighted else ""
-        )
+
+class Content:
+    """Hashes batches that are laid out as `layout` is."""
+
+    def __init__(self, layout: Table) -> None:
+        self._layout = layout
+        self._columns = [hashlib.sha256() for _ in layout.schemas]
+        self._weights = hashlib.sha256()
+        self.row_count = 0
+
+    def add(self, batch: data_pb2.Batch) -> data_pb2.Batch:
+        for column, data in zip(self._columns, batch.columns, strict=True):
+            column.update(data)
+        self._weights.update(batch.weights)
+        self.row_count += batch.row_count
+        return batch
+
+    @property
+    def id(self) -> str:
+        """That of the dataset of the rows so far."""
+        digests = [column.hexdigest() for column in self._columns]
+        weights = self._weights.hexdigest() if self._layout.weighted else ""
+        return upload_id(self.row_count, self._layout.schemas, digests, weights)
+
+
+class Upload(ABC):
+    """The recipe of a dataset that comes from the user."""
+
+    id = ""
 
     @property
     def origin(self) -> Upload:
         return self
 
+    @abstractmethod
+    def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
+        """Makes one attempt, and lets grpc.RpcError through."""
+
+    @abstractmethod
     def locate(self, row: int) -> str:
         """Where the user will find a row, which counts from 0 through all that was uploaded."""
-        return f"row {row}"
 
+    @abstractmethod
     def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError:
         """The error for a column that a kernel needs, and that is not among `present`."""
-        return unknown_name("column", name, present)
 
-    def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
-        table = self._table
-        answered, wanted = threading.Event(), False
+    def _transfer(
+        self,
+        connection: Connection,
+        header: service_pb2.UploadHeader,
+        parts: Generator[Part, None, None],
+    ) -> data_pb2.DatasetInfo:
+        """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
+        waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
+        room = threading.Semaphore(_MESSAGES_WAITING)
 
-        def requests() -> Iterator[service_pb2.UploadRequest]:  # Runs on a thread of gRPC's.
-            yield service_pb2.UploadRequest(
-                header=service_pb2.UploadHeader(
-                    columns=table.schemas,
-                    weighted=table.weighted,
-                    hold=hold,
-                    row_count=table.row_count,
-                    dataset_id=self.id,
-                )
-            )
-            answered.wait()
-            if wanted:
-                for batch in table.batches():
-                    yield service_pb2.UploadRequest(batch=batch)
-                commit = service_pb2.UploadCommit(row_count=table.row_count, dataset_id=self.id)
-                yield service_pb2.UploadRequest(commit=commit)
+        def requests() -> Iterator[service_pb2.UploadRequest]:
+            yield service_pb2.UploadRequest(header=header)
+            while (request := waiting.get()) is not None:
+                room.release()
+                yield request
+
+        def send_parts() -> None:
+            for part in parts:
+                while not room.acquire(timeout=0.1):
+                    if call.done():
+                        return
+                if isinstance(part, data_pb2.Batch):
+                    waiting.put(service_pb2.UploadRequest(batch=part))
+                else:
+                    waiting.put(service_pb2.UploadRequest(commit=part))
+            waiting.put(None)
 
         responses: Iterator[service_pb2.UploadResponse]
         call = responses = connection.upload(requests())
@@ -74,23 +113,59 @@ class Upload:
             for response in responses:
                 if response.HasField("dataset"):
                     return checked(self.id, response.dataset)
-                wanted = True
-                answered.set()
-        except grpc.RpcError as failure:
-            if failure.code() != grpc.StatusCode.DATA_LOSS:
-                raise
-            names = [schema.name for schema in table.schemas]
-            raise DataChangedError(
-                f"dataset {self.id[:12]} ({table.row_count} rows of {names!r:.200}) must be sent "
-                "to the server, but its arrays have changed since it was uploaded"
-            ) from None
+                with contextlib.closing(parts):
+                    send_parts()
         finally:
-            answered.set()
             call.cancel()
+            waiting.put(None)
         raise Error("the server ended an upload without making a dataset")
 
 
-def checked(expected_id: str, info: data_pb2.DatasetInfo) -> data_pb2.DatasetInfo:
-    if info.id != expected_id:
-        raise Error(f"the server made dataset {info.id} in place of {expected_id}")
-    return info
+class ArrayUpload(Upload):
+    """Refers to the user's arrays. The id, taken now, shows whether they change later."""
+
+    def __init__(self, table: Table, offered: Iterable[str], progress: bool | None) -> None:
+        """`offered` are the names in the user's dict, of which `table` may have only some."""
+        self._table, self._offered, self._progress = table, set(offered), progress
+        content = Content(table)
+        for batch in table.batches():
+            content.add(batch)
+        self.id = content.id
+
+    def locate(self, row: int) -> str:
+        return f"row {row}"
+
+    def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError:
+        if split_element(name, self._offered)[0] not in self._offered:
+            return unknown_name("column", name, present)
+        return InvalidArgumentError(
+            f"column {name!r} was not uploaded; upload again with a model= that reads it, or with "
+            f"columns=[{name!r}]"
+        )
+
+    def _parts(self) -> Generator[Part, None, None]:
+        with progress_bar(self._progress, "uploading", self._table.row_count, "rows") as bar:
+            for batch in self._table.batches():
+                yield batch
+                bar.update(batch.row_count)
+        yield service_pb2.UploadCommit(row_count=self._table.row_count, dataset_id=self.id)
+
+    def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
+        table = self._table
+        header = service_pb2.UploadHeader(
+            columns=table.schemas,
+            weighted=table.weighted,
+            hold=hold,
+            row_count=table.row_count,
+            dataset_id=self.id,
+        )
+        try:
+            return self._transfer(connection, header, self._parts())
+        except grpc.RpcError as failure:
+            if failure.code() != grpc.StatusCode.DATA_LOSS:
+                raise
+        names = [schema.name for schema in table.schemas]
+        raise DataChangedError(
+            f"dataset {self.id[:12]} ({table.row_count} rows of {names!r:.200}) must be sent "
+            "to the server, but its arrays have changed since it was uploaded"
+        )
