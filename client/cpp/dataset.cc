@@ -134,29 +134,42 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   return Dataset(std::move(held));
 }
 
-absl::StatusOr<Dataset> Dataset::Derive(const Kernel& cache_kernel,
-                                        const DeriveOptions& options) const {
+// One of the steps of a DeriveRequest.
+struct Dataset::Step {
+  template <typename Message>
+  Step(decltype(&ir::AddColumnsId) id, Message* (v1::DeriveRequest::*field)())
+      : id(id), write([field](const std::string& kernel_id, const v1::Points& points) {
+          v1::DeriveRequest request;
+          Message& message = *(request.*field)();
+          message.set_kernel_id(kernel_id);
+          *message.mutable_points() = points;
+          return request;
+        }) {}
+
+  decltype(&ir::AddColumnsId) id;
+  std::function<v1::DeriveRequest(const std::string& kernel_id, const v1::Points&)> write;
+};
+
+absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kernel,
+                                      const DeriveOptions& options) const {
   const internal::CompiledKernel& compiled = internal::Access::Of(cache_kernel);
   GW_RETURN_IF_ERROR(held_->CheckConnection(compiled.connection()));
   const Point point = options.point.value_or(compiled.model().start_values());
   GW_ASSIGN_OR_RETURN(const auto messages, compiled.ToMessages({&point, 1}, options.fixed));
-  v1::AddColumns step;
-  step.set_kernel_id(compiled.id());
-  *step.mutable_points() = messages.front();
-  const auto& fixed = step.points().fixed_values();
-  const std::string derived_id = ir::AddColumnsId(
-      id(), compiled.id(), point, {fixed.data(), static_cast<size_t>(fixed.size())});
+  const auto& fixed = messages.front().fixed_values();
+  const std::string derived_id =
+      step.id(id(), compiled.id(), point, {fixed.data(), static_cast<size_t>(fixed.size())});
 
   // The result keeps its source's recipe but not its hold, so the server can drop the source.
   const auto send =
-      [cache_kernel, step, connection = held_->connection_, recipe = held_->recipe_,
+      [cache_kernel, unheld = step.write(compiled.id(), messages.front()),
+       connection = held_->connection_, recipe = held_->recipe_,
        users_hold = std::weak_ptr(held_)](const v1::Hold& hold) -> absl::StatusOr<v1::DatasetInfo> {
     std::shared_ptr<const HeldDataset> source = users_hold.lock();
     if (source == nullptr) source = std::make_shared<HeldDataset>(connection, recipe);
-    v1::DeriveRequest request;
+    v1::DeriveRequest request = unheld;
     *request.mutable_source() = source->reference();
     *request.mutable_hold() = hold;
-    *request.mutable_add_columns() = step;
     v1::DeriveResponse response;
     GW_RETURN_IF_ERROR(connection->Retry({source.get(), &internal::Access::Of(cache_kernel)},
                                          [&] { return connection->Call(request, response); }));
@@ -166,6 +179,21 @@ absl::StatusOr<Dataset> Dataset::Derive(const Kernel& cache_kernel,
       auto held, HeldDataset::Make(held_->connection_,
                                    {derived_id, options.name, held_->recipe_->idle_seconds, send}));
   return Dataset(std::move(held));
+}
+
+absl::StatusOr<Dataset> Dataset::Derive(const Kernel& cache_kernel,
+                                        const DeriveOptions& options) const {
+  return Take({ir::AddColumnsId, &v1::DeriveRequest::mutable_add_columns}, cache_kernel, options);
+}
+
+absl::StatusOr<Dataset> Dataset::Where(const Kernel& cache_kernel,
+                                       const DeriveOptions& options) const {
+  return Take({ir::SelectId, &v1::DeriveRequest::mutable_select}, cache_kernel, options);
+}
+
+absl::StatusOr<Dataset> Dataset::Reweight(const Kernel& cache_kernel,
+                                          const DeriveOptions& options) const {
+  return Take({ir::ReweightId, &v1::DeriveRequest::mutable_reweight}, cache_kernel, options);
 }
 
 const std::string& Dataset::id() const { return held_->id(); }

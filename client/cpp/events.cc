@@ -106,6 +106,7 @@ absl::StatusOr<Events> Events::Of(const Columns& columns, const std::optional<Ar
 absl::StatusOr<Events> Events::ReadBy(const ir::Kernel& kernel, const Columns& columns) {
   Events events;
   for (const ir::Input& input : kernel.inputs()) {
+    if (ir::IsSupplied(input.name)) continue;
     const auto column = columns.find(input.name);
     if (column == columns.end()) return MissingColumn(input.name, columns);
     events.schemas_.push_back({input.name, column->second.kind(), column->second.encoding()});

@@ -126,16 +126,23 @@ absl::StatusOr<Point> Kernel::PointWith(const NamedValues& values) const {
   return Replace("free", model().parameter_names(), model().start_values(), values);
 }
 
-absl::StatusOr<Explanation> Kernel::Explain(const Use& use) const {
+absl::StatusOr<Explanation> Kernel::Explain(const Use& use, const ExplainOptions& options) const {
   GW_RETURN_IF_ERROR(compiled_->CheckUse(use));
   v1::ExplainRequest request;
   request.set_kernel_id(id());
   WriteUse(use, *request.mutable_use());
+  request.set_gpu_architecture(options.gpu_architecture);
   v1::ExplainResponse response;
   const internal::Connection& connection = compiled_->connection();
   GW_RETURN_IF_ERROR(
       connection.Retry({compiled_.get()}, [&] { return connection.Call(request, response); }));
-  return Explanation{response.listing(), response.plan(), response.source()};
+  Explanation explanation{response.listing(), response.plan(), response.source()};
+  for (const v1::GpuFunction& function : response.gpu_functions()) {
+    explanation.gpu_functions.push_back({function.name(), function.registers(),
+                                         function.stack_bytes(), function.shared_bytes(),
+                                         function.resident_threads()});
+  }
+  return explanation;
 }
 
 }  // namespace gradwire

@@ -93,11 +93,13 @@ absl::StatusOr<LikelihoodValue> Likelihood::Evaluate(const Point& point,
   return std::move(results.front());
 }
 
-absl::StatusOr<LikelihoodExplanation> Likelihood::Explain(Derivatives derivatives) const {
+absl::StatusOr<LikelihoodExplanation> Likelihood::Explain(Derivatives derivatives,
+                                                          const ExplainOptions& options) const {
   LikelihoodExplanation result;
-  GW_ASSIGN_OR_RETURN(result.data, kernel_.Explain({Summand::kLog, derivatives}));
+  GW_ASSIGN_OR_RETURN(result.data, kernel_.Explain({Summand::kLog, derivatives}, options));
   if (options_.mc) {
-    GW_ASSIGN_OR_RETURN(result.normalisation, kernel_.Explain({Summand::kValue, derivatives}));
+    GW_ASSIGN_OR_RETURN(result.normalisation,
+                        kernel_.Explain({Summand::kValue, derivatives}, options));
   }
   return result;
 }

@@ -96,6 +96,8 @@ absl::Status Pack(const Term& term, size_t index, std::vector<Parcel>& parcels) 
       message.set_summand(static_cast<v1::Summand>(term.options.summand));
       message.set_derivatives(static_cast<v1::Derivatives>(DerivativesOf(term.options)));
       message.set_moments(layout.moments);
+      if (const auto seed = term.options.bootstrap_seed)
+        message.mutable_bootstrap()->set_seed(*seed);
       if (rows < layout.side) {
         message.mutable_matrix_rows()->set_first(static_cast<uint32_t>(first_row));
         message.mutable_matrix_rows()->set_count(static_cast<uint32_t>(rows));
@@ -174,6 +176,7 @@ absl::Status ReadPiece(const Term& term, const Piece& piece, const v1::TermResul
   const Layout layout(term);
   for (int k = 0; k < result.points_size(); ++k) {
     PointSum& sum = sums[piece.first_point + k];
+    sum.weight_sum = result.weight_sum();
     GW_RETURN_IF_ERROR(ReadPoint(layout, piece, result.points(k), sum));
     if (piece.first_row + piece.row_count == layout.side) {
       Symmetrise(layout.side, sum.hessian);

@@ -189,6 +189,25 @@ TEST_F(Datasets, HaveTheIdsOfTheProtocolsTestVectors) {
   EXPECT_EQ(Compile(Column("y") * x_).Sum(derived, {}).value().value, 15);
 }
 
+TEST_F(Datasets, SelectionsAndNewWeightsHaveTheIdsOfTheTestVectors) {
+  const Dataset plain = Upload({1, 2});
+  EXPECT_EQ(plain.Reweight(CompileCache({{"y", a_ * x_}}), {.point = Point{3}}).value().id(),
+            "1ab52acac21c0c3cdbeedccce63e4207c44eea3c818c22625e52228a4f1e1308");
+  EXPECT_EQ(plain.Where(CompileCache({{"y", a_ < x_}}), {.point = Point{1}}).value().id(),
+            "9651d412da1534b747b12de5b679211446dfd538ff804f49c7c4dad527dabb9f");
+  EXPECT_THAT(plain.Where(CompileCache({{"y", x_}})), FailsWith(kInvalid, "one bool output"));
+}
+
+TEST_F(Datasets, EventsKeepTheirRowsAndTheServerSuppliesThem) {
+  const Dataset kept = Upload({-1, 5, -1, 2}).Where(CompileCache({{"y", x_ > 0}})).value();
+  const Kernel pole = Compile(1 / (x_ - a_));
+  EXPECT_EQ(pole.Sum(kept, {2}).value().invalid.first_row, 3);
+  EXPECT_EQ(pole.Evaluate(kept, {2}).value().invalid.first_row, 3);
+  const Kernel supplied = Compile(10 * ToReal(Column("@row", Kind::Int())) + Column("@weight"));
+  EXPECT_THAT(supplied.Evaluate(kept, {}).value().values, ElementsAre(11, 31));
+  EXPECT_THAT(supplied.Evaluate({{"x", Reals{7, 7}}}, {}).value().values, ElementsAre(1, 11));
+}
+
 TEST_F(Datasets, TwoHoldersShareOneCopyWhichGoesWithTheLast) {
   std::optional<Dataset> first = Upload({1, 2}), second = Upload({1, 2});
   EXPECT_EQ(DatasetCount(), 1);
@@ -333,6 +352,19 @@ TEST_F(Server, ExplainsAKernelAndDescribesItself) {
   EXPECT_THAT(status.backend, testing::AnyOf("cuda", "cpu", "reference"));
   EXPECT_THAT(status.features, testing::Contains("add_columns"));
   EXPECT_THAT(status.limits, testing::Not(IsEmpty()));
+}
+
+TEST_F(Server, ExplainsAKernelForAGpuThatItNeedNotHave) {
+  const Kernel kernel = Compile(Sin(a_ * x_));
+  EXPECT_THAT(kernel.Explain().value().gpu_functions, IsEmpty());
+  const auto explanation = kernel.Explain({}, {.gpu_architecture = 90});
+  if (absl::IsFailedPrecondition(explanation.status())) GTEST_SKIP() << explanation.status();
+  ASSERT_EQ(explanation.value().gpu_functions.size(), 1);
+  const GpuFunction& loop = explanation->gpu_functions[0];
+  EXPECT_THAT(explanation->source, HasSubstr(loop.name + "("));
+  EXPECT_GT(loop.registers, 0);
+  EXPECT_GE(loop.resident_threads, 256);
+  EXPECT_LE(loop.registers * loop.resident_threads, 65'536);
 }
 
 // With d = M^2 - m^2 and g = M W, the shape is g^2 / (d^2 + g^2), which is 1 at its peak.

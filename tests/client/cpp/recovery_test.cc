@@ -71,6 +71,24 @@ TEST_F(Restart, ADerivedDatasetIsRebuiltFromSourcesThatWereLetGo) {
   EXPECT_EQ(DatasetCount(), 1);
 }
 
+// Under seed 0, the protocol's test vector gives rows 3 to 7 the counts 1, 1, 0, 3 and 4.
+TEST_F(Restart, AReweightedSelectionAndItsBootstrapAreRebuilt) {
+  const Dataset weighted = Upload(Counting(8))
+                               .Where(CompileCache({{"y", x_ > a_}}))
+                               .value()
+                               .Reweight(CompileCache({{"y", b_ * x_}}), {.point = Point{2}})
+                               .value();
+  const Kernel kernel = Compile(x_);
+  for (int life = 0; life < 2; ++life) {
+    if (life > 0) server_.Restart();
+    const PointSum sum = kernel.Sum(weighted, {}, {.bootstrap_seed = 0}).value();
+    EXPECT_EQ(sum.weight_sum, 2 * (3 + 4 + 3 * 6 + 4 * 7));
+    EXPECT_EQ(sum.value, 2 * (9 + 16 + 3 * 36 + 4 * 49));
+    EXPECT_EQ(kernel.Sum(weighted, {}).value().weight_sum, 50);
+    EXPECT_EQ(DatasetCount(), 1);
+  }
+}
+
 TEST_F(Restart, MoreIsSentAgainThanOneRefusalCanName) {
   const Kernel kernel = Compile(x_);
   std::vector<Term> terms;

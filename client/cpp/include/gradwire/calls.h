@@ -43,12 +43,15 @@ struct SumOptions {
   NamedValues fixed;
   // Asks for Moments. They imply the gradient, which must be real.
   bool moments = false;
+  // Multiplies each weight by a Poisson count of mean 1, which depends on this and the event's row
+  // alone. Uploads that must vary independently need different seeds.
+  std::optional<uint64_t> bootstrap_seed;
 };
 
 // The events whose result or requested derivative is not finite. They are never dropped.
 struct InvalidEvents {
   uint64_t count = 0;
-  uint64_t first_row = 0;  // Means nothing if there are none.
+  uint64_t first_row = 0;  // As uploaded, even in a selection. Means nothing if there are none.
 };
 
 // Consecutive events at one point. What does not apply to the kernel or the call is empty.
@@ -81,6 +84,7 @@ struct PointSum {
   // Row after row, and exactly symmetric.
   std::vector<double> hessian, hessian_imag;
   std::optional<Moments> moments;
+  double weight_sum = 0;  // Of the dataset, after any bootstrap.
 };
 
 }  // namespace gradwire

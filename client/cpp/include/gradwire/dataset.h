@@ -40,9 +40,9 @@ struct DeriveOptions {
   std::string name;
 };
 
-// A hold on a dataset, made by Client::Upload or Derive, and released when its last copy goes.
-// It keeps its arrays or its recipe, to send again if the server loses them. Cheap to copy, and
-// safe to share between threads.
+// A hold on a dataset, made by Client::Upload or from another, and released when its last copy
+// goes. It keeps its arrays or its recipe, to send again if the server loses them. Cheap to copy,
+// and safe to share between threads.
 class Dataset {
  public:
   // There is no move, so that no Dataset is ever empty.
@@ -56,14 +56,27 @@ class Dataset {
   bool weighted() const;
   double weight_sum() const;
 
-  // These events, with the outputs of a cache kernel as more columns. It may outlive this dataset.
+  // The results of the next three may outlive this dataset, and their events keep their rows.
+
+  // These events, with the outputs of a cache kernel as more columns.
   absl::StatusOr<Dataset> Derive(const Kernel& cache_kernel,
                                  const DeriveOptions& options = {}) const;
+  // The events for which the kernel's one output, a bool, is true.
+  absl::StatusOr<Dataset> Where(const Kernel& cache_kernel,
+                                const DeriveOptions& options = {}) const;
+  // These events, with their weights multiplied by the kernel's one output, a real. A weight of 0
+  // stays 0, and any other product that is not finite is an error.
+  absl::StatusOr<Dataset> Reweight(const Kernel& cache_kernel,
+                                   const DeriveOptions& options = {}) const;
 
  private:
   friend class Client;
   friend struct internal::Access;
   explicit Dataset(std::shared_ptr<const internal::HeldDataset> held) : held_(std::move(held)) {}
+
+  struct Step;
+  absl::StatusOr<Dataset> Take(const Step& step, const Kernel& cache_kernel,
+                               const DeriveOptions& options) const;
 
   std::shared_ptr<const internal::HeldDataset> held_;
 };

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -41,9 +42,25 @@ class EvaluateStream {
   std::unique_ptr<internal::BatchEvaluator> evaluator_;
 };
 
+struct ExplainOptions {
+  // If not zero, the answer is how the CUDA backend would run the kernel on this architecture, such
+  // as 90 for sm_90. The server then needs NVRTC, but no GPU.
+  uint32_t gpu_architecture = 0;
+};
+
+// What one compiled function asks of a GPU.
+struct GpuFunction {
+  std::string name;
+  uint32_t registers = 0;         // For each thread.
+  uint32_t stack_bytes = 0;       // For each thread: spills, local arrays and callees together.
+  uint32_t shared_bytes = 0;      // For each block.
+  uint32_t resident_threads = 0;  // How many these leave room for on a multiprocessor.
+};
+
 // How the server runs a kernel. The texts are for people, and their form may change.
 struct Explanation {
   std::string listing, plan, source;
+  std::vector<GpuFunction> gpu_functions;  // If a GPU architecture was named.
 };
 
 // Made by Client::Compile. Cheap to copy, and safe to share between threads.
@@ -82,7 +99,8 @@ class Kernel {
   absl::StatusOr<PointSum> Sum(const Dataset& dataset, const Point& point,
                                const SumOptions& options = {}) const;
 
-  absl::StatusOr<Explanation> Explain(const Use& use = {}) const;
+  absl::StatusOr<Explanation> Explain(const Use& use = {},
+                                      const ExplainOptions& options = {}) const;
 
  private:
   friend class Client;

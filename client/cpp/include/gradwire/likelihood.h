@@ -54,8 +54,8 @@ class Likelihood {
       const std::vector<Point>& points, const EvaluateOptions& options = {}) const;
 
   // What the server stores, lifts and factorises in each sum.
-  absl::StatusOr<LikelihoodExplanation> Explain(
-      Derivatives derivatives = Derivatives::kGradient) const;
+  absl::StatusOr<LikelihoodExplanation> Explain(Derivatives derivatives = Derivatives::kGradient,
+                                                const ExplainOptions& options = {}) const;
 
  private:
   Likelihood(const Client& client, const Kernel& kernel, const Dataset& data,
