@@ -2,6 +2,7 @@
 
 from gradwire import physics
 from gradwire._client import Client, connect, local
+from gradwire._constraints import constraint
 from gradwire._dataset import Dataset
 from gradwire._errors import (
     DataChangedError,
@@ -13,7 +14,14 @@ from gradwire._errors import (
 )
 from gradwire._evaluation import Evaluation
 from gradwire._expression import Expression, constant
-from gradwire._fit import FitResult, fit
+from gradwire._fitting.fit_set import FitSet
+from gradwire._fitting.fractions import Fractions
+from gradwire._fitting.loading import load_result
+from gradwire._fitting.many import fit_many
+from gradwire._fitting.profile import Profile
+from gradwire._fitting.quantities import Estimate
+from gradwire._fitting.result import FitResult
+from gradwire._fitting.single import fit
 from gradwire._from_laddu import from_laddu
 from gradwire._from_sympy import from_sympy
 from gradwire._functions import (
@@ -77,6 +85,7 @@ from gradwire._functions import (
     trailing_zeros,
     where,
 )
+from gradwire._integrals import integral
 from gradwire._kernel import Explanation, GpuFunction, Kernel
 from gradwire._leaves import Parameter, column, parameter, row, weight
 from gradwire._likelihood import Likelihood, LikelihoodExplanation
@@ -94,7 +103,10 @@ from gradwire._linear_algebra import (
 )
 from gradwire._lowering import GradientKernel, gradient_kernel
 from gradwire._model_files import load
+from gradwire._optional import MissingPackageError
+from gradwire._parts import Sample
 from gradwire._projections import Projection
+from gradwire._scipy import ScipyObjective
 from gradwire._sums import Moments, Sum
 
 __all__ = [
@@ -103,20 +115,27 @@ __all__ = [
     "Dataset",
     "Diagnostic",
     "Error",
+    "Estimate",
     "Evaluation",
     "Explanation",
     "Expression",
     "FitResult",
+    "FitSet",
+    "Fractions",
     "GpuFunction",
     "GradientKernel",
     "InvalidArgumentError",
     "Kernel",
     "Likelihood",
     "LikelihoodExplanation",
+    "MissingPackageError",
     "Moments",
     "Parameter",
+    "Profile",
     "Projection",
     "ResourceExhaustedError",
+    "Sample",
+    "ScipyObjective",
     "Sum",
     "UnavailableError",
     "abs",
@@ -136,6 +155,7 @@ __all__ = [
     "conj",
     "connect",
     "constant",
+    "constraint",
     "cos",
     "cosh",
     "count_ones",
@@ -149,6 +169,7 @@ __all__ = [
     "expm1",
     "find_first_set",
     "fit",
+    "fit_many",
     "floor",
     "from_laddu",
     "from_sympy",
@@ -157,11 +178,13 @@ __all__ = [
     "greater_equal",
     "imag",
     "integer_power",
+    "integral",
     "leading_zeros",
     "less",
     "less_equal",
     "lgamma",
     "load",
+    "load_result",
     "local",
     "log",
     "log1p",

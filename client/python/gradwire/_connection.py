@@ -91,10 +91,11 @@ class Connection:
         self.holds = Holds(method(channel.unary_unary, "Release"), disconnect)
         weakref.finalize(self, self.holds.close_later).atexit = False
         try:
-            self.status(service_pb2.StatusRequest(), timeout=_CONNECT_SECONDS)
+            status = self.status(service_pb2.StatusRequest(), timeout=_CONNECT_SECONDS)
         except grpc.RpcError as failure:
             self.close()
             raise from_failure(failure, f"no gradwire server answers at {address}: ") from None
+        self.features = frozenset(status.features)
 
     def close(self) -> None:
         self._closed = True

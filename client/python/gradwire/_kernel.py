@@ -1,19 +1,26 @@
 """A handle on a compiled model."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+import grpc
+import numpy as np
+
+from gradwire._chain import Chain, Request, arguments, summed
 from gradwire._columns import Columns, Table
 from gradwire._connection import Connection
-from gradwire._dataset import Dataset
+from gradwire._dataset import Dataset, check_columns, reference_to
 from gradwire._errors import Error, InvalidArgumentError
 from gradwire._evaluation import Evaluation, Evaluator
+from gradwire._integrals import lift_integrals
 from gradwire._leaves import Parameter
 from gradwire._lowering import Model, lower
-from gradwire._points import ParameterSpace, Point
-from gradwire._sum_calls import SumCall
-from gradwire._sums import Sum, derivatives_field, to_sum
+from gradwire._points import ParameterSpace, Point, Points
+from gradwire._sums import Sum, derivatives_field, shaped_sum
+from gradwire._tasks import run
 from gradwire.v1 import service_pb2
 
 Summand: TypeAlias = Literal["value", "log"]
@@ -69,15 +76,36 @@ class Kernel:
     def __init__(
         self, connection: Connection, model: Model, uses: Sequence[service_pb2.Use]
     ) -> None:
-        kernel, parameters = lower(model)
         self._connection = connection
-        self._parameters = parameters
+        # With integrals, the server holds `_inner`, in which each of them is a parameter.
+        self._inner: Kernel | None = None
+        self._integrals: dict[str, tuple[Kernel, Dataset]] = {}
+        lifted = lift_integrals(model)
+        if lifted is None:
+            self._compile(model, uses)
+            return
+        gradient = any(use.derivatives for use in uses)
+        for name, (integrand, dataset) in lifted.integrals.items():
+            reference_to(dataset, connection)
+            kernel = Kernel(connection, integrand, [use_message("value", gradient)])
+            kernel._check_columns(dataset, "integral")
+            self._integrals[name] = kernel, dataset
+        inner = self._inner = Kernel(connection, lifted.model, uses)
+        self._space: ParameterSpace = ParameterSpace(lifted.parameters)
+        self._form: str | None = inner._form
+        self._id: str = inner._id
+        self._cached: bool = inner._cached and all(k.cached for k, _ in self._integrals.values())
+        self._signature: service_pb2.Signature = inner._signature
+        self._column_names: tuple[str, ...] = inner._column_names
+
+    def _compile(self, model: Model, uses: Sequence[service_pb2.Use]) -> None:
+        kernel, parameters = lower(model)
         self._space = ParameterSpace(parameters)
         self._form = kernel.WhichOneof("form")
         for use in uses:
             self._check_derivatives(use.derivatives)
         self._request = service_pb2.CompileRequest(kernel=kernel, uses=uses)
-        response = connection.call(lambda: connection.compile(self._request))
+        response = self._connection.call(lambda: self._connection.compile(self._request))
         self._id, self._cached = response.kernel_id, response.cached
         self._signature = response.signature
         self._column_names = tuple(column.name for column in kernel.inputs)
@@ -100,7 +128,7 @@ class Kernel:
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         """The settings of all the parameters, free and fixed."""
-        return self._parameters
+        return self._space.parameters
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -111,12 +139,14 @@ class Kernel:
         self, events: Columns | Dataset, point: Point = None, *, gradient: bool = False
     ) -> Evaluation:
         """Per-event results for a dict of arrays, or for a dataset on the server."""
-        with self._evaluator(point, gradient) as evaluator:
+        chain = self._chain(point, gradient)
+        with Evaluator(self._sent, chain.points, gradient) as evaluator:
             if isinstance(events, Dataset):
-                return evaluator.dataset(events)
+                self._check_columns(events)
+                return _chained(evaluator.dataset(events), chain)
             result = evaluator.batch(Table(events, only=self._column_names))
             evaluator.finish()
-            return result
+            return _chained(result, chain)
 
     def stream(
         self, batches: Iterable[Columns], point: Point = None, *, gradient: bool = False
@@ -124,12 +154,12 @@ class Kernel:
         """Yields one result for each dict of arrays, before it takes the next."""
         if isinstance(batches, Mapping | Dataset) or not isinstance(batches, Iterable):
             raise InvalidArgumentError("stream takes an iterable of dicts; for one, use evaluate")
-        evaluator = self._evaluator(point, gradient)  # Here, so that a bad point fails at the call.
+        chain = self._chain(point, gradient)  # Here, so that a bad point fails at the call.
 
         def results() -> Generator[Evaluation, None, None]:
-            with evaluator:
+            with Evaluator(self._sent, chain.points, gradient) as evaluator:
                 for batch in batches:
-                    yield evaluator.batch(Table(batch, only=self._column_names))
+                    yield _chained(evaluator.batch(Table(batch, only=self._column_names)), chain)
                 evaluator.finish()
 
         return results()
@@ -148,12 +178,15 @@ class Kernel:
 
         `hessian` and `moments` each imply `gradient`. Moments need a gradient of real kind.
         """
-        derivatives, moments = derivatives_field(gradient or moments, hessian), bool(moments)
-        self._check_derivatives(derivatives)
+        self._check_derivatives(derivatives_field(gradient, hessian))
+        self._check_columns(dataset)
         points = self._space.resolve(point)
+        request = Request(2 if hessian else int(bool(gradient or moments)))
         summand = service_pb2.SUMMAND_LOG if log else service_pb2.SUMMAND_VALUE
-        (pieces,) = SumCall(self, [(dataset, summand)], derivatives, moments)(points)
-        return to_sum(self._signature, pieces, points, derivatives, moments)
+        chain = run(arguments(self, points, request))
+        _check_integrals(chain)
+        answer = run(summed(self, dataset, summand, chain, request, moments=bool(moments)))
+        return shaped_sum(chain.apply(answer.sum), points)
 
     def explain(
         self,
@@ -185,21 +218,64 @@ class Kernel:
         return Explanation(response.listing, response.plan, response.source, functions)
 
     def _check_derivatives(self, derivatives: service_pb2.Derivatives) -> None:
-        if derivatives == service_pb2.DERIVATIVES_HESSIAN and self._form == "gradient":
+        if derivatives != service_pb2.DERIVATIVES_HESSIAN:
+            return
+        if self._form == "gradient":
             raise InvalidArgumentError(
                 "a gradient kernel has no Hessian, since the server runs its derivatives as given; "
                 "compile its root alone, and the server will differentiate that twice"
             )
+        if "hessian" not in self._connection.features:
+            error = Error("this server's backend has no Hessians")
+            error.code = grpc.StatusCode.UNIMPLEMENTED
+            raise error
 
-    def _evaluator(self, point: Point, gradient: bool) -> Evaluator:
+    def _check_columns(self, dataset: Dataset, role: str = "") -> None:
+        reference_to(dataset, self._connection)
+        try:
+            check_columns(dataset, self)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{role}: {error}" if role else str(error)) from None
+
+    @property
+    def _sent(self) -> Kernel:
+        """The kernel that the server holds."""
+        return self._inner or self
+
+    @property
+    def _has_hessian(self) -> bool:
+        return self._form == "scalar" and "hessian" in self._connection.features
+
+    def _chain(self, point: Point, gradient: bool) -> Chain:
         if gradient and self._form == "cache":
             raise InvalidArgumentError("a cache kernel has no gradient")
-        return Evaluator(self, self._space.resolve(point), gradient)
+        chain = run(arguments(self, self._space.resolve(point), Request(int(bool(gradient)))))
+        _check_integrals(chain)
+        return chain
+
+    def _points_for(self, point: Point) -> Points:
+        """The points as the server takes them."""
+        return self._chain(point, gradient=False).points
 
     def _resend(self) -> None:
-        kernel_id = self._connection.compile(self._request).kernel_id
+        kernel_id = self._connection.compile(self._sent._request).kernel_id
         if kernel_id != self.id:
             raise Error(f"the server made kernel {kernel_id} in place of {self.id}")
 
     def __repr__(self) -> str:
         return f"<gradwire.Kernel {self.id[:12]}: {self._form}, free {self.parameter_names}>"
+
+
+def _check_integrals(chain: Chain) -> None:
+    """A result counts only its own invalid events, so those of an integral could go unseen."""
+    if chain.faults:
+        point = min(chain.faults)
+        where = f"at point {point}, " if chain.points.many else ""
+        raise InvalidArgumentError(f"{where}{chain.faults[point]}")
+
+
+def _chained(result: Evaluation, chain: Chain) -> Evaluation:
+    if chain.jacobian is None or result.gradients is None:
+        return result
+    with np.errstate(all="ignore"):
+        return replace(result, gradients=result.gradients @ chain.points.shaped(chain.jacobian))

@@ -3,36 +3,46 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gradwire._chain import ORDERS, Fault, Request
 from gradwire._columns import Array
 from gradwire._connection import Connection
-from gradwire._dataset import Dataset, reference_to
-from gradwire._errors import InvalidArgumentError, unknown_name
-from gradwire._expression import Operand, as_expression, describe
-from gradwire._kernel import Explanation, Kernel, use_message
+from gradwire._dataset import Dataset
+from gradwire._errors import InvalidArgumentError
+from gradwire._expression import Expression, Operand
+from gradwire._kernel import Explanation, Kernel
+from gradwire._leaves import Parameter
 from gradwire._lowering import GradientKernel
-from gradwire._points import Point, Points
-from gradwire._sum_calls import Piece, SumCall
-from gradwire._sums import read_matrices, read_vectors, wrong_size
+from gradwire._parts import Jet, Negatives, Sample, SamplePart, TermPart
+from gradwire._points import ParameterSpace, Point, Points, merge_parameters
+from gradwire._scipy import ScipyObjective
+from gradwire._sum_calls import Ask, StepCall
+from gradwire._sums import wrong_size
+from gradwire._tasks import Task, run, together
 from gradwire.v1 import service_pb2
 
 
 @dataclass(frozen=True)
 class LikelihoodExplanation:
-    """How the server takes a likelihood's sums. It prints as their plans."""
+    """How the server takes a sample's sums. It prints as their plans."""
 
     data: Explanation
     normalisation: Explanation | None  # None if there is no `mc`.
+    integrals: tuple[Explanation, ...] = ()
 
     def __str__(self) -> str:
         text = f"The data term, a sum of w ln I:\n\n{self.data.plan.rstrip()}"
         if self.normalisation is not None:
             text += f"\n\nThe normalisation, a sum of w I:\n\n{self.normalisation.plan.rstrip()}"
+        for k, integral in enumerate(self.integrals):
+            text += f"\n\nThe sum that @integral{k} stands for:\n\n{integral.plan.rstrip()}"
         return text
 
 
@@ -40,7 +50,12 @@ class Likelihood:
     """A negative log-likelihood. `Client.likelihood` makes one. Thread-safe.
 
     Points are as for a `Kernel`. At an invalid one the value is +inf and derivatives are NaN.
+    Likelihoods add to each other, sharing parameters by name, and to constraints.
     """
+
+    errordef = 0.5  # iminuit reads this, and `grad`, `has_hessian` and `_parameters`.
+    has_hessian = False  # Minuit would ask for one at many steps, each for the price of many.
+    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -50,163 +65,219 @@ class Likelihood:
         mc: Dataset | None,
         extended: bool,
     ) -> None:
-        intensity = model.root if isinstance(model, GradientKernel) else as_expression(model)
-        if intensity.kind != "real":
-            raise InvalidArgumentError(
-                f"an intensity must be real but is {describe(intensity)}; "
-                "gw.norm_sqr or gw.real makes a complex one real"
-            )
-        if isinstance(model, GradientKernel) and model.component != "real":
-            raise InvalidArgumentError("a likelihood needs derivatives of the real component")
-        if extended and mc is None:
-            raise InvalidArgumentError("an extended likelihood needs mc, to predict the yield")
+        self._assemble([SamplePart(connection, model, data, mc, extended)])
 
-        self._data, self._extended = data, extended
-        self._terms = [(data, service_pb2.SUMMAND_LOG)]
-        uses = [use_message("log", gradient=True)]
-        if mc is not None:
-            self._terms.append((mc, service_pb2.SUMMAND_VALUE))
-            uses.append(use_message("value", gradient=True))
-        for dataset, _ in self._terms:
-            reference_to(dataset, connection)
-        self._kernel = Kernel(connection, model, uses)
-        for role, (dataset, _) in zip(("data", "mc"), self._terms, strict=False):
-            present = set(dataset.column_names)
-            for name in self._kernel.column_names:
-                if name not in present:
-                    raise unknown_name(f"{role} column", name, present)
-        self._side = len(self._kernel.parameter_names)
-        self._weight_sum = data.weight_sum
-        self._value_call = SumCall(self._kernel, self._terms, service_pb2.DERIVATIVES_NONE)
-        self._gradient_call = SumCall(self._kernel, self._terms, service_pb2.DERIVATIVES_GRADIENT)
+    def _assemble(self, parts: Sequence[SamplePart | TermPart]) -> None:
+        self._parts = tuple(parts)
+        self._samples = tuple(part for part in parts if isinstance(part, SamplePart))
+        self._connection = parts[0].kernel._connection
+        self._space = ParameterSpace(
+            merge_parameters(p for q in parts for p in q.kernel.parameters)
+        )
+        self._simple = len(parts) == 1 and not parts[0].kernel._integrals
+
+    def __add__(self, other: Likelihood | Operand) -> Likelihood:
+        if isinstance(other, Likelihood):
+            if other._connection is not self._connection:
+                raise InvalidArgumentError("likelihoods of different clients cannot be added")
+            more = other._parts
+        elif type(other) is int and other == 0:  # As sum() starts.
+            return self
+        elif isinstance(other, Expression | numbers.Number):
+            more = (TermPart(self._connection, other),)
+        else:
+            return NotImplemented
+        result = object.__new__(Likelihood)
+        result._assemble(self._parts + more)
+        return result
+
+    __radd__ = __add__
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        """The model and datasets of each likelihood that was added into this one."""
+        return tuple(part.sample for part in self._samples)
 
     @property
     def kernel(self) -> Kernel:
-        """The intensity."""
-        return self._kernel
+        """The intensity, if there is one sample."""
+        if len(self._samples) > 1:
+            raise InvalidArgumentError("a sum of likelihoods has no one kernel: see .samples")
+        return self._samples[0].kernel
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
         """The free parameters by first appearance: the order of every point and gradient."""
-        return self._kernel.parameter_names
+        return self._space.names
 
-    def __call__(self, point: Point = None) -> Any:
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The settings of all the parameters, free and fixed."""
+        return self._space.parameters
+
+    @property
+    def start(self) -> Array:
+        """The start values of the free parameters."""
+        start: Array = self._space.resolve(None).free[0]
+        return start
+
+    @property
+    def _parameters(self) -> dict[str, tuple[float, float] | None]:
+        unbounded = -math.inf, math.inf
+        return {
+            p.name: None if p.periodic or p.bounds == unbounded else p.bounds
+            for p in self._space.free
+        }
+
+    def __call__(self, point: Point = None, *more: float) -> Any:
         """The value: a float, or an array for many points."""
-        return self._compute(self._kernel._space.resolve(point), gradient=False)[0]
+        return self._compute(self._resolve(point, more), gradient=False)[0]
 
-    def grad(self, point: Point = None) -> Any:
+    def grad(self, point: Point = None, *more: float) -> Any:
         """The gradient, with a row for each point if there are many."""
-        return self.value_and_gradient(point)[1]
+        return self._compute(self._resolve(point, more), gradient=True)[1]
 
     def value_and_gradient(self, point: Point = None) -> tuple[Any, Any]:
         """Both, for the price of the gradient."""
-        return self._compute(self._kernel._space.resolve(point), gradient=True)
+        return self._compute(self._space.resolve(point), gradient=True)
 
     def hessian(self, point: Point = None) -> Any:
         """The exact second derivatives: a symmetric matrix, or one for each point."""
-        self._kernel._check_derivatives(service_pb2.DERIVATIVES_HESSIAN)
-        points = self._kernel._space.resolve(point)
-        terms = SumCall(self._kernel, self._terms, service_pb2.DERIVATIVES_HESSIAN)(points)
-        values = self._values(terms)
-        self._gradients(terms, values)
-        hessians = -read_matrices(terms[0], "hessian", self._side)
-        if len(terms) == 2:
-            curvature = read_matrices(terms[1], "hessian", self._side)
-            with np.errstate(all="ignore"):
-                if not self._extended:
-                    # Of W ln S, it is W (S'' / S - outer(S' / S, S' / S)).
-                    sums = terms[1][0].sums
-                    totals = np.array([[s.value] for s in sums])
-                    scores = read_vectors(sums, "gradient", self._side) / totals
-                    curvature /= totals[:, None]
-                    curvature -= scores[:, :, None] * scores[:, None, :]
-                    curvature *= self._weight_sum
-                hessians += curvature
-        hessians[~(np.isfinite(values) & np.isfinite(hessians).all(axis=(1, 2)))] = math.nan
+        for part in self._parts:
+            part.kernel._check_derivatives(service_pb2.DERIVATIVES_HESSIAN)
+        points = self._space.resolve(point)
+        hessians = run(self._jet(points, Request(2))).hessian
+        assert hessians is not None
         return points.shaped(hessians)
 
-    def explain(self, *, gradient: bool = True, hessian: bool = False) -> LikelihoodExplanation:
+    def why_invalid(self, point: Point = None) -> str | None:
+        """What makes the value or the gradient invalid, with the first event at fault, or None."""
+        points = self._space.one(point, "why_invalid")
+        fault = run(self._jet(points, Request(1))).faults.get(0)
+        return fault and str(fault)
+
+    def for_scipy(self, start: Point = None) -> ScipyObjective:
+        """A function for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`."""
+        return ScipyObjective(self, self._space.one(start, "a minimisation"))
+
+    def explain(
+        self, *, gradient: bool = True, hessian: bool = False, sample: int = 0
+    ) -> LikelihoodExplanation:
         """What the server stores, lifts and factorises in each sum, by default for a gradient."""
-        data = self._kernel.explain(summand="log", gradient=gradient, hessian=hessian)
-        if len(self._terms) == 1:
-            return LikelihoodExplanation(data, None)
-        mc = self._kernel.explain(summand="value", gradient=gradient, hessian=hessian)
-        return LikelihoodExplanation(data, mc)
+        if sample not in range(len(self._samples)):
+            raise InvalidArgumentError(
+                f"sample must be from 0 to {len(self._samples) - 1} but is {sample!r}"
+            )
+        part = self._samples[sample]
+
+        def of_values(kernel: Kernel) -> Explanation:
+            return kernel.explain(summand="value", gradient=gradient, hessian=hessian)
+
+        return LikelihoodExplanation(
+            part.kernel.explain(summand="log", gradient=gradient, hessian=hessian),
+            None if part.sample.mc is None else of_values(part.kernel),
+            tuple(of_values(kernel) for kernel, _ in part.kernel._integrals.values()),
+        )
+
+    def _resolve(self, point: Point, more: tuple[float, ...]) -> Points:
+        # Minuit passes one argument a parameter, if it was given its start values by name.
+        return self._space.resolve([point, *more] if more or type(point) is float else point)
+
+    def _jet(
+        self, points: Points, request: Request, negatives: Negatives | None = None
+    ) -> Task[Jet]:
+        """With `negatives`, which needs order 2, it has all that a fit needs to judge a minimum."""
+        space = self._space
+        jets = yield from together(
+            [p.jet(space.narrow(points, p.kernel._space), request, negatives) for p in self._parts]
+        )
+        with np.errstate(all="ignore"):
+            jet = self._added(jets, request.order, for_fit=negatives is not None)
+        finite = np.isfinite(jet.value)
+        derivatives = [d for d in (jet.gradient, jet.hessian, jet.variance) if d is not None]
+        for array in derivatives:
+            finite &= np.isfinite(array).reshape(len(finite), -1).all(axis=1)
+        for k in np.flatnonzero(~finite):
+            jet.faults.setdefault(int(k), Fault("a sum overflows"))
+        if jet.faults:
+            invalid = list(jet.faults)
+            jet.value[invalid] = math.inf
+            for array in derivatives:
+                array[invalid] = math.nan
+        return jet
+
+    def _added(self, jets: Sequence[Jet], order: int, for_fit: bool) -> Jet:
+        if len(jets) == 1 and not for_fit:
+            return jets[0]
+        count, side = len(jets[0].value), len(self._space.names)
+        gradient = np.zeros((count, side))
+        hessian, variance, constrained = (
+            np.zeros((count, side, side)) if wanted else None
+            for wanted in (order == 2, for_fit, for_fit)
+        )
+        whole = Jet(
+            np.zeros(count), gradient if order else None, hessian, {}, variance, constrained
+        )
+        for part, jet in zip(self._parts, jets, strict=True):
+            places = self._space.places(part.kernel._space)
+            whole.value += jet.value
+            if jet.gradient is not None:
+                gradient[:, places] += jet.gradient
+            # With no weights, the variance of a score is its expected curvature.
+            own_variance = jet.hessian if jet.variance is None else jet.variance
+            pairs = (hessian, jet.hessian), (variance, own_variance), (constrained, jet.constrained)
+            for matrix, own in pairs:
+                if matrix is not None and own is not None:
+                    matrix[:, places[:, None], places] += own
+            unit = np.ones(count) if jet.unit is None else jet.unit
+            whole.unit = unit if whole.unit is None else np.fmin(whole.unit, unit)
+            whole.faults, whole.spikes = jet.faults | whole.faults, jet.spikes | whole.spikes
+        return whole
 
     def _compute(self, points: Points, gradient: bool) -> tuple[Any, Any]:
-        if not points.many:
+        if self._simple and not points.many:
             return self._step(points, gradient)
-        terms = (self._gradient_call if gradient else self._value_call)(points)
-        values = self._values(terms)
-        slopes = self._gradients(terms, values) if gradient else None
-        return values, slopes
+        jet = run(self._jet(points, Request(int(gradient))))
+        return points.shaped(jet.value), None if jet.gradient is None else points.shaped(
+            jet.gradient
+        )
+
+    @cached_property
+    def _step_calls(self) -> list[StepCall]:
+        part, unread = self._samples[0], self._space.resolve(None)
+        return [
+            StepCall([Ask(part.kernel, *term, derivatives, unread) for term in part.terms])
+            for derivatives in ORDERS[:2]
+        ]
 
     def _step(self, point: Points, gradient: bool) -> tuple[float, Array | None]:
-        """The same numbers as for many points, in plain floats: for one, NumPy is slower."""
-        terms = (self._gradient_call if gradient else self._value_call).step(point)
-        data, mc = terms[0][0], terms[1][0] if len(terms) == 2 else None
-        value = self._value(data, mc)
-        if not gradient:
-            return value, None
-        if value != math.inf:
-            slopes = [-slope for slope in self._listed_gradient(data)]
+        """The same numbers as `_jet` gives for one sample, in plain floats, which are faster."""
+        sample, side = self._samples[0].sample, len(self._space.names)
+        data, *rest = self._step_calls[gradient](point)
+        mc = rest[0] if rest else None
+        value, total, weight = -data.value, 1.0, 1.0
+        valid = not data.HasField("invalid")
+        if mc is not None:
+            valid = valid and not mc.HasField("invalid") and mc.value > 0
+            if sample.extended:
+                value += mc.value
+            elif valid:
+                total, weight = mc.value, sample.data.weight_sum
+                value += weight * math.log(total)
+        if valid and math.isfinite(value):
+            if not gradient:
+                return value, None
+            slopes = [-slope for slope in _listed_gradient(data, side)]
             if mc is not None:
-                total, weight = (1.0, 1.0) if self._extended else (mc.value, self._weight_sum)
-                pairs = zip(slopes, self._listed_gradient(mc), strict=True)
+                pairs = zip(slopes, _listed_gradient(mc, side), strict=True)
                 slopes = [slope + pull / total * weight for slope, pull in pairs]
             if all(map(math.isfinite, slopes)):
                 return value, np.array(slopes)
-        return math.inf, np.full(self._side, math.nan)
+        return math.inf, np.full(side, math.nan) if gradient else None
 
-    def _listed_gradient(self, total: service_pb2.PointSum) -> list[float]:
-        gradient = total.gradient[:]
-        if len(gradient) != self._side:
-            raise wrong_size("gradient", len(gradient), self._side)
-        return gradient
 
-    def _value(self, data: service_pb2.PointSum, mc: service_pb2.PointSum | None = None) -> float:
-        value = -data.value
-        if mc is not None:
-            total = mc.value
-            if mc.HasField("invalid") or not total > 0:
-                return math.inf
-            value += total if self._extended else self._weight_sum * math.log(total)
-        return value if math.isfinite(value) and not data.HasField("invalid") else math.inf
-
-    def _values(self, terms: Sequence[Sequence[Piece]]) -> Array:
-        """One for each point. Pieces agree on it, unless an event spoils the rows of only some."""
-        by_piece = [
-            list(map(self._value, *(piece.sums for piece in pieces)))
-            for pieces in zip(*terms, strict=True)
-        ]
-        values: Array = np.max(by_piece, axis=0)
-        return values
-
-    def _gradients(self, terms: Sequence[Sequence[Piece]], values: Array) -> Array:
-        """A row for each point. If one is not finite, its entry in `values` becomes +inf."""
-        slopes = -read_vectors(terms[0][0].sums, "gradient", self._side)
-        if len(terms) == 2:
-            sums = terms[1][0].sums
-            pull = read_vectors(sums, "gradient", self._side)
-            with np.errstate(all="ignore"):
-                if not self._extended:
-                    # S first: W over a tiny S could overflow.
-                    pull /= np.array([s.value for s in sums])[:, None]
-                    pull *= self._weight_sum
-                slopes += pull
-        invalid = np.isinf(values) | ~np.isfinite(slopes).all(axis=1)
-        values[invalid], slopes[invalid] = math.inf, math.nan
-        return slopes
-
-    def _why_invalid(self, points: Points) -> str:
-        sums = [pieces[0].sums[0] for pieces in self._gradient_call(points)]
-        faults = (
-            "data rows have an intensity that is not positive, or not finite with its gradient",
-            "mc rows have an intensity that is not finite with its gradient",
-        )
-        for fault, total in zip(faults, sums, strict=False):
-            if total.invalid.count:
-                return f"{total.invalid.count} {fault}; the first is row {total.invalid.first_row}"
-        if len(sums) == 2 and sums[1].value <= 0:
-            return f"the sum over mc must be positive but is {sums[1].value}"
-        return "a sum overflows"
+def _listed_gradient(total: service_pb2.PointSum, side: int) -> list[float]:
+    gradient = total.gradient[:]
+    if len(gradient) != side:
+        raise wrong_size("gradient", len(gradient), side)
+    return gradient

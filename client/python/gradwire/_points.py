@@ -1,6 +1,8 @@
 """Values for a kernel's parameters, from the dicts and arrays that users give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,15 +50,53 @@ class Points(NamedTuple):
         return None if not self.many and rows[0] < 0 else self.shaped(rows)
 
 
+def merge_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
+    """Keeps the first of each name. The others must agree with it."""
+    merged: dict[str, Parameter] = {}
+    for settings in parameters:
+        first = merged.setdefault(settings.name, settings)
+        if first is not settings and repr(first) != repr(settings):  # Tells -0.0 from 0.0.
+            raise InvalidArgumentError(
+                f"parameter {settings.name!r} is declared in two ways: {first} and {settings}"
+            )
+    return tuple(merged.values())
+
+
 class ParameterSpace:
     """A kernel's parameters, with the values that fill what a point leaves out."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.parameters = tuple(parameters)
         self.free = tuple(p for p in parameters if not p.fixed)
+        self.fixed_names = tuple(p.name for p in parameters if p.fixed)
         self.names = tuple(p.name for p in self.free)
+        # Among the free parameters or among the fixed, whichever it is.
+        self.place = {n: k for names in (self.names, self.fixed_names) for k, n in enumerate(names)}
         self._defaults = {p.name: p.value for p in self.free}
         self._defaults.update((p.name, p.value) for p in parameters if p.fixed)
         self._fixed = tuple(p.value for p in parameters if p.fixed)
+
+    def places(self, part: ParameterSpace) -> Array:
+        """Where the free parameters of `part` are among these."""
+        return np.array([self.place[name] for name in part.names], dtype=np.intp)
+
+    def fixed_of(self, points: Points, part: ParameterSpace) -> tuple[float, ...]:
+        return tuple(points.fixed[self.place[name]] for name in part.fixed_names)
+
+    def narrow(self, points: Points, part: ParameterSpace) -> Points:
+        """The same points, for a space with some of these parameters."""
+        free = points.free if part.names == self.names else points.free[:, self.places(part)]
+        return Points(free, self.fixed_of(points, part), points.many)
+
+    def named(self, point: Points) -> dict[str, float]:
+        values = [*point.free[0].tolist(), *point.fixed]
+        return dict(zip(self.names + self.fixed_names, values, strict=True))
+
+    def one(self, point: Point, user: str) -> Points:
+        points = self.resolve(point)
+        if points.many:
+            raise InvalidArgumentError(f"{user} takes one point but got {len(points.free)}")
+        return points
 
     def resolve(self, point: Point) -> Points:
         count = len(self.free)

@@ -1,22 +1,36 @@
 """Progress bars, on standard error."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from tqdm import tqdm
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
 
 _QUIET_SECONDS = 0.5
 
 
-def progress_bar(shown: bool | None, title: str, total: int | None, unit: str) -> tqdm[Any]:
+class Bar(Protocol):
+    def update(self, n: float = 1, /) -> object: ...
+
+
+class _Hidden:
+    def update(self, n: float = 1, /) -> None:
+        pass
+
+
+@contextmanager
+def progress_bar(shown: bool | None, title: str, total: int | None, unit: str) -> Iterator[Bar]:
     """With `shown` as None, a bar appears only on a terminal, and only for work that lasts."""
-    return tqdm(
+    if not (sys.stderr and sys.stderr.isatty() if shown is None else shown):
+        yield _Hidden()
+        return
+    from tqdm import tqdm  # Late, since most runs show no bar.
+
+    with tqdm(
         desc=title,
         total=total,
         unit=f" {unit}",
-        unit_scale=total is None or total >= 100_000,
-        disable=None if shown is None else not shown,
+        unit_scale=total is not None and total >= 100_000,
         delay=0 if shown else _QUIET_SECONDS,
         leave=bool(shown),
-    )
+    ) as bar:
+        yield bar

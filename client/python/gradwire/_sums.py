@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradwire._columns import Array
 from gradwire._errors import Error
 from gradwire._points import Points
-from gradwire._sum_calls import Piece
 from gradwire.v1 import kernel_pb2, service_pb2
 
 
@@ -40,6 +39,21 @@ class Sum:
     moments: Moments | None = None  # None unless asked for.
 
 
+class Piece(NamedTuple):
+    """A term's answer for some rows of the matrices. All else is repeated in every piece."""
+
+    row_count: int
+    sums: list[service_pb2.PointSum]  # One for each point, as below.
+    weight_sums: list[float]
+
+
+class Answer(NamedTuple):
+    """Both have a leading axis for the points."""
+
+    sum: Sum
+    weight_sums: Array  # They differ between bootstrap replicas.
+
+
 def derivatives_field(gradient: bool, hessian: bool = False) -> service_pb2.Derivatives:
     if hessian:
         return service_pb2.DERIVATIVES_HESSIAN
@@ -62,7 +76,7 @@ def read_vectors(sums: Sequence[service_pb2.PointSum], field: str, size: int) ->
 
 def read_matrices(pieces: Sequence[Piece], field: str, side: int) -> Array:
     """A matrix for each point. The server's are symmetric only to rounding, and these exactly."""
-    blocks = [read_vectors(sums, field, count * side) for count, sums in pieces]
+    blocks = [read_vectors(sums, field, count * side) for count, sums, _ in pieces]
     halves = np.concatenate(blocks, axis=1).reshape(len(pieces[0].sums), side, side)
     with np.errstate(all="ignore"):
         halves *= 0.5  # First, so that the sum cannot overflow.
@@ -76,21 +90,22 @@ def invalid_events(pieces: Sequence[Piece]) -> tuple[Array, Array]:
     A piece counts only those that spoil its own rows, and pieces may count the same events, so the
     count is the largest of theirs.
     """
-    counts, rows = [], []
-    for sums in zip(*(piece.sums for piece in pieces), strict=True):
-        found = [s.invalid for s in sums if s.invalid.count]
-        counts.append(max((events.count for events in found), default=0))
-        rows.append(min((events.first_row for events in found), default=-1))
-    return np.array(counts), np.array(rows)
+    counts, rows = np.zeros(len(pieces[0].sums), np.int64), np.full(len(pieces[0].sums), -1)
+    for piece in pieces:
+        for k, total in enumerate(piece.sums):
+            if total.HasField("invalid"):
+                first = total.invalid.first_row
+                rows[k] = min(rows[k], first) if counts[k] else first
+                counts[k] = max(counts[k], total.invalid.count)
+    return counts, rows
 
 
-def to_sum(
+def to_answer(
     signature: service_pb2.Signature,
     pieces: Sequence[Piece],
-    points: Points,
     derivatives: service_pb2.Derivatives,
     moments: bool,
-) -> Sum:
+) -> Answer:
     sums, side = pieces[0].sums, len(signature.free_parameters)
 
     def joined(real: Array, imag: Any) -> Array:
@@ -108,30 +123,42 @@ def to_sum(
         gradient = read_vectors(sums, "gradient", side)
         if is_complex:
             gradient = joined(gradient, read_vectors(sums, "gradient_imag", side))
-        gradient = points.shaped(gradient)
     if derivatives == service_pb2.DERIVATIVES_HESSIAN:
         hessian = read_matrices(pieces, "hessian", side)
         if is_complex:
             hessian = joined(hessian, read_matrices(pieces, "hessian_imag", side))
-        hessian = points.shaped(hessian)
 
     counts, rows = invalid_events(pieces)
-    return Sum(
-        points.shaped(value),
-        gradient,
-        points.shaped(counts),
-        points.shaped_rows(rows),
-        hessian,
-        _read_moments(pieces, points, side) if moments else None,
+    total = Sum(
+        value, gradient, counts, rows, hessian, _read_moments(pieces, side) if moments else None
     )
+    return Answer(total, np.array(pieces[0].weight_sums))
 
 
-def _read_moments(pieces: Sequence[Piece], points: Points, side: int) -> Moments:
+def _read_moments(pieces: Sequence[Piece], side: int) -> Moments:
     sums = pieces[0].sums
     if not all(s.HasField("moments") for s in sums):
         raise Error("the server left out the moments")
     return Moments(
-        points.shaped(np.array([s.moments.weight_squares for s in sums])),
-        points.shaped(read_vectors(sums, "moments.gradient", side)),
-        points.shaped(read_matrices(pieces, "moments.outer", side)),
+        np.array([s.moments.weight_squares for s in sums]),
+        read_vectors(sums, "moments.gradient", side),
+        read_matrices(pieces, "moments.outer", side),
+    )
+
+
+def shaped_sum(total: Sum, points: Points) -> Sum:
+    """Drops the leading axis, if the user gave one point."""
+
+    def shaped(array: Array | None) -> Any:
+        return None if array is None else points.shaped(array)
+
+    moments = total.moments
+    return Sum(
+        shaped(total.value),
+        shaped(total.gradient),
+        shaped(total.invalid_count),
+        points.shaped_rows(total.first_invalid_row),
+        shaped(total.hessian),
+        moments
+        and Moments(*map(shaped, (moments.weight_squares, moments.gradient, moments.outer))),
     )

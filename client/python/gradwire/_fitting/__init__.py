@@ -1,0 +1,1 @@
+"""Minimises likelihoods, one or thousands at a time, and works out the errors."""

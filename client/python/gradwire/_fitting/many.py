@@ -1,0 +1,208 @@
+"""Restarts and bootstrap replicas of many likelihoods, all advanced together."""
+
+from __future__ import annotations
+
+import secrets
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
+
+import numpy as np
+
+from gradwire._columns import Array
+from gradwire._errors import InvalidArgumentError
+from gradwire._fitting.conclusion import conclude, failure
+from gradwire._fitting.fit_set import FitSet
+from gradwire._fitting.lockstep import run_in_step
+from gradwire._fitting.objective import Asker, Objective, Problem
+from gradwire._fitting.result import FitResult
+from gradwire._fitting.search import box_of, search
+from gradwire._fitting.simulation import with_simulation_sizes
+from gradwire._fitting.starts import check_fittable, resolve_starts
+from gradwire._kernel import Kernel
+from gradwire._likelihood import Likelihood
+from gradwire._progress import progress_bar
+
+Resample: TypeAlias = Literal["data", "mc", "both"]
+
+_STARTS, _REPLICAS, _CONSTRAINTS = range(3)  # Streams of random numbers.
+
+
+class _Outcome(NamedTuple):
+    result: FitResult
+    constrained: Array | None = None  # The curvature of the constraints, if there is any.
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    problem: Problem
+    start: Array
+    replica: int | None = None
+    tilt: tuple[Array, Array] | None = None
+
+    def __call__(self, ask: Asker) -> _Outcome:
+        objective = Objective(self.problem, ask, self.replica, self.tilt)
+        ending = search(objective, self.start, box_of(self.problem.likelihood._space.free))
+        constrained = ending.curvature and ending.curvature.local.constrained
+        kept = constrained.copy() if constrained is not None and constrained.any() else None
+        return _Outcome(conclude(objective, ending), kept)
+
+
+@overload
+def fit_many(
+    likelihoods: Likelihood,
+    *,
+    starts: Any = ...,
+    bootstrap: int = ...,
+    resample: Resample = ...,
+    seed: int | None = ...,
+    progress: bool | None = ...,
+) -> FitSet: ...
+@overload
+def fit_many(
+    likelihoods: Iterable[Likelihood],
+    *,
+    starts: Any = ...,
+    bootstrap: int = ...,
+    resample: Resample = ...,
+    seed: int | None = ...,
+    progress: bool | None = ...,
+) -> list[FitSet]: ...
+def fit_many(
+    likelihoods: Likelihood | Iterable[Likelihood],
+    *,
+    starts: Any = 1,
+    bootstrap: int = 0,
+    resample: Resample = "data",
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> FitSet | list[FitSet]:
+    """Fits each likelihood from each start, and then `bootstrap` replicas of it from its best fit.
+
+    `starts` is a count, of which all but the first are random, or the points themselves. Replicas
+    `resample` the data, the simulation or both. Returns a FitSet for each likelihood. A fit that
+    fails says why in its own result, and spoils no other.
+    """
+    listed = _checked(likelihoods, bootstrap, resample, seed)
+    seed = secrets.randbits(32) if seed is None else int(seed)
+    all_starts = [
+        resolve_starts(likelihood._space, starts, np.random.default_rng([seed, _STARTS, k]))
+        for k, likelihood in enumerate(listed)
+    ]
+    keys = np.random.default_rng([seed, _REPLICAS]).integers(2**64, size=bootstrap, dtype=np.uint64)
+    count = sum(len(points.free) for points in all_starts) + bootstrap * len(listed)
+
+    with ExitStack() as stack:
+        bar = stack.enter_context(progress_bar(progress, "Fitting", count, "fits"))
+        problems = [
+            _opened(likelihood, points.fixed, stack)
+            for likelihood, points in zip(listed, all_starts, strict=True)
+        ]
+        pairs = zip(problems, all_starts, strict=True)
+        restarts = _run(
+            [[_Job(p, start) for start in points.free] for p, points in pairs], bar.update
+        )
+        winners = [_winner(outcomes) for outcomes in restarts]
+        replica_jobs = []
+        for k, (problem, winner) in enumerate(zip(problems, winners, strict=True)):
+            rng = np.random.default_rng([seed, _CONSTRAINTS, k])
+            replica_jobs.append(winner and list(_replicas(problem, winner, keys, resample, rng)))
+        replicas = _run([jobs or [] for jobs in replica_jobs], bar.update)
+
+    sized = iter(with_simulation_sizes([winner.result for winner in winners if winner]))
+    sets = [
+        FitSet(
+            results=tuple(next(sized) if o is winner else o.result for o in outcomes),
+            replicas=tuple(outcome.result for outcome in resampled),
+            resampled=resample if bootstrap else None,
+            seed=seed,
+            _periods={p.name: p.bounds[1] - p.bounds[0] for p in nll._space.free if p.periodic},
+        )
+        for nll, outcomes, winner, resampled in zip(
+            listed, restarts, winners, replicas, strict=True
+        )
+    ]
+    failed = [r for s in sets for r in (*s.results, *s.replicas) if r.status == "failed"]
+    if failed:
+        warnings.warn(
+            f"{len(failed)} fits failed, the first because {failed[0].notes[0]}", stacklevel=2
+        )
+    return sets[0] if isinstance(likelihoods, Likelihood) else sets
+
+
+def _checked(
+    likelihoods: object, bootstrap: int, resample: str, seed: int | None
+) -> list[Likelihood]:
+    one = isinstance(likelihoods, Mapping) or not isinstance(likelihoods, Iterable)
+    listed: list[Any] = [likelihoods] if one else list(likelihoods)  # type: ignore[call-overload]
+    for name, number in {"bootstrap": bootstrap, "seed": 0 if seed is None else seed}.items():
+        if not isinstance(number, int | np.integer) or isinstance(number, bool) or number < 0:
+            raise InvalidArgumentError(f"{name} must be a whole number from 0 but is {number!r}")
+    if resample not in ("data", "mc", "both"):
+        raise InvalidArgumentError(f"resample must be 'data', 'mc' or 'both' but is {resample!r}")
+    for likelihood in listed:
+        check_fittable(likelihood, "gw.fit_many")
+        connection = likelihood._connection
+        connection.check_open()
+        if connection is not listed[0]._connection:
+            raise InvalidArgumentError("the likelihoods must all be of one client")
+        if bootstrap and "bootstrap" not in connection.features:
+            raise InvalidArgumentError("this server has no bootstrap")
+        if bootstrap and not _dataset_ids(likelihood, resample):
+            raise InvalidArgumentError("resample is 'mc', but a likelihood has no simulation")
+    return listed
+
+
+def _opened(likelihood: Likelihood, fixed: tuple[float, ...], stack: ExitStack) -> Problem:
+    try:
+        return Problem.open(likelihood, fixed, stack)
+    except InvalidArgumentError as error:  # Its fits will fail for the same cause, and say so.
+        return Problem(
+            likelihood, fixed, notes=(f"the minimum was not checked for spikes: {error}",)
+        )
+
+
+def _run(groups: Sequence[Sequence[_Job]], on_done: Callable[[], object]) -> list[list[_Outcome]]:
+    jobs = [job for group in groups for job in group]
+    outcomes = (
+        _Outcome(failure(job.problem, job.start, found)) if isinstance(found, Exception) else found
+        for job, found in zip(jobs, run_in_step(jobs, on_done), strict=True)
+    )
+    return [list(islice(outcomes, len(group))) for group in groups]
+
+
+def _winner(outcomes: Sequence[_Outcome]) -> _Outcome | None:
+    best = FitSet(tuple(outcome.result for outcome in outcomes)).best
+    return next((outcome for outcome in outcomes if outcome.result is best), None)
+
+
+def _replicas(
+    problem: Problem, winner: _Outcome, keys: Array, resample: Resample, rng: np.random.Generator
+) -> Iterator[_Job]:
+    problem = replace(problem, resampled=_dataset_ids(problem.likelihood, resample))
+    best = np.array(list(winner.result.values.values()))
+    root = None
+    if winner.constrained is not None and resample != "mc":
+        # Another experiment would have had other constraints too. Moving a Gaussian's mean by its
+        # own error adds a slope whose variance is the Gaussian's curvature.
+        scales = np.sqrt(np.abs(winner.constrained.diagonal()))
+        scales[scales == 0] = 1
+        sizes, vectors = np.linalg.eigh(winner.constrained / np.outer(scales, scales))
+        root = scales[:, None] * vectors * np.sqrt(np.maximum(sizes, 0))
+    for key in keys.tolist():
+        tilt = None if root is None else (root @ rng.standard_normal(len(best)), best)
+        yield _Job(problem, best, key, tilt)
+
+
+def _dataset_ids(likelihood: Likelihood, resample: str) -> frozenset[str]:
+    data = {sample.data.id for sample in likelihood.samples}
+    simulated = {sample.mc.id for sample in likelihood.samples if sample.mc is not None}
+    kernels: list[Kernel] = [part.kernel for part in likelihood._parts]
+    for kernel in kernels:
+        for integrand, dataset in kernel._integrals.values():
+            kernels.append(integrand)
+            simulated.add(dataset.id)
+    return frozenset({"data": data, "mc": simulated, "both": data | simulated}[resample])

@@ -1,0 +1,154 @@
+"""A likelihood as one minimisation sees it, whether that runs alone or among many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradwire._chain import Fault, Request, Resampling
+from gradwire._columns import Array
+from gradwire._errors import ResourceExhaustedError
+from gradwire._leaves import weight
+from gradwire._likelihood import Likelihood
+from gradwire._parts import Negatives, Spike
+from gradwire._points import Points
+from gradwire._tasks import Task, run
+
+
+@dataclass(eq=False)
+class Problem:
+    """What minimisations have in common if their points can share a term."""
+
+    likelihood: Likelihood
+    fixed: tuple[float, ...]
+    negatives: Negatives = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    resampled: frozenset[str] = frozenset()  # Dataset ids.
+    exact: bool = True  # False once the server has refused the Hessian.
+
+    @classmethod
+    def open(cls, likelihood: Likelihood, fixed: tuple[float, ...], stack: ExitStack) -> Problem:
+        """Selects the events of negative weight, and holds them until `stack` closes."""
+        problem = cls(likelihood, fixed)
+        for part in likelihood._samples:
+            if not part.sample.data.weighted:
+                continue
+            try:
+                negative = stack.enter_context(part.sample.data.where(weight() < 0))
+            except ResourceExhaustedError as error:
+                problem.notes = (f"the minimum was not checked for spikes: {error}",)
+                continue
+            if negative.row_count:
+                problem.negatives[part] = negative
+        return problem
+
+    @property
+    def has_exact_hessian(self) -> bool:
+        return self.exact and all(part.kernel._has_hessian for part in self.likelihood._parts)
+
+
+class Step(NamedTuple):
+    value: float
+    gradient: Array
+    fault: Fault | None
+
+
+class Local(NamedTuple):
+    """All that is known at a point: see Jet."""
+
+    value: float
+    gradient: Array
+    fault: Fault | None
+    hessian: Array
+    variance: Array
+    constrained: Array
+    unit: float
+    spike: Spike | None
+
+
+class Question(NamedTuple):
+    problem: Problem
+    thorough: bool  # Whether the answer is a Local, and not a Step.
+    point: Array
+    replica: int | None
+
+
+Asker: TypeAlias = Callable[[Question], Any]
+
+
+def answer(questions: Sequence[Question]) -> Task[list[Step] | list[Local]]:
+    """They must differ only in their points and replicas."""
+    problem, thorough = questions[0].problem, questions[0].thorough
+    points = Points(np.array([q.point for q in questions]), problem.fixed, True)
+    keys = [q.replica for q in questions if q.replica is not None]
+    resampling = Resampling(keys, problem.resampled) if keys else None
+    request = Request(2 if thorough else 1, resampling, problem.exact)
+    jet = yield from problem.likelihood._jet(
+        points, request, problem.negatives if thorough else None
+    )
+    assert jet.gradient is not None
+    pairs = zip(jet.value.tolist(), jet.gradient, strict=True)
+    steps = [Step(value, gradient, jet.faults.get(k)) for k, (value, gradient) in enumerate(pairs)]
+    if jet.hessian is None:
+        return steps
+    assert jet.variance is not None and jet.constrained is not None and jet.unit is not None
+    units = np.where(np.isfinite(jet.unit) & (jet.unit > 0), jet.unit, 1.0)
+    return [
+        Local(
+            *step, jet.hessian[k], jet.variance[k], jet.constrained[k], units[k], jet.spikes.get(k)
+        )
+        for k, step in enumerate(steps)
+    ]
+
+
+def ask_alone(question: Question) -> Step | Local:
+    problem = question.problem
+    if not question.thorough and question.replica is None:
+        point = Points(question.point[None], problem.fixed, False)
+        value, gradient = problem.likelihood._compute(point, gradient=True)
+        if value != np.inf:
+            return Step(value, gradient, None)
+    return run(answer([question]))[0]
+
+
+class Objective:
+    """Each method waits for its answer."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        ask: Asker,
+        replica: int | None = None,
+        tilt: tuple[Array, Array] | None = None,
+    ) -> None:
+        """A `tilt` is a slope to add, and the point at which it adds nothing."""
+        self.problem, self.replica = problem, replica
+        self._ask, self._tilt = ask, tilt
+
+    def step(self, point: Array) -> Step:
+        step: Step = self._tilted(
+            self._ask(Question(self.problem, False, point, self.replica)), point
+        )
+        return step
+
+    def examine(self, point: Array) -> Local:
+        question = Question(self.problem, True, point, self.replica)
+        try:
+            found = self._ask(question)
+        except ResourceExhaustedError:
+            # The code for a Hessian is several times as long as that for a gradient.
+            self.problem.exact = False
+            found = self._ask(question)
+        local: Local = self._tilted(found, point)
+        return local
+
+    def _tilted(self, found: Any, point: Array) -> Any:
+        if self._tilt is None:
+            return found
+        slope, origin = self._tilt
+        value = found.value + float(slope @ (point - origin))
+        return found._replace(value=value, gradient=found.gradient + slope)

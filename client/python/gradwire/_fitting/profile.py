@@ -1,0 +1,145 @@
+"""The likelihood along one parameter, with the others at their best.
+
+The parameter is held by the minimiser and stays free in the kernel, so nothing is compiled.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire._columns import Array, real_array
+from gradwire._errors import InvalidArgumentError, unknown_name
+from gradwire._fitting.curvature import Box
+from gradwire._fitting.lockstep import run_in_step
+from gradwire._fitting.objective import Asker, Objective, Problem
+from gradwire._fitting.result import FitResult
+from gradwire._fitting.search import Ending, box_of, search
+from gradwire._fitting.tables import table
+from gradwire._progress import progress_bar
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    name: str
+    values: Array  # Of the parameter, rising.
+    delta: Array  # `scale` times the rise of the objective above the fit's. NaN where no fit converged.
+    scale: float  # 1 without weights. With them, what makes a rise of 0.5 the sandwich's error.
+    calibrated: bool  # Whether a rise of 0.5 is one standard deviation.
+    points: Array  # The free parameters at each value.
+
+    def interval(self, sigmas: float = 1.0) -> tuple[float, float]:
+        """Where `delta` first reaches sigmas**2 / 2 on either side of its lowest point.
+
+        An end that the scan does not reach is NaN.
+        """
+        if not self.calibrated:
+            raise InvalidArgumentError("the profile is not calibrated, so it gives no interval")
+        if np.isnan(self.delta).all():
+            return math.nan, math.nan
+        lowest = int(np.nanargmin(self.delta))
+        # The root of a parabola is straight, which makes interpolating exact for one.
+        heights = np.sqrt(2 * (self.delta - min(0, self.delta[lowest])))
+
+        def crossing(outward: range) -> float:
+            for k in outward:
+                inner = k - outward.step
+                if not heights[k] < sigmas:
+                    share = (sigmas - heights[inner]) / (heights[k] - heights[inner])
+                    return float(self.values[inner] + share * (self.values[k] - self.values[inner]))
+            return math.nan
+
+        if not heights[lowest] < sigmas:
+            return math.nan, math.nan
+        return crossing(range(lowest - 1, -1, -1)), crossing(range(lowest + 1, len(heights)))
+
+    def _footnotes(self) -> Iterator[str]:
+        if not self.calibrated:
+            yield "note: NOT calibrated: with weights, a rise of 0.5 is not one standard deviation"
+        elif self.scale != 1:
+            yield f"note: rescaled by {self.scale:.4g} for the weights"
+        if (self.delta < -1e-3).any():
+            yield "note: the scan went below the fit, which is therefore not the lowest minimum"
+
+    def __repr__(self) -> str:
+        rows = ([f"{v:.8g}", f"{d:.4f}"] for v, d in zip(self.values, self.delta, strict=True))
+        return table([], [self.name, "delta"], rows, self._footnotes())
+
+
+def profile(
+    result: FitResult, name: str, values: int | ArrayLike, width: float, progress: bool | None
+) -> Profile:
+    likelihood, spread = result.likelihood, result._spread
+    space = likelihood._space
+    if name not in space.place:
+        raise unknown_name("parameter", name, space.place)
+    if spread is None:
+        raise InvalidArgumentError(
+            f"a profile needs a fit with errors, but this one is {result.status}"
+        )
+    grid = _grid(result, name, values, width)
+    k, best = space.place[name], space.resolve(result.point)
+    free, error = name in result.values, result.errors.get(name, math.nan)
+
+    with ExitStack() as stack:
+        problem = Problem.open(likelihood, best.fixed, stack)
+        box, jobs = box_of(space.free, k if free else None), []
+        for value in grid.tolist():
+            held = space.resolve(result.point | {name: value})
+            guess = held.free[0].copy()
+            if error > 0:  # The others follow as their correlations say.
+                guess += spread.covariance[k] / error**2 * (value - result.values[name])
+                guess[k] = value
+            own = problem if free else replace(problem, fixed=held.fixed)
+            jobs.append(partial(_refit, own, box, [box.clip(guess), held.free[0]]))
+        bar = stack.enter_context(progress_bar(progress, "Scanning", len(jobs), "fits"))
+        found = run_in_step(jobs, bar.update)
+
+    endings = []
+    for ending in found:
+        if isinstance(ending, Exception):
+            raise ending
+        endings.append(ending)
+    weighted = result.error_method == "sandwich"
+    scale = float(spread.hessian_variances[k] / error**2) if weighted and error > 0 else 1.0
+    rises = [e.value - result.objective if e.curvature else math.nan for e in endings]
+    points = np.array([ending.point for ending in endings])
+    return Profile(name, grid, scale * np.array(rises), scale, not weighted or error > 0, points)
+
+
+def _refit(problem: Problem, box: Box, starts: list[Array], ask: Asker) -> Ending:
+    for start in starts:
+        ending = search(Objective(problem, ask), start, box)
+        if ending.curvature is not None:
+            break
+    return ending
+
+
+def _grid(result: FitResult, name: str, values: int | ArrayLike, width: float) -> Array:
+    settings = next(p for p in result.likelihood.parameters if p.name == name)
+    low, high = (-math.inf, math.inf) if settings.periodic else settings.bounds
+    if isinstance(values, int | np.integer):
+        centre, reach = result.point[name], width * result.errors.get(name, math.nan)
+        if values < 3 or not 0 < width < math.inf:
+            raise InvalidArgumentError("a profile needs at least 3 values, and a positive width")
+        if math.isnan(reach):
+            raise InvalidArgumentError(
+                f"{name!r} has no error to set the range, so list the values"
+            )
+        return np.linspace(max(low, centre - reach), min(high, centre + reach), int(values))
+    grid = real_array("a profile's values", values).astype(np.float64)
+    if (
+        grid.ndim != 1
+        or not len(grid)
+        or not (np.isfinite(grid) & (low <= grid) & (grid <= high)).all()
+    ):
+        raise InvalidArgumentError(
+            f"a profile's values must be a list of finite numbers within [{low}, {high}]"
+        )
+    return np.unique(grid)

@@ -1,0 +1,98 @@
+"""Functions of the fitted parameters, with their errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire._chain import Request
+from gradwire._columns import Array
+from gradwire._connection import Connection
+from gradwire._errors import InvalidArgumentError, unknown_name
+from gradwire._expression import REAL, Expression, Operand, floating
+from gradwire._graph import rewrite
+from gradwire._leaves import parameter
+from gradwire._parts import TermPart
+from gradwire._points import ParameterSpace, Points
+from gradwire._tasks import run, together
+
+
+class Estimate(NamedTuple):
+    """A value, and its error, which is NaN if the fit does not determine it."""
+
+    value: float
+    error: float
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec or '.6g'}} +- {self.error:{spec or '.3g'}}"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+class Basis(NamedTuple):
+    """Where to evaluate quantities, and how to get their errors from that."""
+
+    points: Sequence[Mapping[str, float]]  # The fit's, and then any replicas'.
+    names: tuple[str, ...]  # The fit's free parameters.
+    # Takes values[point, quantity] and gradients[point, quantity, name].
+    errors: Callable[[Array, Array], Array]
+
+    def bound(self, expression: Expression, extra: Collection[str] = ()) -> Expression:
+        """Fixes what the fit had fixed, at its value. What the expression fixes and the fit does not
+        stays as it is."""
+        point, free = self.points[0], set(self.names)
+
+        def settle(node: Expression) -> Expression:
+            if node._operation != "parameter":
+                return node
+            name = node._attribute.name
+            if name in point and name not in free:
+                return parameter(name, point[name], fixed=True)
+            if name not in point and name not in extra and not node._attribute.fixed:
+                raise unknown_name("fitted parameter", name, point)
+            return node
+
+        return rewrite([expression], settle)[0]
+
+    def at(self, space: ParameterSpace) -> Points:
+        """The points, for a bound expression. What the fit does not have keeps its start value."""
+        declared = space.resolve(None)
+        free = np.repeat(declared.free, len(self.points), axis=0)
+        for name in set(space.names).intersection(self.names):
+            free[:, space.place[name]] = [point[name] for point in self.points]
+        return Points(free, declared.fixed, True)
+
+    def widened(self, gradients: Array, space: ParameterSpace) -> Array:
+        """Turns a last axis in the order of `space` into one in the order of the fit."""
+        wide = np.zeros((*gradients.shape[:-1], len(self.names)))
+        own = set(space.names)
+        for k, name in enumerate(self.names):
+            if name in own:
+                wide[..., k] = gradients[..., space.place[name]]
+        return wide
+
+    def estimates(self, values: Array, gradients: Array) -> list[Estimate]:
+        return list(map(Estimate, values[0].tolist(), self.errors(values, gradients).tolist()))
+
+
+def propagate(connection: Connection, given: Operand | Mapping[str, Operand], basis: Basis) -> Any:
+    named = dict(given) if isinstance(given, Mapping) else {"the quantity": given}
+    if not named:
+        return {}
+    parts = [
+        TermPart(connection, basis.bound(floating("propagate", value, REAL)), "a derived quantity")
+        for value in named.values()
+    ]
+    jets = run(together([p.jet(basis.at(p.kernel._space), Request(1), None) for p in parts]))
+    gradients = []
+    for name, part, jet in zip(named, parts, jets, strict=True):
+        if not np.isfinite(jet.value[0]):
+            cause = f": {jet.faults[0]}" if jet.faults[0].dataset else ""
+            raise InvalidArgumentError(f"{name} is {jet.value[0]} at the fitted point{cause}")
+        assert jet.gradient is not None
+        gradients.append(basis.widened(jet.gradient, part.kernel._space))
+    found = basis.estimates(np.stack([jet.value for jet in jets], 1), np.stack(gradients, 1))
+    return dict(zip(named, found, strict=True)) if isinstance(given, Mapping) else found[0]

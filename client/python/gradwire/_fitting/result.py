@@ -1,0 +1,192 @@
+"""Where a fit ended."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire._columns import Array
+from gradwire._dataset import Dataset
+from gradwire._errors import InvalidArgumentError
+from gradwire._expression import Expression, Operand
+from gradwire._fitting import quantities, storage
+from gradwire._fitting.fractions import Fractions, fractions
+from gradwire._fitting.search import Status
+from gradwire._fitting.tables import table
+from gradwire._likelihood import Likelihood
+from gradwire._projections import Components, Projection, project
+
+if TYPE_CHECKING:
+    from gradwire._client import Client
+    from gradwire._fitting.profile import Profile
+
+_METHODS = {
+    "hessian": "errors from the Hessian",
+    "sandwich": "sandwich errors, for weighted data",
+    "none": "no errors",
+}
+
+
+class Spread(NamedTuple):
+    """What propagating errors needs, even where some parameters have none."""
+
+    covariance: Array  # Finite: flat directions and parameters at a bound are left out.
+    flat: Array  # The flat directions, one a row.
+    hessian_variances: Array  # The diagonal of the inverse Hessian, whatever the weights.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitResult:
+    """It prints as a table. docs/fitting.md explains each status."""
+
+    status: Status
+    objective: float  # The negative log-likelihood.
+    values: dict[str, float]  # Of the free parameters.
+    fixed: dict[str, float]
+    covariance: Array  # In the order of `values`. NaN where it is not known.
+    error_method: Literal["hessian", "sandwich", "none"] = "none"
+    undetermined: tuple[str, ...] = ()  # The parameters that a flat direction moves.
+    effective_mc_size: float | None = None  # Of the smallest simulation, weighted by the fit.
+    notes: tuple[str, ...] = ()  # Reasons to distrust the values or the errors.
+    _spread: Spread | None = None
+    _likelihood: Likelihood | None = None
+
+    @property
+    def valid(self) -> bool:
+        """Whether this is a minimum at which the data determine every parameter."""
+        return self.status == "minimum"
+
+    @property
+    def converged(self) -> bool:
+        """Whether this is a minimum, perhaps with flat directions."""
+        return self.status in ("minimum", "singular")
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(self.values)
+
+    @property
+    def point(self) -> dict[str, float]:
+        """The values of all the parameters, free and fixed."""
+        return self.values | self.fixed
+
+    @cached_property
+    def errors(self) -> dict[str, float]:
+        return dict(zip(self.values, np.sqrt(self.covariance.diagonal()).tolist(), strict=True))
+
+    @property
+    def correlation(self) -> Array:
+        errors = np.sqrt(self.covariance.diagonal())
+        correlation: Array = self.covariance / np.outer(errors, errors)
+        return correlation
+
+    @property
+    def likelihood(self) -> Likelihood:
+        if self._likelihood is None:
+            raise InvalidArgumentError(
+                "a result that was loaded has no likelihood; gw.fit(nll, result.point) has one"
+            )
+        return self._likelihood
+
+    def propagate(
+        self, expression: Operand | Mapping[str, Operand], *, client: Client | None = None
+    ) -> Any:
+        """An Estimate of a real function of the parameters, or a dict of them for a dict.
+
+        It may hold `gw.integral`. Only a result that was loaded needs `client`.
+        """
+        connection = (client or self.likelihood)._connection
+        return quantities.propagate(connection, expression, self._basis)
+
+    def fractions(
+        self, model: Expression, over: Dataset, components: Components = None
+    ) -> Fractions:
+        """Each tagged component's share of the model's sum over a dataset, and their interference.
+
+        `components` lists tags, or maps names to the tags that add coherently in each.
+        """
+        return fractions(model, over, components, self._basis)
+
+    def profile(
+        self,
+        name: str,
+        values: int | ArrayLike = 21,
+        *,
+        width: float = 3.0,
+        progress: bool | None = None,
+    ) -> Profile:
+        """Minimises again at each of `values` of one parameter.
+
+        A count of values is spread over `width` errors on either side.
+        """
+        from gradwire._fitting.profile import profile  # It imports this file.
+
+        return profile(self, name, values, width, progress)
+
+    def projection(
+        self,
+        expression: Expression | str,
+        bins: int | ArrayLike = 50,
+        *,
+        range: tuple[float, float] | None = None,
+        over: Dataset | None = None,
+        sample: int = 0,
+        components: Components = None,
+        label: str | None = None,
+    ) -> Projection:
+        """Histograms a variable in the data and under the fit: see docs/plots.md."""
+        return project(
+            self,
+            expression,
+            bins,
+            range=range,
+            over=over,
+            sample=sample,
+            components=components,
+            label=label,
+        )
+
+    def to_json(self) -> str:
+        return storage.to_json(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes versioned JSON, which `gw.load_result` reads."""
+        storage.save(self, path)
+
+    @property
+    def _basis(self) -> quantities.Basis:
+        return quantities.Basis([self.point], self.parameter_names, self._propagated)
+
+    def _propagated(self, values: Array, gradients: Array) -> Array:
+        """The errors of quantities, from their gradients. NaN for one that is not determined."""
+        if self._spread is None:
+            return np.full(values.shape[1], math.nan)
+        slopes = gradients[0]
+        with np.errstate(invalid="ignore"):
+            errors = np.sqrt(np.maximum(((slopes @ self._spread.covariance) * slopes).sum(1), 0))
+            drift = np.linalg.norm(slopes @ self._spread.flat.T, axis=1)
+        # One that only parameters at a bound can move would seem to be exact.
+        stuck = (errors == 0) & slopes.any(axis=1) & (drift == 0)
+        known = (drift <= 1e-5 * errors + 1e-12 * np.abs(values[0])) & ~stuck
+        return np.where(known, errors, math.nan)
+
+    def _heading(self) -> Iterable[str]:
+        verdict = "valid minimum" if self.valid else f"NOT a valid minimum ({self.status})"
+        yield f"{verdict}, objective {self.objective:.12g}, {_METHODS[self.error_method]}"
+
+    def _footnotes(self) -> Iterable[str]:
+        if self.effective_mc_size is not None:
+            yield f"effective size of the simulation: {self.effective_mc_size:,.0f} events"
+        yield from (f"note: {note}" for note in self.notes)
+
+    def __repr__(self) -> str:
+        rows = [[name, f"{v:.8g}", f"{self.errors[name]:.3g}"] for name, v in self.values.items()]
+        rows += ([name, f"{value:.8g}", "fixed"] for name, value in self.fixed.items())
+        return table(self._heading(), ["parameter", "value", "error"], rows, self._footnotes())
