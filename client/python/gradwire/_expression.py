@@ -89,9 +89,17 @@ def expect(operation: str, value: Expression, kinds: Sequence[Kind]) -> Expressi
     )
 
 
+def as_intensity(value: Operand) -> Expression:
+    """Takes the real part of a complex model from laddu, as laddu does, and of nothing else."""
+    result = inner = as_expression(value)
+    while inner._operation == "tagged":
+        (inner,) = inner._operands
+    return Expression("real", (result,), "real") if inner._operation == "intensity" else result
+
+
 def floating(operation: str, value: Operand, kinds: Sequence[Kind]) -> Expression:
     """Returns `value` as one of `kinds`, with ints and bools made real."""
-    result = as_expression(value)
+    result = as_expression(value) if "complex" in kinds else as_intensity(value)
     if result.kind in WHOLE:
         result = Expression("to_real", (result,), "real")
     return expect(operation, result, kinds)

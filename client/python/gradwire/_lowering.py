@@ -107,12 +107,12 @@ class _Lowering:
     def _append(self, node: Expression) -> int:
         operands = tuple(self._by_identity[id(operand)] for operand in node._operands)
         attribute = node._attribute
-        if node._operation == "tagged":
+        if node._operation in ("tagged", "intensity"):
             return operands[0]
         if node._operation == "integral":
             raise InvalidArgumentError(
-                "gw.integral holds a dataset, so it can only be part of a likelihood: a model "
-                "that is compiled alone or saved cannot have one"
+                "gw.integral holds a dataset, so it can only be part of a likelihood, and not of "
+                "a model that is compiled alone"
             )
         if isinstance(attribute, Input | Parameter):
             attribute = self._declare(attribute)
@@ -125,7 +125,7 @@ class _Lowering:
             self.kernel.values.add(
                 operation=f"OPERATION_{node._operation.upper()}",
                 operands=operands,
-                **_attribute_field(node._operation, attribute),
+                **attribute_field(node._operation, attribute),
             )
         return index
 
@@ -142,7 +142,7 @@ class _Lowering:
         return int(index)
 
 
-def _attribute_field(operation: str, attribute: Any) -> dict[str, Any]:
+def attribute_field(operation: str, attribute: Any) -> dict[str, Any]:
     match operation:
         case "input" | "parameter" | "component" | "solve_row_adjoint":
             return {"index": attribute}
