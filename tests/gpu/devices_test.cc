@@ -1,5 +1,6 @@
 // The CUDA backend on three emulated GPUs of 4 MiB each, which fail on request.
 
+#include "server/backends/cuda/device_memory.h"
 #include "tests/emulator/controls.h"
 #include "tests/gpu/models.h"
 
@@ -64,6 +65,30 @@ TEST(Devices, MemoryThatTheBudgetPromisedButIsNotThereIsARefusal) {
   EXPECT_TRUE(absl::IsResourceExhausted(refusal)) << refusal;
   EXPECT_THAT(std::string(refusal.message()), HasSubstr("bytes on a GPU"));
   EXPECT_EQ(CountsEveryEvent(engine, 400'003), absl::OkStatus());  // Nothing was left behind.
+}
+
+// Each is too small to spread. Together they fit the budget of three GPUs, but not one GPU.
+TEST(Devices, SmallDatasetsAreEvictedBeforeTheyFillTheFirstGpu) {
+  Engine engine = WithRoomFor(9 << 20);
+  for (int64_t rows = 32'000; rows < 32'010; ++rows) {
+    ASSERT_EQ(CountsEveryEvent(engine, rows), absl::OkStatus()) << rows;
+  }
+}
+
+TEST(Devices, IdleWorkspacesLeaveRoomForTheDefaultBudget) {
+  using namespace backends::cuda;
+  const auto driver = Unwrap(Driver::Load());
+  DeviceMemory memory(std::move(Unwrap(Gpu::OpenAll(*driver))[0]));
+  std::vector<DeviceMemory::Loan> loans(4);
+  for (DeviceMemory::Loan& work : loans) {
+    work = Unwrap(memory.Borrow());
+    // As a sum of plain columns, one of stored columns, and products leave them.
+    for (Buffer* buffer : {&work->inputs, &work->stored, &work->out}) {
+      ASSERT_EQ(buffer->Reserve(memory.call_words()), absl::OkStatus());
+    }
+  }
+  loans.clear();
+  EXPECT_EQ(Buffer(memory.gpu()).Reserve((3 << 20) / sizeof(double)), absl::OkStatus());
 }
 
 TEST(Devices, ProductsAddUpOverChunksAndGpus) {

@@ -7,6 +7,8 @@ namespace {
 
 // More than this are freed after use, so that a burst of calls does not keep its memory.
 constexpr size_t kMostIdleWorkspaces = 4;
+// Likewise beyond this many times call_words, which is half of what the default budget leaves free.
+constexpr int64_t kMostIdleCalls = 4;
 
 }  // namespace
 
@@ -14,7 +16,12 @@ void DeviceMemory::GiveBack::operator()(Workspace* workspace) const {
   std::unique_ptr<Workspace> owned(workspace);
   if (!owned->Finish().ok()) return;
   const std::lock_guard lock(owner->mutex_);
-  if (owner->idle_.size() < kMostIdleWorkspaces) owner->idle_.push_back(std::move(owned));
+  auto& idle = owner->idle_;
+  int64_t words = owned->DeviceWords();
+  for (const auto& other : idle) words += other->DeviceWords();
+  const bool fits =
+      idle.size() < kMostIdleWorkspaces && words <= kMostIdleCalls * owner->call_words();
+  if (fits || idle.empty()) idle.push_back(std::move(owned));
 }
 
 absl::StatusOr<DeviceMemory::Loan> DeviceMemory::Borrow() {

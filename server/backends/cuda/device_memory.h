@@ -31,6 +31,11 @@ struct Workspace {
     return absl::OkStatus();
   }
 
+  // Of the buffers that can be large.
+  int64_t DeviceWords() const {
+    return out.words() + partials.words() + scratch.words() + inputs.words() + stored.words();
+  }
+
   const Gpu& gpu;
   std::vector<std::shared_ptr<const void>> in_flight;  // What queued copies will read.
   Stream stream{gpu};

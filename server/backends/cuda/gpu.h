@@ -64,6 +64,7 @@ class Buffer {
   // Growing loses the contents, so no queued work may still need them.
   absl::Status Reserve(size_t words);
 
+  size_t words() const { return words_; }
   CUdeviceptr at(size_t word = 0) const { return address_ + word * sizeof(double); }
   // If it is pinned. The host must keep off while queued work uses the buffer.
   double* host() const { return static_cast<double*>(host_); }

@@ -40,8 +40,10 @@ Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const com
       spread_(events.count, gpus.size(), gpus[0]->call_words() / event_words_) {}
 
 uint64_t Placement::Bytes() const {
-  const int64_t padding = spread_.gpus() * spread_.rounds() * kWarpSize;
-  return (events_.count + padding + 1) * event_words_ * sizeof(double);
+  // The budget is one number for all GPUs, but the first fills soonest: its share is the largest,
+  // and a small dataset has no other. So that share is charged for every GPU.
+  const int64_t rows = spread_.Share(0).count + spread_.rounds() * kWarpSize + 1;
+  return gpus_.size() * rows * event_words_ * sizeof(double);
 }
 
 absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
