@@ -2,10 +2,11 @@
 
 import contextlib
 import importlib
+import math
 import multiprocessing
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -27,18 +28,18 @@ class Peer:
     most_mc_events: int | None = None
 
     def samples(self, fit: Fit, scale: float) -> Samples:
-        samples = fit.samples(scale)
-        if samples.mc is None:
-            return samples
-        return samples._replace(mc={k: v[: self.most_mc_events] for k, v in samples.mc.items()})
+        if self.most_mc_events is not None:
+            fit = replace(fit, mc_events=min(fit.mc_events, math.ceil(self.most_mc_events / scale)))
+        return fit.samples(scale)
 
 
 _LINEAR = ("waves", "kmatrix")
 # For peak, laddu lacks both erf and a likelihood that is normalised without simulated events.
 _IN_LADDU = ("waves", "dalitz", "kmatrix", "kmatrix_free")
 PEERS = {
+    # It compiles sooner, so a run that is cut short has at least this.
+    "jax-by-hand": Peer("JAX by hand", "peer_jax", "by_hand", _LINEAR, most_mc_events=1_000_000),
     "jax": Peer("JAX as written", "peer_jax", "as_written", tuple(FITS)),
-    "jax-by-hand": Peer("JAX by hand", "peer_jax", "by_hand", _LINEAR),
     "laddu": Peer("laddu as written", "peer_laddu", "as_written", _IN_LADDU),
     "laddu-by-hand": Peer("laddu by hand", "peer_laddu", "by_hand", _LINEAR, most_mc_events=5000),
 }

@@ -1,7 +1,7 @@
 """What the benchmark measures. Each section's docstring is its heading.
 
 A step is one value and gradient, from Python through gRPC, each at a new point. The targets are
-for a CPU at scale 1.
+for a CPU at scale 1, and for an H100 at scale 50.
 """
 
 import dataclasses
@@ -19,14 +19,21 @@ from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
 from models import FITS, WIDE, Fit, Samples, resonance_ladder
 from peers import PEERS, Peer, PeerError, child_process
 from served import Served, cold_server, expression, peak_mib
+from server_time import seconds_in_server
 
-_SPEEDUPS = {
+_CPU_SPEEDUPS = {
     ("peak", "jax"): 15,
     ("waves", "jax-by-hand"): 3,
     ("dalitz", "jax"): 40,
     ("kmatrix", "jax-by-hand"): 2.5,
     ("kmatrix_free", "jax"): 35,
 } | {(name, peer): 3 for peer in ("laddu", "laddu-by-hand") for name in PEERS[peer].fits}
+_GPU_SPEEDUPS = {
+    (name, peer): least
+    for peer, least in (("jax", 3), ("jax-by-hand", 1.5))
+    for name in PEERS[peer].fits
+}
+_GPU_PERCENT_OF_FLOOR = 50
 _CALLS = 40  # In a round, at most.
 _SLOW_SECONDS = 3  # A peer whose step takes longer is timed once.
 
@@ -44,6 +51,14 @@ class Run:
     def linear_fits(self) -> list[Fit]:
         """Those whose normalisation is quadratic in the parameters."""
         return [fit for fit in self.fits if fit.name in ("waves", "kmatrix")]
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.backend == "cuda"
+
+    def on_cpu(self, target: float) -> float | None:
+        """A target that does not hold for a GPU."""
+        return None if self.on_gpu else target
 
 
 def _steps(served: Served) -> Timer:
@@ -64,17 +79,21 @@ def _check_with_numpy(served: Served, samples: Samples) -> None:
     check_close(f"{fit.name}'s value against NumPy", value, expected, 1e-10)
 
 
-def _report_floor(run: Run, served: Served) -> None:
-    fit = served.fit
+def _report_floor(run: Run, client: gw.Client, served: Served) -> None:
+    figure = partial(run.report.figure, served.fit.name)
     (step,) = medians(_steps(served))
-    run.report.figure(fit.name, "a step", step * 1e3, "ms")
+    figure("a step", step * 1e3, "ms")
+    inside = seconds_in_server(client, served)
+    figure("a step in the server", inside * 1e3, "ms")
     if run.rates is not None:
-        floor = floor_of(fit, run.scale, run.rates)
+        floor = floor_of(served.fit, run.scale, run.rates)
         detail = (
             f"{floor.bytes / 1e6:.0f} MB read in {ms(floor.reading)}, "
             f"arithmetic in {ms(floor.arithmetic)}"
         )
-        run.report.figure(fit.name, "share of the floor", 100 * floor.seconds / step, "%", detail)
+        target = _GPU_PERCENT_OF_FLOOR if run.on_gpu and served.fit is not WIDE else None
+        figure("share of the floor", 100 * floor.seconds / step, "%", detail, least=target)
+        figure("server's share of the floor", 100 * floor.seconds / inside, "%")
 
 
 def _race(run: Run, client: gw.Client, served: Served, peer: Peer) -> list[float]:
@@ -102,7 +121,7 @@ def speed(run: Run) -> None:
     for fit in run.fits:
         with cold_server(run.backend) as client:
             served = Served(client, fit, fit.samples(run.scale))
-            _report_floor(run, served)
+            _report_floor(run, client, served)
             for name in run.peers:
                 peer = PEERS[name]
                 what = f"faster than {peer.label}"
@@ -113,7 +132,8 @@ def speed(run: Run) -> None:
                 except PeerError as error:
                     run.report.skip(fit.name, what, str(error))
                     continue
-                target, detail = _SPEEDUPS.get((fit.name, name)), f"{ms(ours)} and {ms(theirs)}"
+                target = (_GPU_SPEEDUPS if run.on_gpu else _CPU_SPEEDUPS).get((fit.name, name))
+                detail = f"{ms(ours)} and {ms(theirs)}"
                 run.report.figure(fit.name, what, theirs / ours, "x", detail, least=target)
 
 
@@ -125,7 +145,7 @@ def simulation(run: Run) -> None:
             few, many = medians(*(_steps(Served(client, f, f.samples(run.scale))) for f in sized))
         counts = [f"{f.mc_events * run.scale:,.0f}" for f in sized]
         detail = f"{ms(few)} with {counts[0]}, {ms(many)} with {counts[1]}"
-        run.report.figure(fit.name, "a step grows", many / few, "x", detail, most=1.3)
+        run.report.figure(fit.name, "a step grows", many / few, "x", detail, most=run.on_cpu(1.3))
 
 
 def points(run: Run) -> None:
@@ -143,7 +163,7 @@ def points(run: Run) -> None:
         run.report.figure(fit.name, "faster than single calls", single / each, "x", detail)
         if run.rates is not None:
             floor = floor_of(fit, run.scale, run.rates).arithmetic
-            target = 2.5 if fit in run.linear_fits else None
+            target = run.on_cpu(2.5) if fit in run.linear_fits else None
             what = "over the arithmetic floor"
             run.report.figure(fit.name, what, each / floor, "x", f"of {ms(floor)}", most=target)
 
@@ -156,7 +176,9 @@ def derivatives(run: Run) -> None:
             nll, at = served.nll, served.points(_CALLS)
             value, gradient = medians(timer(nll, at), _steps(served))
             detail = f"{ms(gradient)} and {ms(value)}"
-            run.report.figure(fit.name, "gradient in values", gradient / value, "x", detail, most=4)
+            run.report.figure(
+                fit.name, "gradient in values", gradient / value, "x", detail, most=run.on_cpu(4)
+            )
 
             what = "Hessian row in gradients"
             if "hessian" not in client.status().features:
@@ -168,7 +190,9 @@ def derivatives(run: Run) -> None:
             gradient, hessian = medians(_steps(served), timer(nll.hessian, at))
         count = len(fit.start)
         detail = f"{ms(hessian)} for {count} parameters"
-        run.report.figure(fit.name, what, hessian / gradient / count, "x", detail, most=3)
+        run.report.figure(
+            fit.name, what, hessian / gradient / count, "x", detail, most=run.on_cpu(3)
+        )
 
 
 def latency(run: Run) -> None:
@@ -184,7 +208,9 @@ def latency(run: Run) -> None:
         steps = timer(served.nll.value_and_gradient, served.points(200))
         step, empty = medians(steps, timer(status, [b""] * 200), rounds=5 * ROUNDS)
     detail = f"{ms(step)} and {ms(empty)}"
-    run.report.figure(fit.name, "a step in round trips", step / empty, "x", detail, most=1.5)
+    run.report.figure(
+        fit.name, "a step in round trips", step / empty, "x", detail, most=run.on_cpu(1.5)
+    )
 
 
 def cold(run: Run) -> None:
@@ -192,7 +218,7 @@ def cold(run: Run) -> None:
     for fit in run.fits:
         with cold_server(run.backend) as client:
             _, seconds = _first_gradient(client, fit, fit.samples(run.scale))
-        run.report.figure(fit.name, "first gradient", seconds, "s", most=5)
+        run.report.figure(fit.name, "first gradient", seconds, "s", most=run.on_cpu(5))
 
 
 def compiling(run: Run) -> None:
@@ -206,7 +232,9 @@ def compiling(run: Run) -> None:
             _check_with_numpy(served, samples)
         taken.append(seconds)
     detail = f"{taken[0]:.2f} s for 30 resonances, {taken[1]:.2f} s for 300"
-    run.report.figure("ladder", "compile time grows", taken[1] / taken[0], "x", detail, most=15)
+    run.report.figure(
+        "ladder", "compile time grows", taken[1] / taken[0], "x", detail, most=run.on_cpu(15)
+    )
 
 
 def memory(run: Run) -> None:
@@ -215,7 +243,9 @@ def memory(run: Run) -> None:
         samples = fit.samples(run.scale)
         with cold_server(run.backend) as client:
             _steps(Served(client, fit, samples))()
-            run.report.figure(fit.name, "peak memory", peak_mib(client), "MiB", most=400)
+            run.report.figure(
+                fit.name, "peak memory", peak_mib(client), "MiB", most=run.on_cpu(400)
+            )
         if fit in run.linear_fits and samples.mc is not None:
             with cold_server(run.backend) as client, client.upload(samples.mc) as mc:
                 kernel = client.compile(expression(fit, samples), summand="value", gradient=True)
@@ -223,7 +253,9 @@ def memory(run: Run) -> None:
                 held = client.status().memory
             share = 100 * held.stored_column_bytes / held.dataset_bytes
             detail = f"{held.stored_column_bytes:,} bytes beside {held.dataset_bytes:,}"
-            run.report.figure(fit.name, "stored for the simulation", share, "%", detail, most=1)
+            run.report.figure(
+                fit.name, "stored for the simulation", share, "%", detail, most=run.on_cpu(1)
+            )
 
 
 def growth(run: Run) -> None:
@@ -235,9 +267,13 @@ def growth(run: Run) -> None:
             before, after = medians(_steps(small), _steps(large))
             low, high = peak_mib(one), peak_mib(ten)
         detail = f"{ms(before)} to {ms(after)}"
-        run.report.figure(fit.name, "a step grows", after / before, "x", detail, most=12)
+        run.report.figure(
+            fit.name, "a step grows", after / before, "x", detail, most=run.on_cpu(12)
+        )
         detail = f"{low:.0f} MiB to {high:.0f} MiB"
-        run.report.figure(fit.name, "peak memory grows", high / low, "x", detail, most=12)
+        run.report.figure(
+            fit.name, "peak memory grows", high / low, "x", detail, most=run.on_cpu(12)
+        )
 
 
 def wide(run: Run) -> None:
@@ -246,7 +282,7 @@ def wide(run: Run) -> None:
     with cold_server(run.backend) as client:
         served, seconds = _first_gradient(client, WIDE, samples)
         run.report.figure(WIDE.name, "first gradient", seconds, "s")
-        _report_floor(run, served)
+        _report_floor(run, client, served)
         run.report.figure(WIDE.name, "peak memory", peak_mib(client), "MiB")
         _check_with_numpy(served, samples)
 

@@ -46,11 +46,10 @@ class Served:
 
     def __init__(self, client: gw.Client, fit: Fit, samples: Samples) -> None:
         self.fit = fit
-        self.nll = client.likelihood(
-            expression(fit, samples),
-            data=client.upload(samples.data, weights=samples.weights),
-            mc=None if samples.mc is None else client.upload(samples.mc),
-        )
+        self.model = expression(fit, samples)
+        self.data = client.upload(samples.data, weights=samples.weights)
+        self.mc = None if samples.mc is None else client.upload(samples.mc)
+        self.nll = client.likelihood(self.model, data=self.data, mc=self.mc)
         self._order = [list(fit.start).index(name) for name in self.nll.parameter_names]
 
     def ordered(self, array: Array) -> Array:

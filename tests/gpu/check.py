@@ -21,8 +21,16 @@ from functools import partial
 from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parents[1]
-FITS = ("peak", "waves", "dalitz", "kmatrix", "kmatrix_free")
-LEAST = {"share of the floor": 50, "faster than JAX as written": 3, "faster than JAX by hand": 1.5}
+# The fits, in the order that they are timed, and what bench.py is asked for each.
+FITS = {
+    "peak": ["jax", "latency"],
+    "kmatrix": ["jax-by-hand", "jax"],
+    "waves": ["jax-by-hand"],  # JAX as written takes over a minute, and is far behind.
+    "kmatrix_free": ["jax"],
+    "dalitz": ["jax"],
+}
+AFTER_THE_CHECKS = {"dalitz"}  # The others come before conformance and the sanitizer.
+UNTIMED_SHARE = 0.7  # Of the time that is left, for each of the checks that run side by side.
 SANITISED = ("Shapes.*", "Sums.LoopedSolve*", "Sums.OtherPoints*", "Rules.ZeroWeight*")
 # A line of tests/bench/measuring.py's report.
 FIGURE = re.compile(r"  (?P<fit>\w[\w ]{12})(?P<what>.{30}) *(?P<rest>(?P<value>[\d.]+)?.*)")
@@ -85,7 +93,9 @@ class Checks:
     def gtest(self, log: str, tool: list[str], tests: str, **variables: str) -> tuple[Outcome, int]:
         """Returns how many tests passed too. None passing is a failure."""
         command = [*tool, "bin/conformance_test", "--gtest_brief=1", f"--gtest_filter={tests}"]
-        outcome = self.run(log, command, 0.4, GRADWIRE_REQUIRE_BACKEND=self.backend, **variables)
+        outcome = self.run(
+            log, command, UNTIMED_SHARE, GRADWIRE_REQUIRE_BACKEND=self.backend, **variables
+        )
         passed = sum(map(int, re.findall(r"PASSED  \] (\d+) test", outcome.output)))
         if outcome.code == 0 and passed == 0:
             outcome = Outcome(1, "no test ran")
@@ -117,7 +127,9 @@ class Checks:
         outcome, passed = self.gtest(tool, [program, *flags], tests)
         yield outcome.line(what, f"{passed} tests")
 
-    def figures(self, log: str, command: list[str], share: float) -> Iterator[Line]:
+    def figures(
+        self, log: str, command: list[str], share: float, judge: bool = True
+    ) -> Iterator[Line]:
         """Of a program that prints a report. It exits with 1 if it only missed a target."""
         outcome = self.run(log, command, share)
         for found in filter(None, map(FIGURE.fullmatch, outcome.output.splitlines())):
@@ -125,13 +137,9 @@ class Checks:
             name = f"{found['fit'].strip()}: {what}"
             if rest.startswith("skipped"):
                 yield Line(name, "NOT RUN", rest.removeprefix("skipped: "))
-            elif found["value"] and what in LEAST:
-                # The benchmark's own targets are for a CPU.
-                rest = re.sub(r" >= [\d.]+ (met|MISSED)", "", rest)
-                met = float(found["value"]) >= LEAST[what]
-                verdict = "" if self.backend != "cuda" else "met" if met else "MISSED"
-                yield Line(name, verdict, f"{rest} (at least {LEAST[what]})" if verdict else rest)
             elif found["value"]:
+                if not judge:
+                    rest = re.sub(r" [<>]= [\d.]+ (met|MISSED)", "", rest)
                 judged = re.search(r" (met|MISSED)\b", rest)
                 yield Line(name, judged[1] if judged else "", re.sub(r" (met|MISSED)", "", rest))
         if outcome.code is None or outcome.code > 1 or "\nMissed: " not in outcome.output:
@@ -139,12 +147,15 @@ class Checks:
         for trouble in re.findall(r"^ *(Skipping .*|The server refused .*)", outcome.output, re.M):
             yield Line(log, "NOT RUN", trouble)
 
-    def speed(self, fit: str, scale: float, share: float, rates: list[str]) -> Iterator[Line]:
+    def speed(
+        self, fit: str, names: list[str], scale: float, share: float, rates: list[str]
+    ) -> Iterator[Line]:
         """Fills in `rates` if it is empty, so that they are measured once."""
         log = f"speed-{fit}-{scale:g}"
-        command = [sys.executable, "bench/bench.py", "speed", fit, "jax", "jax-by-hand"]
+        command = [sys.executable, "bench/bench.py", "speed", fit, *names]
         command += [f"--scale={scale}", f"--backend={self.backend}", *rates]
-        lines = list(self.figures(log, command, share))
+        # A CPU's targets do not hold at a rehearsal's scale.
+        lines = list(self.figures(log, command, share, judge=self.backend == "cuda"))
         path = self.logs / f"{log}.log"
         floor = re.search(r"^Floor: (.*)", path.read_text() if path.exists() else "", re.M)
         if floor and not rates:
@@ -153,9 +164,11 @@ class Checks:
         short = [line for line in lines if re.search("RESOURCE_EXH|memory", line.detail)]
         yield from (line for line in lines if line not in short or scale <= 1)
         if short and scale > 1:
-            names = {line.what for line in short}
-            for line in self.speed(fit, scale / 5, share, rates):
-                if line.what in names or line.verdict in ("FAILED", "NO TIME"):
+            lacking = {line.what for line in short}
+            if lacking == {f"{fit}: faster than JAX as written"}:
+                names = ["jax"]
+            for line in self.speed(fit, names, scale / 5, share, rates):
+                if line.what in lacking or line.verdict in ("FAILED", "NO TIME"):
                     yield Line(line.what, line.verdict, f"{line.detail}, at scale {scale / 5:g}")
 
 
@@ -164,7 +177,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("backend", nargs="?", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--seconds", type=float, default=570, help="for everything")
     parser.add_argument("--scale", type=float, help="of the benchmark: 50 on a GPU, 0.05 if not")
-    parser.add_argument("--fits", nargs="*", choices=FITS, default=FITS, help="those to time")
+    parser.add_argument("--fits", nargs="*", choices=FITS, default=[*FITS], help="those to time")
+    parser.add_argument("--every-peer", action="store_true", help="JAX as written on waves too")
     parser.add_argument("--logs", type=Path, help="a folder; by default a new temporary one")
     return parser.parse_args()
 
@@ -188,23 +202,35 @@ def main() -> int:
         print(f"[{left:4.0f} s left]", *(line.what for line in taken[-1:]), file=sys.stderr)
         return taken
 
+    scale = options.scale or (50 if on_gpu else 0.05)
+    rates: list[str] = []
+    waiting = list(dict.fromkeys(options.fits))
+
+    def time_fit(fit: str, other_steps: int) -> list[Line]:
+        """It may take twice its even share of the time that is left."""
+        share = min(1, 2 / (len(waiting) + other_steps))
+        waiting.remove(fit)
+        names = FITS[fit] + ["jax"] * options.every_peer
+        return take(partial(checks.speed, fit, names, scale, share, rates))
+
+    for fit in [fit for fit in waiting if fit not in AFTER_THE_CHECKS]:
+        lines += time_fit(fit, other_steps=1)
+    lines += take(partial(checks.figures, "latency", ["bin/latency", options.backend], 0.2))
+
     # What is not timed runs side by side.
     cores = len(os.sched_getaffinity(0))
     untimed = [partial(checks.conformance, options.backend, min(cores, 8))]
     if on_gpu:
         untimed.append(partial(checks.conformance, "cpu", 1))
         untimed += [partial(checks.sanitizer, t) for t in ("memcheck", "racecheck", "initcheck")]
-    untimed.append(partial(checks.figures, "compiling", [sys.executable, "gpu/compiling.py"], 0.4))
+    compiling = [sys.executable, "gpu/compiling.py"]
+    untimed.append(partial(checks.figures, "compiling", compiling, UNTIMED_SHARE))
     with ThreadPoolExecutor(len(untimed) if cores >= 8 else 1) as pool:
         for taken in pool.map(take, untimed):
             lines += taken
 
-    lines += take(partial(checks.figures, "latency", ["bin/latency", options.backend], 0.2))
-    scale = options.scale or (50 if on_gpu else 0.05)
-    rates: list[str] = []
-    for done, fit in enumerate(options.fits):
-        share = min(1, 2 / (len(options.fits) - done))
-        lines += take(partial(checks.speed, fit, scale, share, rates))
+    while waiting:
+        lines += time_fit(waiting[0], other_steps=0)
 
     print(f"\nOn the {options.backend} backend, at scale {scale:g}. The logs are in {logs}.")
     for line in lines:
