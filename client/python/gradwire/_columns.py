@@ -103,8 +103,9 @@ def look_up(columns: Columns, name: str) -> ArrayLike:
     if not indices:
         return columns[name]
     array = numeric_array(f"column {base!r}", columns[base])
+    at: Any = (slice(None), *indices)
     try:
-        element: Array = array[(slice(None), *indices)]
+        element: Array = array[at]
     except IndexError:
         raise InvalidArgumentError(
             f"there is no {name!r}, as column {base!r} has shape {array.shape}"

@@ -32,7 +32,8 @@ def leaves(columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[Route, Field]]:
     """What lies at the bottom of these named Arrow types."""
     pa = arrow()
     waiting: list[tuple[Route, Any, tuple[int | None, ...]]]
-    waiting = [((name,), type_, ()) for name, type_ in columns][::-1]
+    waiting = [((name,), type_, ()) for name, type_ in columns]
+    waiting.reverse()
     while waiting:
         route, type_, shape = waiting.pop()
         if isinstance(type_, pa.BaseExtensionType):

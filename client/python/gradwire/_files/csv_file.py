@@ -27,6 +27,7 @@ from gradwire._files.source import Cells, Chunks, Field, Source, by_name
 _BLOCK_CHARACTERS = 4 << 20
 _SAMPLE_CHARACTERS = 1 << 20
 _SAMPLE_ROWS = 1000
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -62,7 +63,7 @@ class _Reader:
         self._empty = re.compile(rf'(?:[\s{delimiter}]|"")*$' if self._width > 1 else r"\s*$")
         self._special = re.compile(rf'[\s{delimiter}"]*$|\s*[#%/]')
         self._blank = 0  # The first blank line of a file of one column.
-        self._numbered_rows = False  # Whether the latest row starts with a number.
+        self._latest = "", 0  # The latest row's first cell, and its line.
 
     def _error(self, line: int, problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"line {line} of {self._label} {problem}")
@@ -73,7 +74,7 @@ class _Reader:
         while lines or (lines := self._text.readlines(_BLOCK_CHARACTERS)):
             plain = not any(map(self._special.match, lines)) and not self._blank
             if plain and not any(line.count('"') % 2 for line in lines if '"' in line):
-                self._note_row(lines[-1])
+                self._note_row(lines[-1], first + len(lines) - 1)
                 yield lines, range(first, first + len(lines))
                 first += len(lines)
             else:
@@ -81,9 +82,14 @@ class _Reader:
                 if rows:
                     yield rows, numbers
             lines = []
+        label, line = self._latest
+        if _SUMMARY.fullmatch(label):
+            raise self._error(
+                line, f"starts with {label!r}, so it may not be an event; remove or relabel it"
+            )
 
-    def _note_row(self, row: str) -> None:
-        self._numbered_rows = is_value(split(row, self.layout.delimiter)[0])
+    def _note_row(self, row: str, number: int) -> None:
+        self._latest = split(row, self.layout.delimiter)[0], number
 
     def _sort(self, lines: list[str], number: int) -> tuple[list[str], list[int], int]:
         """The rows among `lines`, their numbers, and the number of the next line in the file."""
@@ -110,7 +116,7 @@ class _Reader:
                 numbers.append(number)
             number += taken
         if rows:
-            self._note_row(rows[-1])
+            self._note_row(rows[-1], numbers[-1])
         for line, at in commented:
             self._check_comment(line, at)
         return rows, numbers, number
@@ -144,7 +150,7 @@ class _Reader:
 
     def _check_comment(self, line: str, number: int) -> None:
         """Where rows start with text, that text may start with a comment's sign."""
-        if not self._numbered_rows and self._width > 1 and self._is_row(line):
+        if not is_value(self._latest[0]) and self._width > 1 and self._is_row(line):
             raise self._error(
                 number,
                 f"may be a comment or a row: {line.strip()!r:.80}; remove it, or quote its "
@@ -232,7 +238,7 @@ class CsvFile(Source):
         rows, lines = self._runs
         if rows and first_row <= rows[-1]:  # An earlier pass came this far.
             return
-        jumps = [] if isinstance(numbers, range) else np.flatnonzero(np.diff(numbers) > 1) + 1
+        jumps: Any = [] if isinstance(numbers, range) else np.flatnonzero(np.diff(numbers) > 1) + 1
         for k in (0, *jumps):
             lines.append(numbers[k])
             rows.append(first_row + k)

@@ -16,11 +16,11 @@ from gradwire._errors import InvalidArgumentError
 from gradwire._files.csv_numbers import MISSING, is_value
 
 SPACES = " "  # As a delimiter, any run of blanks.
-_DELIMITERS = ",", ";", "\t", "|", SPACES
+_DELIMITERS = ",", ";", "|", "\t", SPACES
 _SAMPLE_LINES = 500
 
-# A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
-COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|//|%)[#%\s]*")
+_SHEET_ERROR = "#N/A|#[A-Z/0]+[!?]"  # Such as #DIV/0!, which is a cell and not a comment.
+COMMENT = re.compile(rf"\s*(?!{_SHEET_ERROR})(#|//|%)[#%\s]*")
 
 
 def cells_in(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -54,7 +54,8 @@ class Layout:
 
 def _is_header(cells: list[str], width: int, delimiter: str) -> bool:
     fits = len(cells) == width if delimiter == SPACES else len(cells) >= width
-    return fits and not any(map(is_value, cells)) and not all(c.lower() in MISSING for c in cells)
+    words = (c for c in cells if c.lower() not in MISSING and not re.match(_SHEET_ERROR, c))
+    return fits and not any(map(is_value, cells)) and any(map(str.isalpha, "".join(words)))
 
 
 def _try(lines: Sequence[str], delimiter: str) -> Layout:
@@ -102,6 +103,9 @@ def find_layout(label: str, lines: Sequence[str]) -> Layout:
             "byte-order mark"
         )
     layouts = [_try(lines, delimiter) for delimiter in _DELIMITERS]
+    *_, tabs, spaces = layouts
+    if tabs.digits and len(tabs.names) >= max(len(spaces.names), 2):
+        layouts.remove(spaces)  # Between tabs, a cell may be empty or contain a blank.
     if any(layout.digits for layout in layouts):
         layouts = [layout for layout in layouts if layout.digits]
     best = max(layouts, key=lambda each: (each.header_line > 0, each.digits, len(each.names)))

@@ -66,6 +66,7 @@ class Events:
         self._fields = [list(dict.fromkeys(p.field for p in ps.values())) for ps in self._picks]
         self._announced = [s.row_count(f) for s, f in zip(sources, self._fields, strict=True)]
         self._counts = [count or 0 for count in self._announced]
+        self._counted = False  # After one whole pass, a file that changes moves no row.
         self.row_count = None if None in self._announced else sum(self._counts)
         self._check_shapes()
         if self.row_count is not None:
@@ -112,7 +113,8 @@ class Events:
                         if self._weights is not None:
                             chunk = Chunk(chunk.columns, self._weights[done : done + rows])
                         done += rows
-                        self._counts[index] = max(self._counts[index], done - first)
+                        if not self._counted and self._announced[index] is None:
+                            self._counts[index] = done - first
                         # With too few weights, only the rows are counted, for the message.
                         if self._weights is None or done <= len(self._weights):
                             yield chunk
@@ -120,6 +122,7 @@ class Events:
                 if source is self.sources[-1]:
                     self._check_weight_count(done)
                 yield source
+        self._counted = True
 
     def _read_source(self, index: int, dtypes: Dtypes) -> Generator[tuple[int, Chunk], None, None]:
         source, announced, row = self.sources[index], self._announced[index], 0
@@ -179,7 +182,9 @@ class Events:
             return InvalidArgumentError(f"in {first.label} {error}{first.remark}")
         try:
             for source in self.sources:
-                pick(source, name)
+                field = source.fields[pick(source, name).field]
+                if field.dtype is None:
+                    raise InvalidArgumentError(f"in {source.label} its first rows are not numbers")
         except InvalidArgumentError as reason:
             return InvalidArgumentError(f"column {name!r} was not uploaded: {reason}")
         return InvalidArgumentError(

@@ -1,0 +1,170 @@
+"""A text table as people save it gives the clean file's numbers, or says what is in doubt."""
+
+import bz2
+import gzip
+import lzma
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gradwire as gw
+from gradwire._files import chunks, csv_file
+
+CLEAN = "x,n,tag\n0.5,1,a\n-1250.25,20,b\n3.0,-3,c\n"
+EXPECTED = {"x": [0.5, -1250.25, 3.0], "n": [1, 20, -3]}
+
+
+@pytest.fixture(autouse=True)
+def new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(csv_file, "_SAMPLE_CHARACTERS", 100)
+    monkeypatch.setattr(csv_file, "_BLOCK_CHARACTERS", 100)
+
+
+def write(content):
+    Path("t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return "t.csv"
+
+
+def read(content, columns=None):
+    parts = list(chunks(write(content), columns))
+    return {name: np.concatenate([part[name] for part in parts]).tolist() for name in parts[0]}
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'x,n\n"0,5",1\n"-1250,25",20\n3,-3\n',
+    "decimal commas and spaces": CLEAN.replace(",", " ").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t").replace("\tb", "\trun 12345678"),
+    "bars": CLEAN.replace(",", " | "),
+    "aligned": '     x   n tag\n   0.5   1 "a b"\n-1250.25\t20  b \n   3.0  -3 c\n',
+    "blanks after commas": 'x, n, tag\n0.5, 1, "a, b"\n-1250.25, 20, b\n3.0, -3, c\n',
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.replace(",b", ",é").encode("cp1252"),
+    "no last newline": CLEAN.strip(),
+    "title": "Run 7, preliminary\n\n" + CLEAN,
+    "padded title and settings": "Run 7,,\nEnergy,13.6,\n,,\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "comments": "# a, b, c\n" + CLEAN.replace("3.0", '# 5" pipe\n#9.0,9,z\n// end\n3.0'),
+    "empty rows": CLEAN.replace("3.0", '\n,,\n  \n"","",""\n3.0') + "\n\n",
+    "savetxt": "# made today\n# x n\n5.0e-01 1\n-1.25025e+03 20\n3.0e+00 -3\n",
+    "pandas index": ",x,n\n0,0.5,1\n1,-1250.25,20\n2,3.0,-3\n",
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "quoted": '"x","n"\n"0.5","1"\n"-1250.25","20"\n"3.0","-3"\n',
+    "lines within a cell": CLEAN.replace(",b", ',"b\n\n# still b"'),
+    "quote within a cell": CLEAN.replace(",b", ',5" pipe'),
+    "signs and exponents": "x,n\n+5D-1,+1\n\u22121250.25,20\n3.,\u22123\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_saved_form_gives_the_clean_numbers(form):
+    assert read(SAVED[form]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x\n1,5\n2\n\n", {"x": [1.5, 2]}),
+        ("x,y\n1,5\n2,7\n", {"x": [1, 2], "y": [5, 7]}),
+        ("m, GeV;p, GeV\n1,5;2,5\n", {"m, GeV": [1.5], "p, GeV": [2.5]}),
+        ("x;y\n1,234;0,5\n", {"x": [1.234], "y": [0.5]}),
+        ("PAR1,root\n1.234,TRUE\n2.345,false\n", {"PAR1": [1.234, 2.345], "root": [True, False]}),
+        (f"a,b\n{2**53 + 1},{2**64 - 1}\n", {"a": [2**53 + 1], "b": [2**64 - 1]}),
+        ("mask\n0xFFFFFFFFFFFFFFFF\n", {"mask": [2**64 - 1]}),
+        ("x\n0.1\n2.2250738585072011e-308\n-inf\n", {"x": [0.1, 2.225073858507201e-308, -np.inf]}),
+    ],
+)
+def test_numbers_are_exact(content, expected):
+    assert read(content) == expected
+
+
+def test_zero_keeps_its_sign_among_ints():
+    assert np.signbit(read("x\n1\n-0\n0\n")["x"]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,y\n1,2\n\n,3\n", "in row 1 of 't.csv' (line 4), column 'x' is empty"),
+        ("x,y\n#N/A,2\n1,3\n", "(line 2), column 'x' holds '#N/A', which is not a number"),
+        ("x,y\nNA,NA\n1,3\n", "(line 2), column 'x' holds 'NA'"),
+        ("x\n#DIV/0!\n1\n", "(line 2), column 'x' holds '#DIV/0!'"),
+        ("x\ty\nabout 1.5\t2\n1\t2\n", "column 'x' holds 'about 1.5'"),
+        ("x,y\n1,2\nx,y\n3,4\n", "(line 3), column 'x' holds 'x'"),
+        ("x;y\n1,234;2\n", "holds '1,234', which may be a fraction or have a thousands"),
+        ("x;y\n1.234;2\n", "holds '1.234', which may be a fraction"),
+        ("x;y\n1.234;2,5\n", "holds '1.234', which may be a fraction"),
+        ('x,y\n"1,234",2.5\n', "holds '1,234', which may be a fraction"),
+        ("x;y\n1.234,5;2\n", "which has thousands separators"),
+        ("x;y\n1,5;2\n2,5;2\n3.5;2\n", "but other cells have ',' as their decimal mark"),
+        ("x,y\n1\n2,3\n4,5\n", "line 2 of 't.csv' has 1 cells but the header, on line 1, has 2"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "line 4 of 't.csv' has 3 cells"),
+        ("x,y\n1,5,2,5\n", "has no header: line 2, '1,5,2,5', is a row of 4 cells"),
+        ("1,2\n3,4\n", "has no header: line 1"),
+        ("x\n1\n\n2\n", "line 3 of 't.csv' is blank, which in a file of one column"),
+        ("tag,x\na,1\n#2,5\n", "line 3 of 't.csv' may be a comment or a row"),
+        ("tag,x\na,1\nb,2\nTotal,3\n", "line 4 of 't.csv' starts with 'Total'"),
+        ('x,tag\n1,"a\n2,b\n3,c"\n', "line 2 of 't.csv' opens a quote that it does not close"),
+        ('x,tag\n1,a\n2,"b\n', "line 3 of 't.csv' opens a quote"),
+        ("x,x\n1,2\n", "more than one column named 'x'"),
+        ("x,y\nGeV,mm\n1,2\n", "(the names are those on line 2)"),
+        ("\n\n", "'t.csv' is empty"),
+        (b"\x7fELF\0\0", "is not a ROOT, Parquet, Arrow or NumPy file"),
+        (gzip.compress(CLEAN.encode())[:-9], "cannot read 't.csv'"),
+    ],
+)
+def test_doubt_is_refused_with_its_cause(content, message):
+    with pytest.raises(gw.InvalidArgumentError, match=re.escape(message)):
+        read(content, ["x"])
+
+
+@pytest.mark.parametrize(("delimiter", "late"), [(",", "0.5"), (";", "0,5")])
+def test_column_that_turns_fractional_late_is_real(client, small_blocks, delimiter, late):
+    rows = ["x n", *(f"{k} {k}" for k in range(200)), f"{late} 200"]
+    data = client.upload(write("\n".join(rows).replace(" ", delimiter)))
+    assert data.id == client.upload({"x": [*range(200), 0.5], "n": np.arange(201)}).id
+
+
+def test_lines_are_counted_through_blocks(client, small_blocks):
+    lines, line_of = ["title", "x,tag"], []
+    for row in range(200):
+        lines += ["# note"] * (row % 31 == 0) + [""] * (row % 47 == 0)
+        line_of.append(len(lines) + 1)
+        lines += [f'{row},"one', 'two"'] if row % 13 == 5 else [f"{row},one"]
+    data = client.upload(write("\n".join(lines)))
+    assert data.id == client.upload({"x": np.arange(200)}).id
+    expected = [f"row {row} of 't.csv' (line {line})" for row, line in enumerate(line_of)]
+    assert list(map(data.locate, range(200))) == expected
+    with pytest.raises(
+        gw.Error, match=rf"row 200 of 't.csv' \(line {len(lines) + 1}\), column 'x'"
+    ):
+        client.upload(write("\n".join([*lines, "1O,one"])))
+
+
+def test_header_alone_is_a_file_of_no_rows(client):
+    Path("none.csv").write_text("x,n,tag\n")
+    assert client.upload("none.csv").row_count == 0
+    assert client.upload(["none.csv", write(CLEAN)]).id == client.upload(EXPECTED).id
+
+
+def test_skipped_text_column_is_explained(client):
+    with pytest.raises(
+        gw.Error, match=r"'tag' was not uploaded: in 't\.csv' its first rows are not"
+    ):
+        client.compile(gw.column("tag")).evaluate(client.upload(write(CLEAN)))
