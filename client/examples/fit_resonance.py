@@ -10,6 +10,7 @@ import gradwire as gw
 
 LOW, HIGH = 1.0, 1.6  # The mass window, in GeV.
 EVENTS = 100_000
+SIMULATED = 2_000_000  # For the plot alone: the model is normalised by formula.
 TRUE = {"mass": 1.275, "width": 0.09, "fraction": 0.4, "slope": 2.5}
 
 
@@ -31,20 +32,31 @@ def density() -> gw.Expression:
 
     amplitude = 1 / (mass - m - 1j * half)
     area = (gw.atan((HIGH - mass) / half) - gw.atan((LOW - mass) / half)) / half
+    resonance = gw.norm_sqr(amplitude) / area
     background = slope * gw.exp(-slope * (m - LOW)) / -gw.expm1(-slope * (HIGH - LOW))
-    return fraction * gw.norm_sqr(amplitude) / area + (1 - fraction) * background
+    # Each tag gets a curve in the plot.
+    resonance, background = resonance.tagged("Resonance"), background.tagged("Background")
+    return fraction * resonance + (1 - fraction) * background
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address", nargs="?", help="a running server; else a private one starts")
-    address = parser.parse_args().address
+    parser.add_argument("--plot", metavar="FILE", help="draw the fit there, with matplotlib")
+    options = parser.parse_args()
+    rng = np.random.default_rng(1)
 
     try:
-        with gw.connect(address) if address else gw.local() as client:
+        with gw.connect(options.address) if options.address else gw.local() as client:
             print(f"Fitting {EVENTS:,} events on the {client.status().backend} backend")
-            data = client.upload({"m": generate(np.random.default_rng(1))})
+            data = client.upload({"m": generate(rng)})
             result = gw.fit(client.likelihood(density(), data=data))
+            if options.plot:
+                uniform = client.upload({"m": rng.uniform(LOW, HIGH, SIMULATED)})
+                projection = result.projection(
+                    "m", 60, range=(LOW, HIGH), over=uniform, label="Mass (GeV)"
+                )
+                projection.save(options.plot, dpi=120)
     except gw.Error as error:
         print(error, file=sys.stderr)
         return 1
@@ -53,6 +65,8 @@ def main() -> int:
     for name, true in TRUE.items():
         value, sigma = result.values[name], result.errors[name]
         print(f"{name:10}{true:10.5f}{value:10.5f}{sigma:10.5f}{(value - true) / sigma:7.2f}")
+    if options.plot:
+        print(f"The plot is {options.plot}")
     if not result.valid:
         print("The fit failed:", "; ".join(result.notes), file=sys.stderr)
     return 0 if result.valid else 1

@@ -34,11 +34,15 @@ def test_fit_in_the_readme_finds_the_true_values():
         assert fitted == pytest.approx(true, abs=0.002)
 
 
-@pytest.mark.parametrize("private", [True, False])
-def test_resonance_example_finds_the_true_values(shared_server, private):
-    address = [] if private else [shared_server.address]
-    output = python(ROOT / "client/examples/fit_resonance.py", *address)
-    rows = [line.split() for line in output.splitlines()[2:]]
+@pytest.mark.parametrize("as_in_the_demo", [False, True])
+def test_resonance_example_finds_the_true_values(shared_server, tmp_path, as_in_the_demo):
+    plot = tmp_path / "demo.png"
+    arguments = [shared_server.address, "--plot", plot] if as_in_the_demo else []
+    lines = python(ROOT / "client/examples/fit_resonance.py", *arguments).splitlines()
+    if as_in_the_demo:
+        assert lines.pop() == f"The plot is {plot}"
+        assert plot.read_bytes().startswith(b"\x89PNG")
+    rows = [line.split() for line in lines[2:]]
     assert [row[0] for row in rows] == ["mass", "width", "fraction", "slope"]
     for true, fitted, error in (map(float, row[1:4]) for row in rows):
         assert abs(fitted - true) < 3 * error < 0.1 * true

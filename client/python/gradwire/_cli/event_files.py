@@ -1,0 +1,76 @@
+"""The files of events that a command names, and the options that say how to read them."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradwire._client import Client
+from gradwire._dataset import Dataset
+from gradwire._errors import InvalidArgumentError
+from gradwire._files.events import Events
+from gradwire._files.opening import _expand, open_sources
+
+FILES_HELP = "ROOT, Parquet, Arrow, CSV or NumPy files, or quoted patterns for them"
+
+
+@dataclass(frozen=True)
+class EventFiles:
+    """The files of one dataset."""
+
+    role: str  # "data", or the option that names them.
+    paths: tuple[str, ...]
+    weights: str | None
+    ignore_weights: bool
+    tree: str | None
+
+    def check(self, columns: Sequence[str]) -> None:
+        """Reads only the files' headers, so that a mistake shows before anything slow starts."""
+        sources = open_sources(self.paths, self.tree)
+        Events(sources, columns, self.weights)
+        if self.weights is not None or self.ignore_weights:
+            return
+        prefix = _prefix(self.role)
+        for source in sources:
+            for name in source.fields:
+                if name.lower() == "weight":
+                    raise InvalidArgumentError(
+                        f"{source.label} has a column named {name!r}; say --{prefix}weights {name} "
+                        f"to apply it, or --no-{prefix}weights to ignore it"
+                    )
+
+    def upload(self, client: Client, columns: Sequence[str]) -> Dataset:
+        return client.upload(self.paths, weights=self.weights, columns=columns, tree=self.tree)
+
+
+def add_arguments(group: argparse._ArgumentGroup, role: str, purpose: str = "") -> None:
+    """Adds the options of one dataset. The data's own files are the command's to add."""
+    prefix, files = _prefix(role), "the data" if role == "data" else f"--{role}"
+    if role != "data":
+        group.add_argument(f"--{role}", nargs="+", action="extend", metavar="FILE", help=purpose)
+    group.add_argument(f"--{prefix}weights", metavar="COLUMN", help=f"the weights of {files}")
+    group.add_argument(
+        f"--no-{prefix}weights", action="store_true", help="ignore a column named 'weight' there"
+    )
+    group.add_argument(f"--{prefix}tree", metavar="NAME", help=f"the ROOT tree of {files}")
+
+
+def from_options(options: argparse.Namespace, role: str) -> EventFiles | None:
+    prefix = _prefix(role)
+    flags = f"{prefix}weights", f"no-{prefix}weights", f"{prefix}tree"
+    weights, ignore, tree = (getattr(options, flag.replace("-", "_")) for flag in flags)
+    if weights is not None and ignore:
+        raise InvalidArgumentError(f"--{flags[0]} and --{flags[1]} contradict each other")
+    if patterns := getattr(options, role):
+        return EventFiles(role, expand_all(patterns), weights, ignore, tree)
+    if weights is not None or ignore or tree is not None:
+        files = "data files" if role == "data" else f"--{role}"
+        raise InvalidArgumentError(f"--{', --'.join(flags)} mean nothing without {files}")
+    return None
+
+
+def expand_all(patterns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(path for pattern in patterns for path in _expand(pattern))
+
+
+def _prefix(role: str) -> str:
+    return "" if role == "data" else f"{role}-"
