@@ -101,7 +101,7 @@ def wigner_D(
     return _small_d(twice_j, twice_m, twice_n, second) * phase
 
 
-def spherical_harmonic(ell: int, m: int, theta: Operand, phi: Operand) -> Expression:
+def spherical_harmonic(ell: Spin, m: Spin, theta: Operand, phi: Operand) -> Expression:
     """Orthonormal on the sphere, with the Condon-Shortley phase. It takes theta, not its cosine."""
     place = "spherical_harmonic"
     twice = 2 * orbital(place, ell)
