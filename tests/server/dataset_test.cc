@@ -91,7 +91,7 @@ TEST(Columns, WidenOnlyWhenThatIsExact) {
   EXPECT_THAT(Unwrap(sum(x, Sample().Ints("x", {0, -3, int64_t{1} << 50})))[0].parts,
               ElementsAre(0x1p50 - 3));
   EXPECT_THAT(sum(x, Sample().Ints("x", {INT64_MIN, (int64_t{1} << 53) + 1})).status().ToString(),
-              HasSubstr("row 1 holds 9007199254740993"));
+              ::testing::ContainsRegex("row 1 of dataset [0-9a-f]{12} holds 9007199254740993"));
   const Expr z = Column("x", ir::Kind::Complex());
   EXPECT_THAT(Unwrap(sum(Sqrt(z), Sample().Reals("x", {-4})))[0].parts, ElementsAre(0, 2));
   EXPECT_THAT(sum(x, Sample().Pairs("x", {1.0})).status().ToString(),

@@ -167,7 +167,8 @@ class Dataset:
         connection = self._connection
         source_hold = reference_to(self, connection).hold
         check_columns(self, kernel)
-        recipe = Derivation(step, self._recipe, kernel, next(points.messages()))
+        # Not `kernel` itself, which would keep the datasets of its integrals held.
+        recipe = Derivation(step, self._recipe, kernel._sent, next(points.messages()))
         try:
             derived = Dataset(
                 connection,
@@ -195,7 +196,7 @@ class Dataset:
 
 
 def _one_point(call: str, kernel: Kernel, point: Point) -> Points:
-    points = kernel._space.resolve(point)
+    points = kernel._points_for(point)
     if len(points.free) != 1:
         raise InvalidArgumentError(f"{call} takes one point but got {len(points.free)}")
     return points

@@ -85,6 +85,24 @@ def test_every_fault_names_the_uploaded_row(any_client):
         data.evaluate(gw.column("n"))
 
 
+def test_faults_in_a_selection_name_the_file_and_its_row(client, tmp_path):
+    np.savez(tmp_path / "first.npz", x=[-1.0, 5], n=[0, 0])
+    np.savez(tmp_path / "second.npz", x=[-1.0, 2, 6], n=[0, 2**60 + 1, 0])
+    data = client.upload(str(tmp_path / "*.npz")).where(x > 0)
+    place = data.locate(3)
+    assert "second.npz" in place
+    assert "row 1" in place
+    for call in (
+        lambda: data.reweight(1 / (x - 2)),
+        lambda: data.split(gw.sqrt(x - 3), [0, 9]),
+        lambda: data.evaluate(gw.column("n")),
+        lambda: data.where(gw.column("n") > 0),
+    ):
+        with pytest.raises(gw.InvalidArgumentError) as caught:
+            call()
+        assert place in str(caught.value)
+
+
 def test_a_weight_of_zero_stays_zero_and_a_new_one_hides_its_event(client):
     data = client.upload({"x": [np.nan, 0, 2]}, weights=[0, 1, 3]).reweight(x)
     assert data.evaluate(gw.weight()).tolist() == [0, 0, 6]
@@ -134,6 +152,21 @@ def test_bins_outlive_their_source_and_a_restart(start_server):
             assert client.status().memory.dataset_count == 2
             server.restart()
         assert bins[1].where(x < 7).evaluate(gw.row()).tolist() == [5, 6]
+
+
+def test_a_step_keeps_the_value_of_an_integral_and_not_its_dataset(start_server):
+    server = start_server()
+    with gw.connect(server.address) as client:
+        data = client.upload({"x": [1.0, 3, 4]})
+        share = x / gw.integral(a * x, client.upload({"x": [2.0, 2]}))
+        assert data.evaluate(share).tolist() == [1 / 8, 3 / 8, 4 / 8]
+        low, high = data.reweight(share, {"a": 1}).split(share, [0, 0.4, 1])
+        del share
+        data.release()  # This also waits for the holds of what was dropped.
+        assert client.status().memory.dataset_count == 2
+        server.restart()
+        assert low.evaluate(gw.weight()).tolist() == [1 / 4, 3 / 4]
+        assert high.evaluate(gw.row()).tolist() == [2]
 
 
 def test_a_step_that_does_not_fit_is_refused_and_leaves_nothing(start_server):
