@@ -102,6 +102,16 @@ def test_settings_change_a_saved_model(run):
     assert (found["columns"], found["tags"]) == (["x"], ["flat"])
 
 
+def test_laddu_model_is_taken_from_python_or_from_json(run):
+    laddu = pytest.importorskip("laddu")
+    source = "model = ld.Model(ld.parameter('a', initial=2.0) * ld.scalar('x'))"
+    Path("theirs.py").write_text(f"import laddu as ld\n{source}")
+    exec(source, variables := {"ld": laddu})
+    Path("theirs.json").write_text(variables["model"].to_json())
+    for name in "theirs.py", "theirs.json":
+        assert run(f"eval {name} data.csv --json").json["rows"] == (2 * XS[:, None]).tolist()
+
+
 def test_check_reports_the_faults_of_every_file(run):
     write_csv("far.csv", x=[0, 1, 500, 2, 600])
     write_csv("other.csv", X=[1])

@@ -90,9 +90,9 @@ def test_plots_are_of_columns_or_named_expressions(run, monkeypatch):
         save(projection, path, **options)
 
     monkeypatch.setattr(gw.Projection, "save", spy)
-    write_csv("data.csv", x=XS, mean=-XS)  # The model's file has a parameter of this name.
-    write_csv("mc.csv", x=GRID, mean=-GRID)
-    plots = "--plot square a.svg --bins 4 --range -1e-9 2 --log --plot mean b.svg"
+    write_csv("data.csv", x=XS, phase=-XS)  # The model's file has this name too.
+    write_csv("mc.csv", x=GRID, phase=-GRID)
+    plots = "--plot square a.svg --bins 4 --range -1e-9 2 --log --plot phase b.svg"
     done = run(f"fit model.py data.csv --generated mc.csv {plots}")
     assert f"a.svg; events outside its range: {np.count_nonzero(XS**2 > 2)}\n" in done.out
     assert drawn[0][0].data.tolist() == np.histogram(XS**2, 4, (-1e-9, 2))[0].tolist()
@@ -114,6 +114,7 @@ def test_plots_are_of_columns_or_named_expressions(run, monkeypatch):
         ("--mc link.csv --output mc.json", "would destroy the input link.csv"),
         ("--plot x a.png", "give --mc or"),
         ("--mc mc.csv --bins 5 --plot x a.png", "--bins must follow the --plot"),
+        ("--mc mc.csv --plot mean a.png", "no column 'mean'"),
         ("--mc mc.csv --plot y a.png", "no column 'y'"),
         ("--mc mc.csv --plot x data.csv", "must end in a picture format"),
         ("--mc mc.csv --plot phase a.png", "must be real"),

@@ -1,51 +1,5 @@
 """The `gradwire` command. docs/cli.md is its manual."""
 
-import contextlib
-import os
-import sys
-import traceback
-import warnings
-from collections.abc import Sequence
+from gradwire._cli.dispatch import main
 
-from gradwire._cli import arguments, check, evaluate, explain, fit, status
-from gradwire._cli.console import Console, Exit, complain, verdict_on
-from gradwire._errors import Error
-
-_COMMANDS = {"check": check, "explain": explain, "eval": evaluate, "fit": fit, "status": status}
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command, and returns its exit code."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    console = Console(as_json="--json" in words)
-    try:
-        code = _run(words, console)
-        console.finish()
-    except BrokenPipeError:
-        # Or the interpreter would complain as it flushes standard output on its way out.
-        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        code = Exit.BROKEN_PIPE
-    except (OSError, KeyboardInterrupt) as error:
-        code, message = verdict_on(error)
-        complain(message)
-    return int(code)
-
-
-def _run(words: list[str], console: Console) -> Exit:
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
-            command, options = arguments.parse(words, _COMMANDS)
-            code: Exit = command.run(options, console)
-            return code
-    except arguments.Answered:
-        console.document = None
-        return Exit.OK
-    except BrokenPipeError:
-        raise
-    except (Error, OSError, MemoryError, KeyboardInterrupt) as error:
-        return console.fail(*verdict_on(error))
-    except Exception as error:
-        complain(f"this is a bug in gradwire:\n{traceback.format_exc().rstrip()}")
-        return console.fail(*verdict_on(error))
+__all__ = ["main"]

@@ -33,10 +33,7 @@ _COLUMNS_SHOWN = 24
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
-    parser.add_argument("data", nargs="*", metavar="DATA", help=event_files.FILES_HELP)
-    group = parser.add_argument_group("events")
-    event_files.add_arguments(group, "data")
-    event_files.add_arguments(group, "mc", "the simulation")
+    event_files.add_arguments(parser, "*", mc="the simulation")
 
 
 def run(options: argparse.Namespace, console: Console) -> Exit:

@@ -38,12 +38,22 @@ class EventFiles:
                         f"to apply it, or --no-{prefix}weights to ignore it"
                     )
 
+    def has_column(self, name: str) -> bool:
+        return name in open_sources(self.paths, self.tree)[0].fields
+
     def upload(self, client: Client, columns: Sequence[str]) -> Dataset:
         return client.upload(self.paths, weights=self.weights, columns=columns, tree=self.tree)
 
 
-def add_arguments(group: argparse._ArgumentGroup, role: str, purpose: str = "") -> None:
-    """Adds the options of one dataset. The data's own files are the command's to add."""
+def add_arguments(parser: argparse.ArgumentParser, data_count: str, **others: str) -> None:
+    """`data_count` is argparse's nargs. `others` has the help of each further dataset."""
+    parser.add_argument("data", nargs=data_count, metavar="DATA", help=FILES_HELP)
+    group = parser.add_argument_group("events")
+    for role, purpose in {"data": "", **others}.items():
+        _add_dataset(group, role, purpose)
+
+
+def _add_dataset(group: argparse._ArgumentGroup, role: str, purpose: str) -> None:
     prefix, files = _prefix(role), "the data" if role == "data" else f"--{role}"
     if role != "data":
         group.add_argument(f"--{role}", nargs="+", action="extend", metavar="FILE", help=purpose)

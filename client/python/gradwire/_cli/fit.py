@@ -34,15 +34,12 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
-    parser.add_argument("data", nargs="+", metavar="DATA", help=event_files.FILES_HELP)
-    group = parser.add_argument_group("events")
-    event_files.add_arguments(group, "data")
-    event_files.add_arguments(group, "mc", "the simulation, after the detector and all cuts")
     event_files.add_arguments(
-        group,
-        "generated",
-        "the simulation before the detector: fit fractions are taken over it, and so are plots "
-        "if there is no --mc",
+        parser,
+        "+",
+        mc="the simulation, after the detector and all cuts",
+        generated="the simulation before the detector: fit fractions are taken over it, and so are "
+        "plots if there is no --mc",
     )
     group = parser.add_argument_group("the fit")
     group.add_argument("--extended", action="store_true", help="fit the yield too; needs --mc")
@@ -64,7 +61,7 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
     given = {role: event_files.from_options(options, role) for role in ("data", "mc", "generated")}
     files = {role: each for role, each in given.items() if each is not None}
     _check_options(options, model.expression)
-    wanted = plots.from_options(options, model)
+    wanted = plots.from_options(options, model, files["data"])
 
     columns = {role: list(model.expression.column_names) for role in files}
     for plot in wanted:

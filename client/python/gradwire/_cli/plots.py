@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gradwire._cli import models
 from gradwire._cli.arguments import at_least
+from gradwire._cli.event_files import EventFiles
 from gradwire._errors import InvalidArgumentError, unknown_name
 from gradwire._expression import REAL, Expression, floating
 from gradwire._leaves import column
@@ -47,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME", "FILE"),
-        help="draw data and fit in a .png, .pdf or .svg file; NAME is an expression in the model's "
-        "Python file, FILE.py:NAME, or a column; may be repeated",
+        help="draw data and fit in a .png, .pdf or .svg file; NAME is a column, an expression in "
+        "the model's Python file, or FILE.py:NAME; may be repeated",
     )
     group.add_argument(
         "--bins", action=_OfTheLastPlot, type=at_least(1), metavar="N", help=f"default: {_BINS}"
@@ -64,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--log", action=_OfTheLastPlot, nargs=0, help="a logarithmic vertical axis")
 
 
-def from_options(options: argparse.Namespace, model: models.Model) -> list[Plot]:
+def from_options(options: argparse.Namespace, model: models.Model, data: EventFiles) -> list[Plot]:
     """Refuses now what would fail after the fit."""
     plots = []
     for name, path, *given in options.plot:
@@ -73,7 +74,7 @@ def from_options(options: argparse.Namespace, model: models.Model) -> list[Plot]
         bins = settings.get("bins", _BINS)
         bin_edges(bins, span)
         picture_format(Path(path))
-        label, expression, inputs = _variable(name, model)
+        label, expression, inputs = _variable(name, model, data)
         expression = floating(f"--plot {name}", expression, REAL)
         known = [p.name for p in model.expression.parameters]
         for parameter in expression.parameters:
@@ -84,13 +85,15 @@ def from_options(options: argparse.Namespace, model: models.Model) -> list[Plot]
     return plots
 
 
-def _variable(name: str, model: models.Model) -> tuple[str, Expression, tuple[Path, ...]]:
+def _variable(
+    name: str, model: models.Model, data: EventFiles
+) -> tuple[str, Expression, tuple[Path, ...]]:
     file, _, variable = name.rpartition(":")
     if file.endswith(".py"):
         other = models.read(name)
         return variable, other.expression, other.inputs
-    named = None if model.python is None else model.python.variable(name)
-    # A parameter called "mass" must not hide the column of that name.
-    if isinstance(named, Expression) and named.column_names:
-        return name, named, ()
+    if model.python is not None and model.python.has_expression(name) and not data.has_column(name):
+        named = model.python.expression(name)
+        if named.column_names:  # A parameter is no variable to plot, so a column was meant.
+            return name, named, ()
     return name, column(name), ()

@@ -28,8 +28,8 @@ class PythonFile:
         with self._running():
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(self._module))
 
-    def variable(self, name: str) -> Any:
-        return vars(self._module).get(name)
+    def has_expression(self, name: str) -> bool:
+        return self._may_be_model(vars(self._module).get(name))
 
     def expression(self, name: str) -> Expression:
         """The variable of that name, or what it returns if it is a function."""
