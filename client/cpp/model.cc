@@ -1,6 +1,7 @@
 // Lowers expressions to kernels. ir::Builder checks all that the IR can express.
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -19,10 +20,15 @@ using ir::Op;
 using ir::ValueId;
 
 std::string ToString(const ParameterSettings& settings) {
-  return absl::StrCat(settings.options.fixed ? "fixed at " : "free from ",
-                      ir::ShortestText(settings.start), " within [",
-                      ir::ShortestText(settings.options.lower), ", ",
-                      ir::ShortestText(settings.options.upper), "]");
+  const auto interval = [](double lower, double upper) {
+    return absl::StrCat("[", ir::ShortestText(lower), ", ", ir::ShortestText(upper), "]");
+  };
+  const auto& [start, options] = settings;
+  const auto& range = options.start_range;
+  return absl::StrCat(options.fixed ? "fixed at " : "free from ", ir::ShortestText(start),
+                      options.periodic ? " within the period " : " within ",
+                      interval(options.lower, options.upper),
+                      range ? " with starts in " + interval(range->first, range->second) : "");
 }
 
 // All that a column or a parameter was declared with. Equal texts mean equal settings.
@@ -126,7 +132,7 @@ absl::StatusOr<Model> Model::FromKernel(ir::Kernel kernel,
                                                    " parameters but ", settings.size(),
                                                    " settings"));
   }
-  auto contents = std::make_shared<Contents>(Contents{std::move(kernel)});
+  auto contents = std::make_shared<Contents>(Contents{std::move(kernel), settings});
   for (size_t k = 0; k < settings.size(); ++k) {
     const ir::Parameter& parameter = contents->kernel.parameters()[k];
     const auto& [start, options] = settings[k];
@@ -137,6 +143,16 @@ absl::StatusOr<Model> Model::FromKernel(ir::Kernel kernel,
     if (options.fixed != parameter.fixed) return refuse(", but not so in the kernel");
     if (!(options.lower <= options.upper) || start < options.lower || start > options.upper) {
       return refuse(", which puts it outside its bounds");
+    }
+    if (options.periodic && !std::isfinite(options.upper - options.lower)) {
+      return refuse(", but a periodic parameter needs both bounds");
+    }
+    if (options.start_range) {
+      const auto [first, last] = *options.start_range;
+      if (!(std::isfinite(last - first) && options.lower <= first && first < last &&
+            last <= options.upper)) {
+        return refuse(", but its start range must be a finite interval within the bounds");
+      }
     }
     if (parameter.fixed) {
       contents->fixed_names.push_back(parameter.name);

@@ -110,10 +110,7 @@ class _Lowering:
         if node._operation in ("tagged", "intensity"):
             return operands[0]
         if node._operation == "integral":
-            raise InvalidArgumentError(
-                "gw.integral holds a dataset, so it can only be part of a likelihood, and not of "
-                "a model that is compiled alone"
-            )
+            raise InvalidArgumentError("gw.integral holds a dataset, so it cannot be used here")
         if isinstance(attribute, Input | Parameter):
             attribute = self._declare(attribute)
         # Floats are compared by their bits, since -0.0 == 0.0.

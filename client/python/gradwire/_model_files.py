@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import secrets
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
+from gradwire._atomic import write_whole
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import Expression
 from gradwire._from_laddu import read_graph
@@ -26,11 +25,11 @@ def save(model: Expression, path: str | os.PathLike[str]) -> None:
     with within(f"cannot save {target}"):
         file = ModelFile(format=_FORMAT, version=_VERSION)
         write_steps(model, file)
-        if target.suffix.lower() == ".json":
-            _replace(target, _to_json(file).encode())
-        else:
-            body = file.SerializeToString()
-            _replace(target, body + _checksum_field(body))
+    if target.suffix.lower() == ".json":
+        write_whole(target, _to_json(file).encode())
+    else:
+        body = file.SerializeToString()
+        write_whole(target, body + _checksum_field(body))
 
 
 def load(path: str | os.PathLike[str]) -> Expression:
@@ -44,22 +43,6 @@ def load(path: str | os.PathLike[str]) -> Expression:
         if "nodes" in fields and "format" not in fields:
             return read_graph(fields)
         return read_steps(_from_json(fields))
-
-
-def _replace(target: Path, contents: bytes) -> None:
-    """Leaves the old file or the new one, whenever it is interrupted."""
-    target = Path(os.path.realpath(target))
-    if target.exists() and not target.is_file():
-        raise InvalidArgumentError("something that is not a plain file has that name")
-    draft = target.with_name(f".gradwire-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as stream:
-            stream.write(contents)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _checksum_field(body: bytes) -> bytes:
@@ -110,5 +93,7 @@ def _from_json(fields: dict[str, Any]) -> ModelFile:
     _check_version(fields.get("version"))
     try:
         return json_format.ParseDict(fields, ModelFile())
+    except SystemError:  # How protobuf reports a lone surrogate in a name.
+        raise InvalidArgumentError("it has text that is not valid Unicode") from None
     except (json_format.ParseError, OverflowError) as error:
         raise InvalidArgumentError(f"{' '.join(str(error).split()):.500}") from None

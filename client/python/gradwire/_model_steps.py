@@ -30,12 +30,12 @@ _ATTRIBUTES = {
 
 def write_steps(model: Expression, file: model_pb2.ModelFile) -> None:
     indices: dict[int, int] = {}
+    written: dict[bytes, int] = {}  # Equal steps are written once.
     declared: dict[str, dict[str, tuple[int, Any]]] = {"input": {}, "parameter": {}}
     for node in walk(model):
         operation, attribute = node._operation, node._attribute
         operands = [indices[id(operand)] for operand in node._operands]
-        indices[id(node)] = len(indices)
-        step = file.steps.add()
+        step = model_pb2.Step()
         if operation == "integral":
             raise InvalidArgumentError(
                 "gw.integral holds a dataset, which a saved model cannot; save the model without it"
@@ -51,6 +51,9 @@ def write_steps(model: Expression, file: model_pb2.ModelFile) -> None:
             fields = attribute_field(operation, attribute)
             name = f"OPERATION_{operation.upper()}"
             step.value.CopyFrom(kernel_pb2.Value(operation=name, operands=operands, **fields))
+        indices[id(node)] = written.setdefault(step.SerializeToString(), len(written))
+        if len(written) > len(file.steps):
+            file.steps.append(step)
     file.root = indices[id(model)]
     file.columns.extend(_write_column(leaf) for _, leaf in declared["input"].values())
     file.parameters.extend(_write_parameter(leaf) for _, leaf in declared["parameter"].values())

@@ -1,9 +1,12 @@
 gradwire_test(client_test
-  SOURCES client_test.cc expression_test.cc matrices_test.cc recovery_test.cc server_process.cc
-          wire_test.cc
+  SOURCES client_test.cc expression_test.cc matrices_test.cc model_file_test.cc recovery_test.cc
+          server_process.cc wire_test.cc
   LIBRARIES gradwire_client gradwire_grpc GTest::gtest_main)
 
 # A full build makes the server. The tests do not depend on it, so that they can be built alone and
 # run against any server, named by the environment variable GRADWIRE_SERVER_BINARY.
 target_compile_definitions(client_test PRIVATE GRADWIRE_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 add_dependencies(client_test stream_batch)
+
+set_property(SOURCE model_file_test.cc PROPERTY
+  COMPILE_DEFINITIONS GRADWIRE_SAVED_MODELS="${PROJECT_SOURCE_DIR}/tests/client/saved_models")

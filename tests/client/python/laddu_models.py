@@ -45,10 +45,10 @@ def coupling(name, re, im):
     )
 
 
-def k_matrix(s, spin, name="beta"):
+def k_matrix(s, spin, pole=1.05):
     """Two poles in three channels. The lighter pole lies below the last threshold."""
     first, second = [0.135, 0.494, 0.548], [0.135, 0.494, 0.958]
-    poles = ld.vector([1.05, 1.6])
+    poles = ld.vector([pole, 1.6])
     couplings = ld.matrix([[0.7, 0.2], [-0.3, 0.5], [0.4, -0.25]])
     barriers = ld.blatt_weisskopf_barriers(
         s,
@@ -60,7 +60,7 @@ def k_matrix(s, spin, name="beta"):
     shared = dict(pole_masses=poles, couplings=couplings, barriers=barriers)
     background = ld.matrix([[0.03, 0.01, 0], [0.01, -0.05, 0], [0, 0, 0.02]])
     loops = [ld.chew_mandelstam(s, mass1=a, mass2=b) for a, b in zip(first, second, strict=True)]
-    production = ld.vector([coupling(f"{name}1", 1.0, 0.3), coupling(f"{name}0", -0.4, 0.8)])
+    production = ld.vector([coupling("beta1", 1.0, 0.3), coupling("beta0", -0.4, 0.8)])
     return ld.f_vector(
         s,
         pole_masses=poles,

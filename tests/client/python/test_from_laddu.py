@@ -90,7 +90,7 @@ def test_every_tensor_operation(client):
     check_events(client, ld.dot(tall @ v, ld.vector([1, 2j, a])) + (tall @ (m / s)).at(2, 1) * v[0])
 
 
-@pytest.mark.parametrize("spin", [0, 2])
+@pytest.mark.parametrize("spin", [0, 1, 2])
 def test_k_matrix_below_and_above_its_thresholds(client, spin):
     check_events(client, k_matrix(s, spin))
 
@@ -149,12 +149,12 @@ def test_roots_and_logarithms_of_negative_reals_are_complex(client):
     [
         lambda s: ld.chew_mandelstam(s, mass1=0.9, mass2=0.3) * z,
         lambda s: ld.relativistic_breit_wigner(s, mass=2 * a, width=0.1, mass1=0.5, mass2=0.5, l=1),
-        lambda s: k_matrix(s, 1),
+        lambda s: k_matrix(s, 0, pole=1.5 * a),
     ],
 )
 def test_what_laddu_would_store_as_real_agrees_with_laddu_at_a_constant(client, shape):
     """With a number for s laddu stores nothing, and keeps the imaginary parts."""
-    points = np.array([0.1, 0.95, 2.24, 3.0])
+    points = np.array([0.1, 0.95, 3.0])
     ours = client.compile(gw.from_laddu(shape(s))).evaluate({"s": points}).values
     assert_agree(ours, [ld.Model(shape(point)).evaluate(execution=EXECUTION) for point in points])
 

@@ -153,9 +153,9 @@ def test_other_json_is_refused(tmp_path, contents, message):
 def test_bad_paths_are_named(tmp_path):
     with pytest.raises(gw.InvalidArgumentError, match=r"cannot load .*absent: No such file"):
         gw.load(tmp_path / "absent")
-    with pytest.raises(gw.InvalidArgumentError, match=r"cannot save .*absent/model: No such file"):
+    with pytest.raises(gw.InvalidArgumentError, match=r"absent/model.: No such file"):
         x.save(tmp_path / "absent/model")
-    with pytest.raises(gw.InvalidArgumentError, match="not a plain file"):
+    with pytest.raises(gw.InvalidArgumentError, match="Is a directory"):
         x.save(tmp_path)
 
 

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradwire as gw
+from gradwire._lowering import lower
 from gradwire._tags import switched
 
 x = gw.column("x")
@@ -113,12 +114,11 @@ def test_deep_and_widely_shared_model_is_edited_and_saved(tmp_path):
     assert loaded.project([]).parameters == ()
 
 
-def test_a_model_with_an_integral_is_edited_but_not_saved_or_compiled(client, tmp_path):
-    integral = gw.Expression("integral", (a * x,), "real", attribute=client.upload(X))
-    model = (a * x / integral).fix("a")
+def test_a_model_with_an_integral_is_edited_but_not_saved_or_lowered(client, tmp_path):
+    model = (a * x / gw.integral(a * x, client.upload(X))).fix("a")
     assert [p.fixed for p in model.parameters] == [True]
     with pytest.raises(gw.InvalidArgumentError, match="holds a dataset"):
         model.save(tmp_path / "model")
     with pytest.raises(gw.InvalidArgumentError, match="holds a dataset"):
-        client.compile(model)
+        lower(model)
     assert not list(tmp_path.iterdir())

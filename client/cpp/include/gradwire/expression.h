@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -84,6 +85,10 @@ struct ParameterOptions {
   // For a minimiser to read. Calls do not enforce them.
   double lower = -std::numeric_limits<double>::infinity();
   double upper = std::numeric_limits<double>::infinity();
+  // The bounds are one period, and a minimiser may cross them.
+  bool periodic = false;
+  // Where random starts should be drawn.
+  std::optional<std::pair<double, double>> start_range;
 };
 
 // Within a model, one name is one column or one parameter, and must always have the same settings.
@@ -164,6 +169,8 @@ class Model {
                                           const std::vector<ParameterSettings>& settings);
 
   const ir::Kernel& kernel() const { return contents_->kernel; }
+  // One for each of the kernel's parameters, free and fixed, in its order.
+  const std::vector<ParameterSettings>& settings() const { return contents_->settings; }
 
   // Of the free parameters, in the order of every point and gradient.
   const std::vector<std::string>& parameter_names() const { return contents_->names; }
@@ -177,6 +184,7 @@ class Model {
  private:
   struct Contents {
     ir::Kernel kernel;
+    std::vector<ParameterSettings> settings;
     std::vector<std::string> names, fixed_names;
     std::vector<double> starts, lower, upper, fixed_values;
   };

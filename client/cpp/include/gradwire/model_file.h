@@ -1,0 +1,16 @@
+// Reads the models that Python's `model.save` writes. docs/models.md describes the file.
+
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "gradwire/expression.h"
+
+namespace gradwire {
+
+// Reads the binary or the JSON form, whatever the file's name, and checks all of it. Parameters
+// keep their order and settings. Tags are checked and then left out, so every component is there.
+absl::StatusOr<Expr> LoadExpression(const std::filesystem::path& path);
+
+}  // namespace gradwire
