@@ -83,10 +83,19 @@ class Upload(ABC):
     def _transfer(
         self,
         connection: Connection,
-        header: service_pb2.UploadHeader,
+        hold: data_pb2.Hold,
+        layout: Table,
+        row_count: int | None,
         parts: Generator[Part, None, None],
     ) -> data_pb2.DatasetInfo:
         """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
+        header = service_pb2.UploadHeader(
+            columns=layout.schemas,
+            weighted=layout.weighted,
+            hold=hold,
+            row_count=row_count,
+            dataset_id=self.id,
+        )
         waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
         room = threading.Semaphore(_MESSAGES_WAITING)
 
@@ -152,15 +161,8 @@ class ArrayUpload(Upload):
 
     def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
         table = self._table
-        header = service_pb2.UploadHeader(
-            columns=table.schemas,
-            weighted=table.weighted,
-            hold=hold,
-            row_count=table.row_count,
-            dataset_id=self.id,
-        )
         try:
-            return self._transfer(connection, header, self._parts())
+            return self._transfer(connection, hold, table, table.row_count, self._parts())
         except grpc.RpcError as failure:
             if failure.code() != grpc.StatusCode.DATA_LOSS:
                 raise

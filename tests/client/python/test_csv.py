@@ -119,6 +119,7 @@ def test_zero_keeps_its_sign_among_ints():
         ("1,2\n3,4\n", "has no header: line 1"),
         ("x\n1\n\n2\n", "line 3 of 't.csv' is blank, which in a file of one column"),
         ("tag,x\na,1\n#2,5\n", "line 3 of 't.csv' may be a comment or a row"),
+        ("tag,x\n#2,5\n7,1\n", "line 2 of 't.csv' may be a comment or a row"),
         ("tag,x\na,1\nb,2\nTotal,3\n", "line 4 of 't.csv' starts with 'Total'"),
         ('x,tag\n1,"a\n2,b\n3,c"\n', "line 2 of 't.csv' opens a quote that it does not close"),
         ('x,tag\n1,a\n2,"b\n', "line 3 of 't.csv' opens a quote"),

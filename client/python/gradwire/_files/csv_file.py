@@ -149,8 +149,9 @@ class _Reader:
         return len(cells) == self._width and any(map(is_value, cells))
 
     def _check_comment(self, line: str, number: int) -> None:
-        """Where rows start with text, that text may start with a comment's sign."""
-        if not is_value(self._latest[0]) and self._width > 1 and self._is_row(line):
+        """A row's label, such as #2, may look like a comment. "# 2" and "#2.5" are not labels."""
+        disabled = is_value(self._latest[0]) and re.match(r"\s*[#%/]+( |-|\d*\.\d)", line)
+        if not disabled and self._width > 1 and self._is_row(line):
             raise self._error(
                 number,
                 f"may be a comment or a row: {line.strip()!r:.80}; remove it, or quote its "
@@ -171,10 +172,11 @@ class _Reader:
         """The wanted columns, as Arrow arrays of text."""
         pa, csv = arrow(), arrow("csv")
         delimiter, text = self.layout.delimiter, "".join(rows)
-        if delimiter == SPACES and '"' not in text:
+        quoted = '"' in text
+        if delimiter == SPACES and not quoted:
             text = "\n".join(" ".join(row.split()) for row in rows)
         # pyarrow does not see a quote that follows a blank.
-        if not re.search(r'[ \t]"', text) and not (delimiter == SPACES and '"' in text):
+        if not (quoted and (delimiter == SPACES or ' "' in text)):
             data, names = text.encode(), [str(k) for k in range(self._width)]
             with contextlib.suppress(pa.ArrowInvalid):  # The loop below finds the line at fault.
                 table = csv.read_csv(

@@ -37,16 +37,9 @@ class FileUpload(Upload):
         while True:
             empty = self._events.empty(self._dtypes)
             layout = Table(empty.columns, empty.weights)
-            header = service_pb2.UploadHeader(
-                columns=layout.schemas,
-                weighted=layout.weighted,
-                hold=hold,
-                row_count=self._row_count,
-                dataset_id=self.id,
-            )
             parts = self._parts_again(layout) if self.id else self._first_parts(layout)
             with contextlib.suppress(_WidenedError):  # A column can widen only a few times.
-                return self._transfer(connection, header, parts)
+                return self._transfer(connection, hold, layout, self._row_count, parts)
 
     def _first_parts(self, layout: Table) -> Generator[Part, None, None]:
         content, ids = Content(layout), []
