@@ -1,11 +1,13 @@
 """Real server processes for the Python tests, with kernel caches in temporary folders."""
 
+import secrets
 import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
+from certificates import Certificates
 
 import gradwire as gw
 from gradwire._private_server import find_binary
@@ -43,6 +45,25 @@ class Server:
         self.start()
 
 
+class Tokens:
+    """A file for --tokens. `of[tenant]` is that tenant's token."""
+
+    def __init__(self, path, *tenants):
+        self.path = path
+        self.flag = f"--tokens={path}"
+        self.of = {tenant: secrets.token_hex(16) for tenant in tenants}
+        self.keep(*tenants)
+
+    def keep(self, *tenants):
+        """Rewrites the file with these tenants alone. A server takes up to a second to notice."""
+        self.write("".join(f"{tenant} {self.of[tenant]}\n" for tenant in tenants))
+
+    def write(self, text):
+        draft = self.path.with_suffix(".new")
+        draft.write_text(text)
+        draft.replace(self.path)
+
+
 def _servers():
     started = []
     # Not under pytest's own folder, whose paths are too long for a socket.
@@ -61,6 +82,17 @@ def _servers():
 def start_server():
     """Starts a server with the given flags, for one test."""
     yield from _servers()
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture
+def tokens(tmp_path):
+    """For the tenants alice and bob."""
+    return Tokens(tmp_path / "tokens", "alice", "bob")
 
 
 @pytest.fixture(scope="session")
