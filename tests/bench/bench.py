@@ -1,7 +1,7 @@
 """Times fits through a private server, beside JAX, laddu and this machine's floor.
 
-Exits 1 if a target is missed, and 2 if an answer is wrong. The targets are for a CPU at scale 1. On
-a GPU, use --scale 50 and read the ratios; growth then needs ten times that many events. Linux only.
+Exits 1 if a target is missed, and 2 if an answer is wrong. The targets are for a CPU at scale 1,
+and for an H100 at scale 50, where growth needs ten times that many events. Linux only.
 """
 
 import argparse

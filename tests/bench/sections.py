@@ -13,6 +13,7 @@ from functools import partial
 import grpc
 
 import gradwire as gw
+import many_fits
 import numpy_reference
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
@@ -287,9 +288,23 @@ def wide(run: Run) -> None:
         _check_with_numpy(served, samples)
 
 
+def fits(run: Run) -> None:
+    """40 bins x 50 restarts of a six-wave fit, through a proxy that adds 20 ms a round trip."""
+    many_fits.measure(run.report, run.backend)
+
+
+def files(run: Run) -> None:
+    """The upload of a Parquet file of 50 million rows."""
+    import upload_file  # Only this section needs pyarrow.
+
+    rows = max(1, int(upload_file.ROWS * min(run.scale, 1)))
+    upload_file.measure_upload(run.report, rows, run.backend)
+
+
 SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
-        speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide
+        speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
+        fits, files,
     )
 }  # fmt: skip

@@ -1,7 +1,7 @@
 """Takes a kernel's integrals, and carries derivatives back through them.
 
-The server differentiates by the arguments u of the kernel that it holds: the parameters p that appear
-outside any integral, and the integrals. With J = du/dp,
+The server differentiates by the arguments u of the kernel that it holds: the parameters p that
+appear outside any integral, and the integrals. With J = du/dp,
 
     gradient = J' gradient_u
     Hessian  = J' Hessian_u J + the sum over integrals k of gradient_u[k] * Hessian(u[k]).

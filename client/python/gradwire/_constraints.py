@@ -39,7 +39,7 @@ def constraint(
     if covariance is None:
         sigmas = _finite("sigma", sigma, (size,))
         if not (sigmas > 0).all():
-            raise InvalidArgumentError(f"a constraint's sigma must be positive but is {sigma}")
+            raise InvalidArgumentError(f"a constraint's sigma must be positive but is {sigma!r}")
         whitening = np.diag(1 / sigmas)
     else:
         matrix = _finite("covariance", covariance, (size, size))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from gradwire._expression import Expression
 
 
-def walk(*roots: Expression, stop_at: str = "") -> Iterator[Expression]:
-    """Yields each node once: operands first, from the left, except those of `stop_at` nodes."""
+def walk(*roots: Expression, stop_at: Container[str] = ()) -> Iterator[Expression]:
+    """Yields each node once: operands first, from the left, but none below `stop_at` operations."""
     seen: set[int] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
@@ -18,12 +18,14 @@ def walk(*roots: Expression, stop_at: str = "") -> Iterator[Expression]:
         elif id(node) not in seen:
             seen.add(id(node))
             stack.append((node, True))
-            if node._operation != stop_at:
+            if node._operation not in stop_at:
                 stack.extend((operand, False) for operand in reversed(node._operands))
 
 
 def rewrite(
-    roots: list[Expression], change: Callable[[Expression], Expression], stop_at: str = ""
+    roots: list[Expression],
+    change: Callable[[Expression], Expression],
+    stop_at: Container[str] = (),
 ) -> list[Expression]:
     """Replaces each node by `change` of it, which must keep its kind and shape.
 
@@ -32,7 +34,7 @@ def rewrite(
     done: dict[int, Expression] = {}
     for node in walk(*roots, stop_at=stop_at):
         rebuilt = node
-        if node._operation != stop_at:
+        if node._operation not in stop_at:
             operands = tuple(done[id(operand)] for operand in node._operands)
             if any(new is not old for new, old in zip(operands, node._operands, strict=True)):
                 rebuilt = Expression(

@@ -1,7 +1,7 @@
 """Sums over a dataset that stand inside a model.
 
-The server knows nothing of them. Each becomes a parameter of the kernel that it is sent, whose value
-the client first asks for as a sum of its own. _chain.py puts the derivatives together.
+The server knows nothing of them. Each becomes a parameter of the kernel that it is sent, whose
+value the client first asks for as a sum of its own. _chain.py puts the derivatives together.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def lift_integrals(model: Model) -> Lifted | None:
             stand_ins[key] = parameter(name, 1.0)
         return stand_ins[key]
 
-    lifted = rewrite(roots, change, stop_at="integral")
+    lifted = rewrite(roots, change, stop_at={"integral"})
     if isinstance(model, Mapping):
         return Lifted(dict(zip(model, lifted, strict=True)), integrals, parameters)
     return Lifted(lifted[0], integrals, parameters)

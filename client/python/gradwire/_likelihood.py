@@ -181,7 +181,9 @@ class Likelihood:
 
     def _resolve(self, point: Point, more: tuple[float, ...]) -> Points:
         # Minuit passes one argument a parameter, if it was given its start values by name.
-        return self._space.resolve([point, *more] if more or type(point) is float else point)
+        if more or type(point) is float:
+            return self._space.resolve(np.array([point, *more]))
+        return self._space.resolve(point)
 
     def _jet(
         self, points: Points, request: Request, negatives: Negatives | None = None

@@ -14,7 +14,7 @@ from gradwire._connection import Connection
 from gradwire._constraints import Constraint
 from gradwire._dataset import Dataset, reference_to
 from gradwire._errors import InvalidArgumentError
-from gradwire._expression import REAL, Expression, Operand, as_expression, describe, floating
+from gradwire._expression import REAL, Expression, Operand, as_intensity, describe, floating
 from gradwire._kernel import Kernel, use_message
 from gradwire._lowering import GradientKernel
 from gradwire._points import Points
@@ -73,7 +73,7 @@ class SamplePart:
         extended: bool,
     ) -> None:
         if not isinstance(model, GradientKernel):
-            model = as_expression(model)
+            model = as_intensity(model)
         intensity = model.root if isinstance(model, GradientKernel) else model
         if intensity.kind != "real":
             raise InvalidArgumentError(
@@ -142,7 +142,7 @@ class SamplePart:
         return jet
 
     def _normalise(self, jet: Jet, mc: Sum, weight_sums: Array) -> Array | None:
-        """Adds the term of S. Returns what it takes from each event's score, S' / S, if anything."""
+        """Adds the term of S. Returns S' / S if that is taken from each event's score."""
         totals = mc.value
         for k in np.flatnonzero(~(totals > 0)):
             fault = Fault(f"the sum over mc must be positive but is {totals[k]}")

@@ -31,6 +31,8 @@ def progress_bar(shown: bool | None, title: str, total: int | None, unit: str) -
         unit=f" {unit}",
         unit_scale=total is not None and total >= 100_000,
         delay=0 if shown else _QUIET_SECONDS,
+        miniters=0,  # Or the clock would stand still while nothing finishes.
+        smoothing=0,
         leave=bool(shown),
     ) as bar:
         yield bar

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,19 +15,17 @@ from numpy.typing import ArrayLike
 from gradwire import _projection_plots
 from gradwire._columns import Array, real_array
 from gradwire._dataset import Dataset, reference_to
-from gradwire._errors import InvalidArgumentError, check_name, unknown_name
+from gradwire._errors import InvalidArgumentError, unknown_name
 from gradwire._expression import REAL, Expression, as_expression, floating
 from gradwire._graph import rewrite, walk
 from gradwire._histograms import Binner, Histograms
 from gradwire._kernel import Kernel
 from gradwire._leaves import column, parameter
 from gradwire._lowering import GradientKernel
-from gradwire._tags import switched, tags_of
+from gradwire._tags import Components, component_tags, switched, tags_of
 
 if TYPE_CHECKING:
     from gradwire._fitting.result import FitResult
-
-Components: TypeAlias = "Iterable[str] | Mapping[str, str | Iterable[str]] | None"
 
 _MOST_BINS = 1_000_000
 
@@ -111,7 +109,7 @@ def project(
     variable = column(expression) if isinstance(expression, str) else as_expression(expression)
     if label is None:
         label = variable._attribute.name if variable._operation == "input" else ""
-    curves = _curves(model, components)
+    curves = component_tags(model, components)
 
     variable, model = _at_point([floating("projection", variable, REAL), model], result.point, data)
     switches = {tag: f"@tag {tag}" for tag in tags_of(model)} if curves else {}
@@ -175,31 +173,6 @@ def _widened(low: float, high: float) -> tuple[float, float]:
     return (low, high) if low < high else (low - 0.5, high + 0.5)  # As in NumPy.
 
 
-def _curves(model: Expression, components: Components) -> dict[str, set[str]]:
-    """The tags of each curve."""
-    outermost = tags_of(model, outermost=True)
-    if components is None or isinstance(components, str):
-        components = outermost if components is None else [components]
-    if not isinstance(components, Iterable):
-        raise InvalidArgumentError(f"components must be a list or a dict but is {components!r:.80}")
-    named = components if isinstance(components, Mapping) else {tag: tag for tag in components}
-    curves = {}
-    for name, given in named.items():
-        tags = (
-            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        )
-        for tag in tags:
-            if tag in outermost:
-                continue
-            if tag in model.tags:
-                raise InvalidArgumentError(
-                    f"tag {tag!r} lies inside another tagged part, so it has no curve of its own"
-                )
-            raise unknown_name("tag", tag, outermost)
-        curves[check_name("component", name)] = set(tags)
-    return curves
-
-
 def _at_point(
     roots: list[Expression], point: Mapping[str, float], data: Dataset
 ) -> list[Expression]:
@@ -221,11 +194,11 @@ def _at_point(
 
     roots = rewrite(roots, settle)
     integrals: dict[int, Expression] = {}
-    for node in walk(*roots, stop_at="integral"):
+    for node in walk(*roots, stop_at={"integral"}):
         if node._operation == "integral":
             value = Kernel(data._connection, node, []).evaluate({"any": [0]}).values[0]
             integrals[id(node)] = parameter(f"@integral {len(integrals)}", value)
-    return rewrite(roots, lambda node: integrals.get(id(node), node), stop_at="integral")
+    return rewrite(roots, lambda node: integrals.get(id(node), node), stop_at={"integral"})
 
 
 def _compare(

@@ -22,8 +22,8 @@ _REMEMBERED = 32  # More than the trials of one line search, so the current iter
 class ScipyObjective:
     """Gives the value and the gradient. Use a new one for each minimisation.
 
-    L-BFGS-B meets +inf by reporting success where it stands. So an invalid point gets a finite value
-    above every recent one, and a gradient that points away from the best of them.
+    L-BFGS-B meets +inf by reporting success where it stands. So an invalid point gets a finite
+    value above every recent one, and a gradient that points away from the best of them.
     """
 
     def __init__(self, likelihood: Likelihood, start: Points) -> None:

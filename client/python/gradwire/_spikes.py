@@ -3,8 +3,8 @@
 An event of weight w < 0 adds |w| ln I to the objective, which falls without limit as I goes to 0
 there. On the way down, that event's score outweighs all the others together. If I has a floor, the
 well has a bottom, where the score is small but the event supplies nearly all the curvature. In a
-sound fit neither happens: the negative events mirror a background that the positive ones contain, so
-their scores are no larger, and they take curvature away. Both tests are ratios, taken for each
+sound fit neither happens: the negative events mirror a background that the positive ones contain,
+so their scores are no larger, and they take curvature away. Both tests are ratios, taken for each
 parameter, so no unit or normalisation matters.
 """
 
@@ -20,8 +20,8 @@ _CURVATURE_SHARE = 0.9
 def spike_directions(logs: Sum, negative: Sum, hessian: Array) -> dict[int, Array]:
     """For each point that is a spike, a step about as long as the spike is wide.
 
-    `logs` is the sum of w ln I over all events, `negative` that over those with w < 0, and `hessian`
-    that of the whole objective.
+    `logs` is the sum of w ln I over all events, `negative` that over those with w < 0, and
+    `hessian` that of the whole objective.
     """
     assert logs.moments is not None and negative.moments is not None
     theirs = _diagonal(negative.moments.outer)
@@ -41,7 +41,7 @@ def spike_directions(logs: Sum, negative: Sum, hessian: Array) -> dict[int, Arra
 
     steps = {}
     for k in np.flatnonzero(flagged.any(axis=1)):
-        parameter = np.argmax(np.where(flagged[k], sharpness[k], 0))
+        parameter = int(np.argmax(np.where(flagged[k], sharpness[k], 0)))
         steps[int(k)] = np.eye(1, len(flagged[k]), parameter)[0] / np.sqrt(sharpness[k, parameter])
     return steps
 

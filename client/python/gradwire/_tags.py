@@ -1,16 +1,21 @@
 """Tags name the components of a model, and a projection keeps some of them.
 
 The rule is laddu's: an outermost tagged part stays whole if it has any of the chosen tags, and is
-zero if it has none.
+zero if it has none. A gw.integral is left whole, so a component is normalised as the model is.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 from gradwire import _functions as f
 from gradwire._errors import InvalidArgumentError, check_name, unknown_name
 from gradwire._expression import Expression, constant
 from gradwire._graph import rewrite, walk
 from gradwire._linear_algebra import matrix, vector
+
+Components: TypeAlias = Iterable[str] | Mapping[str, str | Iterable[str]] | None
+
+_OPAQUE = {"tagged", "integral"}
 
 
 def tagged(value: Expression, tags: Iterable[str]) -> Expression:
@@ -24,7 +29,7 @@ def tagged(value: Expression, tags: Iterable[str]) -> Expression:
 
 def tags_of(model: Expression, *, outermost: bool = False) -> tuple[str, ...]:
     """With `outermost`, only the tags that can make a difference to a projection."""
-    nodes = walk(model, stop_at="tagged" if outermost else "")
+    nodes = walk(model, stop_at=_OPAQUE if outermost else ())
     return tuple(dict.fromkeys(t for n in nodes if n._operation == "tagged" for t in n._attribute))
 
 
@@ -35,7 +40,7 @@ def project(model: Expression, tags: str | Iterable[str]) -> Expression:
         dropped = node._operation == "tagged" and chosen.isdisjoint(node._attribute)
         return _zero_like(node) if dropped else node
 
-    return rewrite([model], change, stop_at="tagged")[0]
+    return rewrite([model], change, stop_at=_OPAQUE)[0]
 
 
 def switched(model: Expression, keep: Mapping[str, Expression]) -> Expression:
@@ -56,7 +61,32 @@ def switched(model: Expression, keep: Mapping[str, Expression]) -> Expression:
             return node & (on != 0)
         return node * (f.to_int(on) if node.kind == "int" else on)
 
-    return rewrite([model], change, stop_at="tagged")[0]
+    return rewrite([model], change, stop_at=_OPAQUE)[0]
+
+
+def component_tags(model: Expression, components: Components) -> dict[str, set[str]]:
+    """The tags of each component, from a list of tags or a dict. None gives one for each tag."""
+    outermost = tags_of(model, outermost=True)
+    if components is None or isinstance(components, str):
+        components = outermost if components is None else [components]
+    if not isinstance(components, Iterable):
+        raise InvalidArgumentError(f"components must be a list or a dict but is {components!r:.80}")
+    named = components if isinstance(components, Mapping) else {tag: tag for tag in components}
+    groups = {}
+    for name, given in named.items():
+        tags = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        for tag in tags:
+            if tag in outermost:
+                continue
+            if tag in tags_of(model):
+                raise InvalidArgumentError(
+                    f"tag {tag!r} lies inside another tagged part, so it is no component"
+                )
+            raise unknown_name("tag", tag, outermost)
+        groups[check_name("component", name)] = set(tags)
+    return groups
 
 
 def _known(model: Expression, tags: Iterable[str]) -> set[str]:

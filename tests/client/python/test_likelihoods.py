@@ -1,4 +1,4 @@
-"""Likelihoods against their formulas, and fits against estimators known in closed form."""
+"""Likelihoods against their formulas."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize
 
 import gradwire as gw
 
@@ -101,7 +100,7 @@ def test_mistakes_are_refused_when_a_likelihood_is_made(client):
         client.likelihood(a * x, data=data, extended=True)
     with pytest.raises(gw.Error, match=r"from client\.upload but got dict"):
         client.likelihood(a * x, data={"x": [1.0]})
-    with pytest.raises(gw.Error, match="no mc column 'x'"):
+    with pytest.raises(gw.Error, match="mc: there is no column 'x'"):
         client.likelihood(a * x, data=data, mc=client.upload({"y": [1.0]}))
 
 
@@ -113,81 +112,3 @@ def test_likelihood_compiles_what_its_steps_use_and_no_more(start_server):
         nll.value_and_gradient()
         assert client.status().cache.compiles == compiles > 0
         assert not client.compile(a * x).cached
-
-
-def test_fit_finds_the_mean_and_width_of_a_sample(client):
-    model = gaussian(a, gw.parameter("sigma", 1.0, bounds=(0.1, None)))
-    result = gw.fit(client.likelihood(model, data=client.upload({"x": NORMAL})))
-    error = NORMAL.std() / math.sqrt(2000)
-    assert result.valid
-    assert result.notes == ()
-    assert result.objective == pytest.approx(2000 * (0.5 + math.log(NORMAL.std())), abs=1e-3)
-    best = {"a": NORMAL.mean(), "sigma": NORMAL.std()}
-    assert result.values == pytest.approx(best, abs=0.03 * error)
-    assert result.errors == pytest.approx({"a": error, "sigma": error / math.sqrt(2)}, rel=0.01)
-    assert "valid minimum" in str(result)
-    assert str(result).splitlines()[3].split()[0] == "sigma"
-
-
-def test_fit_keeps_a_fixed_parameter_at_the_value_in_its_start(client):
-    model = gaussian(a, gw.parameter("sigma", 1.0, fixed=True))
-    result = gw.fit(client.likelihood(model, data=client.upload({"x": NORMAL})), {"sigma": 5.0})
-    assert result.errors == pytest.approx({"a": 5 / math.sqrt(2000)}, rel=0.01)
-
-
-def test_fit_stops_at_a_bound_and_says_so(client):
-    model = gaussian(gw.parameter("mean", 0.0, bounds=(None, 0.5)), 2.0)
-    result = gw.fit(client.likelihood(model, data=client.upload({"x": NORMAL})))
-    assert 0.499 < result.values["mean"] <= 0.5
-    assert "near a bound" in str(result)
-
-
-def test_fit_crosses_the_bounds_of_a_periodic_parameter(client):
-    angles = rng.vonmises(-3.0, 2.0, 1000)
-    phase = gw.parameter("phase", 2.8, bounds=(-math.pi, math.pi), periodic=True)
-    nll = client.likelihood(gw.exp(2 * gw.cos(x - phase)), data=client.upload({"x": angles}))
-    assert gw.fit(nll).values["phase"] == pytest.approx(
-        np.angle(np.exp(1j * angles).sum()), abs=1e-3
-    )
-
-
-@pytest.mark.parametrize("start", [-0.9, 0.0, 0.5, 0.99])
-def test_fit_steps_back_from_invalid_points(client, start):
-    # The minimum lies close to a = 1, beyond which the density is negative for some events.
-    u = np.random.default_rng(5).random(3000)
-    xs = (np.sqrt(0.05**2 + 4 * 0.95 * u) - 1) / 0.95
-    best = optimize.brentq(lambda slope: (xs / (1 + slope * xs)).sum(), 0, 1)
-    result = gw.fit(client.likelihood(1 + a * x, data=client.upload({"x": xs})), [start])
-    assert result.valid
-    assert result.values["a"] == pytest.approx(best, abs=0.03 * result.errors["a"])
-
-
-def test_fit_that_ends_against_invalid_points_says_so(client):
-    intensity = gw.where(a < 1, gw.exp(-((a - 2) ** 2)), -1)
-    result = gw.fit(client.likelihood(intensity, data=client.upload({"x": [1.0]})))
-    assert result.values["a"] < 1
-    assert not result.valid
-    assert "against invalid points" in str(result)
-
-
-def test_fit_that_cannot_start_says_why(client):
-    data = client.upload({"x": [1.0, 2.0, -3.0]})
-    with pytest.raises(gw.Error, match=r"invalid point: 1 data rows .* row 2"):
-        gw.fit(client.likelihood(a * x, data=data))
-    with pytest.raises(gw.Error, match="no free parameters"):
-        gw.fit(client.likelihood(x, data=data))
-    with pytest.raises(gw.Error, match=r"'p' starts at 3\.0, outside"):
-        gw.fit(client.likelihood(gw.parameter("p", 1, bounds=(0, 2)) * x, data=data), [3])
-
-
-def test_fit_with_no_minimum_is_not_valid(client):
-    result = gw.fit(client.likelihood(gw.exp(a * x), data=client.upload({"x": [1.0]})))
-    assert not result.valid
-    assert "NOT a valid minimum" in str(result)
-
-
-def test_weighted_fit_warns_about_its_errors(client):
-    nll = client.likelihood(gaussian(a, 2.0), data=client.upload({"x": NORMAL}, weights=NORMAL**2))
-    with pytest.warns(UserWarning, match="do not account for the data's weights"):
-        result = gw.fit(nll)
-    assert result.values["a"] == pytest.approx(np.average(NORMAL, weights=NORMAL**2), abs=1e-3)

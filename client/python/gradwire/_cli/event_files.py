@@ -8,7 +8,7 @@ from gradwire._client import Client
 from gradwire._dataset import Dataset
 from gradwire._errors import InvalidArgumentError
 from gradwire._files.events import Events
-from gradwire._files.opening import _expand, open_sources
+from gradwire._files.opening import expand_pattern, open_sources
 
 FILES_HELP = "ROOT, Parquet, Arrow, CSV or NumPy files, or quoted patterns for them"
 
@@ -79,7 +79,7 @@ def from_options(options: argparse.Namespace, role: str) -> EventFiles | None:
 
 
 def expand_all(patterns: Sequence[str]) -> tuple[str, ...]:
-    return tuple(path for pattern in patterns for path in _expand(pattern))
+    return tuple(path for pattern in patterns for path in expand_pattern(pattern))
 
 
 def _prefix(role: str) -> str:

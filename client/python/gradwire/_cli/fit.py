@@ -15,7 +15,7 @@ from gradwire._cli.arguments import at_least, open_client
 from gradwire._cli.console import Console, Exit, verdict_on
 from gradwire._dataset import Dataset
 from gradwire._errors import Error, InvalidArgumentError
-from gradwire._expression import Expression
+from gradwire._expression import Expression, as_intensity
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.many import fit_many
 from gradwire._fitting.result import FitResult
@@ -96,7 +96,7 @@ def _check_options(options: argparse.Namespace, model: Expression) -> None:
         "--seed means nothing without --starts or --bootstrap": options.seed is not None
         and not (options.starts or options.bootstrap),
         "a fit needs a real model, but this one is complex; gw.norm_sqr or gw.real makes it "
-        "real": model.kind != "real",
+        "real": as_intensity(model).kind != "real",
         "the model has no free parameters to fit": all(p.fixed for p in model.parameters),
     }
     for message, applies in faults.items():

@@ -35,7 +35,7 @@ def open_sources(source: object, tree: str | None) -> list[Source]:
         if not isinstance(item, str | os.PathLike):
             sources.append(_in_memory(item, f" at index {position}" if listed else ""))
             continue
-        for name in _expand(os.fsdecode(item)):
+        for name in expand_pattern(os.fsdecode(item)):
             path = Path(name).absolute()
             if path.resolve() in seen:
                 raise InvalidArgumentError(
@@ -50,7 +50,7 @@ def open_sources(source: object, tree: str | None) -> list[Source]:
     return sources
 
 
-def _expand(pattern: str) -> list[str]:
+def expand_pattern(pattern: str) -> list[str]:
     name = os.path.expanduser(pattern)
     if os.path.lexists(name):
         return [name]

@@ -1,7 +1,7 @@
 """Judges a point by its Hessian: how far a minimum is, and which directions are flat.
 
-Each parameter is measured in units of the error that it would have if it alone were free, which puts
-ones on the diagonal. An eigenvalue is then about 1 - correlation, whatever the parameters' units.
+Each parameter is measured in units of the error that it would have if it alone were free, which
+puts ones on the diagonal. An eigenvalue is then about 1 - correlation, in any units.
 """
 
 from __future__ import annotations
@@ -55,7 +55,9 @@ class Curvature:
 
         with np.errstate(divide="ignore"):
             self._scales = 1 / np.sqrt(diagonal[loose])
-        idle = [k for k, j in enumerate(loose) if self._is_idle(j, self._scales[k], value_at)]
+        idle = [
+            k for k, j in enumerate(loose.tolist()) if self._is_idle(j, self._scales[k], value_at)
+        ]
         self._scales[idle] = natural_scale(point)[loose[idle]]
         scaled = hessian[np.ix_(loose, loose)] * self._scales[:, None] * self._scales
         scaled[idle, idle] = 0
@@ -94,7 +96,7 @@ class Curvature:
 
     @property
     def needs_polish(self) -> bool:
-        """A flat direction is curved in proportion to the slope, so that must go before it shows."""
+        """A flat direction is curved in proportion to the slope, which must go before it shows."""
         if (np.abs(self._eigenvalues) < _SUSPECT).any():
             return 1e-9 < self.slope < 0.1
         return 0.01 * _DISTANCE < self.distance < 0.1 and not self.is_saddle

@@ -20,7 +20,7 @@ from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.tables import table
-from gradwire._projections import Components
+from gradwire._tags import Components
 
 if TYPE_CHECKING:
     from gradwire._client import Client

@@ -1,13 +1,13 @@
 """Fit fractions and interference terms.
 
-One kernel has a switch s for each tag, and is summed with the switches set in many ways. With S(a) the
-sum with component a on, S() that with all off and S that with all on,
+One kernel has a switch s for each tag, and is summed with the switches set in many ways. With S(a)
+the sum with component a on, S() that with all off and S that with all on,
 
     fraction of a = (S(a) - S()) / S
     interference of a and b = (S(a, b) - S(a) - S(b) + S()) / S.
 
-S() is what has no tag. If that is an amplitude, S(a) - S() includes its interference with a. That part
-is odd in s and the fraction is even, so the sum at s = -1 parts them.
+S() is what has no tag. If that is an amplitude, S(a) - S() includes its interference with a. That
+part is odd in s and the fraction is even, so the sum at s = -1 parts them.
 """
 
 from __future__ import annotations
@@ -28,9 +28,7 @@ from gradwire._fitting.tables import table
 from gradwire._kernel import Kernel, use_message
 from gradwire._leaves import parameter
 from gradwire._points import Points
-from gradwire._projections import Components
-from gradwire._projections import _curves as component_tags
-from gradwire._tags import switched, tags_of
+from gradwire._tags import Components, component_tags, switched, tags_of
 from gradwire._tasks import run
 
 UNTAGGED = "(untagged)"

@@ -26,7 +26,7 @@ def load_result(path: str | os.PathLike[str]) -> Any:
             raise ValueError("it is not a saved fit")
         if whole["version"] != VERSION:
             raise ValueError(
-                f"its format has version {whole['version']!r:.20}, but this gradwire reads {VERSION}"
+                f"its format has version {whole['version']!r:.20}, and only {VERSION} is known"
             )
         return _result(whole) if whole["format"] == RESULT_FORMAT else _fit_set(whole)
     except OSError as error:

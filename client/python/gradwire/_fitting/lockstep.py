@@ -1,8 +1,8 @@
 """Runs many minimisations in step, so that a round trip serves them all.
 
-Minuit calls its function and waits, so each minimisation needs a stack of its own, and gets a thread.
-Only one thread runs at a time: it works until it has a question, and wakes the next. After the last,
-the caller's thread asks the server all the questions together. Nothing depends on timing.
+Minuit calls its function and waits, so each minimisation needs a stack of its own, and gets a
+thread. Only one runs at a time: it works until it has a question, and wakes the next. After the
+last, the caller's thread asks the server all the questions together. Nothing depends on timing.
 """
 
 from __future__ import annotations
@@ -37,9 +37,9 @@ class _Worker:
 
 
 def run_in_step(
-    jobs: Sequence[Callable[[Asker], _T]], on_done: Callable[[], object]
+    jobs: Sequence[Callable[[Asker], _T]], on_done: Callable[[int], object]
 ) -> list[_T | Exception]:
-    """Returns what each job returned or raised."""
+    """Returns what each job returned or raised. `on_done` hears how many ended in each round."""
     return _Lockstep(jobs).run(on_done)
 
 
@@ -52,7 +52,7 @@ class _Lockstep(Generic[_T]):
         self._abandoned = False
         self._outage: UnavailableError | None = None
 
-    def run(self, on_done: Callable[[], object]) -> list[_T | Exception]:
+    def run(self, on_done: Callable[[int], object]) -> list[_T | Exception]:
         count, reported = len(self._jobs), 0
         started: list[tuple[_Worker, threading.Thread]] = []
         try:
@@ -62,8 +62,7 @@ class _Lockstep(Generic[_T]):
                 self._queue.extend(workers)
                 self._pass_turn()
                 self._round_over.acquire()
-                for _ in range(len(self._results) - reported):
-                    on_done()
+                on_done(len(self._results) - reported)
                 reported = len(self._results)
                 workers = [worker for worker in workers if worker.question is not None]
                 self._answer(workers)

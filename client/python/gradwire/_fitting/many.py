@@ -29,6 +29,7 @@ from gradwire._progress import progress_bar
 Resample: TypeAlias = Literal["data", "mc", "both"]
 
 _STARTS, _REPLICAS, _CONSTRAINTS = range(3)  # Streams of random numbers.
+_RETREATS = 10
 
 
 class _Outcome(NamedTuple):
@@ -42,13 +43,24 @@ class _Job:
     start: Array
     replica: int | None = None
     tilt: tuple[Array, Array] | None = None
+    refuge: Array | None = None  # What to draw back toward, if the start is invalid.
 
     def __call__(self, ask: Asker) -> _Outcome:
         objective = Objective(self.problem, ask, self.replica, self.tilt)
-        ending = search(objective, self.start, box_of(self.problem.likelihood._space.free))
-        constrained = ending.curvature and ending.curvature.local.constrained
+        ending = search(
+            objective, self._valid_start(objective), box_of(self.problem.likelihood._space.free)
+        )
+        constrained = None if ending.curvature is None else ending.curvature.local.constrained
         kept = constrained.copy() if constrained is not None and constrained.any() else None
         return _Outcome(conclude(objective, ending), kept)
+
+    def _valid_start(self, objective: Objective) -> Array:
+        if self.refuge is not None:
+            for halvings in range(_RETREATS):
+                point: Array = self.start + (1 - 0.5**halvings) * (self.refuge - self.start)
+                if objective.step(point).fault is None:
+                    return point
+        return self.start
 
 
 @overload
@@ -101,10 +113,15 @@ def fit_many(
             _opened(likelihood, points.fixed, stack)
             for likelihood, points in zip(listed, all_starts, strict=True)
         ]
-        pairs = zip(problems, all_starts, strict=True)
-        restarts = _run(
-            [[_Job(p, start) for start in points.free] for p, points in pairs], bar.update
-        )
+        drawn = isinstance(starts, int | np.integer)
+        first_jobs = [
+            [
+                _Job(problem, start, refuge=points.free[0] if drawn else None)
+                for start in points.free
+            ]
+            for problem, points in zip(problems, all_starts, strict=True)
+        ]
+        restarts = _run(first_jobs, bar.update)
         winners = [_winner(outcomes) for outcomes in restarts]
         replica_jobs = []
         for k, (problem, winner) in enumerate(zip(problems, winners, strict=True)):
@@ -165,7 +182,9 @@ def _opened(likelihood: Likelihood, fixed: tuple[float, ...], stack: ExitStack) 
         )
 
 
-def _run(groups: Sequence[Sequence[_Job]], on_done: Callable[[], object]) -> list[list[_Outcome]]:
+def _run(
+    groups: Sequence[Sequence[_Job]], on_done: Callable[[int], object]
+) -> list[list[_Outcome]]:
     jobs = [job for group in groups for job in group]
     outcomes = (
         _Outcome(failure(job.problem, job.start, found)) if isinstance(found, Exception) else found
@@ -204,5 +223,5 @@ def _dataset_ids(likelihood: Likelihood, resample: str) -> frozenset[str]:
     for kernel in kernels:
         for integrand, dataset in kernel._integrals.values():
             kernels.append(integrand)
-            simulated.add(dataset.id)
+            simulated |= {dataset.id} - data
     return frozenset({"data": data, "mc": simulated, "both": data | simulated}[resample])

@@ -29,7 +29,7 @@ from gradwire._progress import progress_bar
 class Profile:
     name: str
     values: Array  # Of the parameter, rising.
-    delta: Array  # `scale` times the rise of the objective above the fit's. NaN where no fit converged.
+    delta: Array  # `scale` times the rise above the fit. NaN where no fit converged.
     scale: float  # 1 without weights. With them, what makes a rise of 0.5 the sandwich's error.
     calibrated: bool  # Whether a rise of 0.5 is one standard deviation.
     points: Array  # The free parameters at each value.

@@ -41,8 +41,7 @@ class Basis(NamedTuple):
     errors: Callable[[Array, Array], Array]
 
     def bound(self, expression: Expression, extra: Collection[str] = ()) -> Expression:
-        """Fixes what the fit had fixed, at its value. What the expression fixes and the fit does not
-        stays as it is."""
+        """Fixes what the fit had fixed, at its value. What only the expression fixes stays so."""
         point, free = self.points[0], set(self.names)
 
         def settle(node: Expression) -> Expression:

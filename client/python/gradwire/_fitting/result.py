@@ -21,7 +21,8 @@ from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.search import Status
 from gradwire._fitting.tables import table
 from gradwire._likelihood import Likelihood
-from gradwire._projections import Components, Projection, project
+from gradwire._projections import Projection, project
+from gradwire._tags import Components
 
 if TYPE_CHECKING:
     from gradwire._client import Client
@@ -185,6 +186,9 @@ class FitResult:
         if self.effective_mc_size is not None:
             yield f"effective size of the simulation: {self.effective_mc_size:,.0f} events"
         yield from (f"note: {note}" for note in self.notes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FitResult) and self.to_json() == other.to_json()
 
     def __repr__(self) -> str:
         rows = [[name, f"{v:.8g}", f"{self.errors[name]:.3g}"] for name, v in self.values.items()]

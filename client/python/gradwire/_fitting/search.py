@@ -56,6 +56,7 @@ class _Search:
             note = f"the fit starts at an invalid point: {here.fault}"
             return Ending("invalid", point, math.inf, note)
 
+        start = point
         for _ in range(_DESCENTS):
             self._obstacle = None
             point, here = self._descend(point, here, local)
@@ -69,13 +70,15 @@ class _Search:
             if local.spike is not None:
                 return Ending("spike", point, local.value, spike=local.spike)
             if curvature.is_minimum:
-                status: Status = "singular" if len(curvature.undetermined()) else "minimum"
-                return Ending(status, point, local.value, curvature=curvature)
+                if len(curvature.undetermined()):
+                    return Ending("singular", point, local.value, _runaway(start, point), curvature)
+                return Ending("minimum", point, local.value, curvature=curvature)
             lower = self._escape(curvature)
             if lower is None:
                 break
             point, here = lower
-        return Ending("unconverged", curvature.point, local.value, self._why_stuck(curvature))
+        note = self._why_stuck(curvature, start)
+        return Ending("unconverged", curvature.point, local.value, note)
 
     def _descend(self, start: Array, first: Step, local: Local) -> tuple[Array, Step]:
         """Runs MIGRAD, and returns the lowest point that it saw."""
@@ -158,9 +161,17 @@ class _Search:
                 return point, step
         return None
 
-    def _why_stuck(self, curvature: Curvature) -> str:
+    def _why_stuck(self, curvature: Curvature, start: Array) -> str:
         if self._obstacle is not None:
             return f"the fit ended against invalid points, where {self._obstacle}"
+        if note := _runaway(start, curvature.point):
+            return note
         if curvature.is_saddle:
             return "the fit ended where the Hessian is not positive definite"
         return f"the estimated distance to the minimum is still {curvature.distance:.3g}"
+
+
+def _runaway(start: Array, end: Array) -> str:
+    if not (np.abs(end) > 1e3 * natural_scale(start)).any():
+        return ""
+    return "parameters ran off toward infinity, as couplings do if the reference wave is near 0"

@@ -38,8 +38,8 @@ def _annotated(result: FitResult, sizes: list[tuple[float, float]] | Error) -> F
     simulated, real = max(sizes, key=lambda pair: pair[1] / pair[0])
     if simulated < _AMPLE * real:
         notes += (
-            f"the simulation is worth only {simulated:.4g} events against {real:.4g} of data, and "
-            "the errors leave its fluctuations out; a bootstrap of both includes them",
+            f"the simulation is worth only {simulated:,.0f} events against {real:,.0f} of data, "
+            "and the errors leave its fluctuations out; a bootstrap of both includes them",
         )
     return replace(result, effective_mc_size=min(size for size, _ in sizes), notes=notes)
 

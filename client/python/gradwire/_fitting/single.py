@@ -20,8 +20,8 @@ from gradwire._progress import progress_bar
 def fit(likelihood: Likelihood, start: Point = None, *, progress: bool | None = None) -> FitResult:
     """Minimises from `start` or the start values, and raises if that point is invalid.
 
-    The errors come from the exact Hessian or, if any data are weighted, from the sandwich. They leave
-    out the fluctuations of the simulation, whose effective size the result gives.
+    The errors come from the exact Hessian or, if any data are weighted, from the sandwich. They
+    leave out the fluctuations of the simulation, whose effective size the result gives.
     """
     check_fittable(likelihood, "gw.fit")
     space = likelihood._space

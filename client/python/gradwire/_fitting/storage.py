@@ -42,7 +42,7 @@ def to_json(found: FitResult | FitSet) -> str:
         whole = {
             "format": SET_FORMAT,
             "version": VERSION,
-            "best": None if found.best is None else found.results.index(found.best),
+            "best": next((k for k, r in enumerate(found.results) if r is found.best), None),
             "bootstrap_errors": found.bootstrap_errors if found.replicas else None,
             "resampled": found.resampled,
             "seed": found.seed,

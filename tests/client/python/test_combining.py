@@ -1,0 +1,162 @@
+"""Sums of likelihoods, constraints and integrals, against NumPy and complex steps."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gradwire as gw
+
+x, a, b, f = gw.column("x"), gw.parameter("a", 1.1), gw.parameter("b", 0.3), gw.parameter("f", 0.4)
+rng = np.random.default_rng(11)
+XS, WS, MC, VS = rng.uniform(0, 2, 300), rng.uniform(0.5, 1, 300), *rng.uniform(0, 2, (2, 900))
+
+
+@pytest.fixture
+def requests(client, monkeypatch):
+    sent, real = [], client._connection.sum
+    monkeypatch.setattr(client._connection, "sum", lambda r: sent.append(r) or real(r))
+    return sent
+
+
+def gradient_of(function, point):
+    return np.array([function(point + 1e-20j * e).imag * 1e20 for e in np.eye(len(point))])
+
+
+def check(nll, formula):
+    """`formula` takes the parameters by name, and must be analytic in them."""
+    point = nll.start
+
+    def value(p):
+        return formula(**dict(zip(nll.parameter_names, p, strict=True)))
+
+    steps = 1e-6 * np.eye(len(point))
+    hessian = [
+        (gradient_of(value, point + h) - gradient_of(value, point - h)) / 2e-6 for h in steps
+    ]
+    assert nll() == pytest.approx(value(point), rel=1e-13)
+    assert_allclose(nll.grad(), gradient_of(value, point), rtol=1e-10)
+    assert_allclose(nll.hessian(), hessian, rtol=1e-6, atol=1e-6)
+    values, gradients = nll.value_and_gradient([1.1 * point, point])
+    assert (values[1], gradients[1].tolist()) == (nll.value_and_gradient()[0], nll.grad().tolist())
+
+
+def peak(x, a, b):
+    return 1 / ((x - a) ** 2 + b**2)
+
+
+def test_likelihoods_and_constraints_add_by_name_in_one_request(client, requests):
+    data, mc = client.upload({"x": XS}, weights=WS), client.upload({"x": MC}, weights=VS)
+    first = client.likelihood(peak(x, a, b), data=data, mc=mc)
+    second = client.likelihood(f + b * x, data=data, mc=mc, extended=True)
+    nll = (a - 1) ** 4 + sum([first, second]) + gw.constraint(f * b, 0.1, 0.02)
+
+    def formula(a, b, f):
+        one = WS.sum() * np.log(VS @ peak(MC, a, b)) - WS @ np.log(peak(XS, a, b))
+        two = VS @ (f + b * MC) - WS @ np.log(f + b * XS)
+        return one + two + (a - 1) ** 4 + 0.5 * ((f * b - 0.1) / 0.02) ** 2
+
+    assert nll.parameter_names == ("a", "b", "f")
+    assert [sample.extended for sample in nll.samples] == [False, True]
+    nll.value_and_gradient()
+    assert len(requests) == 1
+    check(nll, formula)
+
+
+def test_correlated_constraint_is_its_quadratic_form(client):
+    covariance = np.array([[0.04, 0.01], [0.01, 0.09]])
+    flat = client.likelihood(1 + 0 * x, data=client.upload({"x": XS}))
+    nll = flat + gw.constraint([a, b], [1, 0], covariance=covariance)
+    check(nll, lambda a, b: 0.5 * np.array([a - 1, b]) @ np.linalg.solve(covariance, [a - 1, b]))
+
+
+def mixture(mc):
+    signal, background = peak(x, a, b), 1 + b * x
+    return f * signal / gw.integral(signal, mc) + (1 - f) * background / gw.integral(background, mc)
+
+
+def exact_mixture(xs, a, b, f):
+    signal = peak(xs, a, b) / (VS @ peak(MC, a, b))
+    return f * signal + (1 - f) * (1 + b * xs) / (VS @ (1 + b * MC))
+
+
+def test_mixture_has_exact_derivatives_in_two_round_trips(client, requests):
+    model = mixture(client.upload({"x": MC}, weights=VS))
+    nll = client.likelihood(model, data=client.upload({"x": XS}, weights=WS))
+    assert nll.parameter_names == ("f", "a", "b")
+    nll.hessian()
+    assert len(requests) == 2
+    check(nll, lambda **p: -WS @ np.log(exact_mixture(XS, **p)))
+    assert "@integral1 stands for" in str(nll.explain())
+
+
+def test_integrals_nest_and_keep_fixed_values(client):
+    mc, c = client.upload({"x": MC}), gw.parameter("c", 2.0, fixed=True)
+    mean = gw.integral(x * peak(x, a, b), mc) / gw.integral(peak(x, a, b), mc)
+    nll = client.likelihood(c + x * gw.integral((c * x - mean) ** 2, mc), client.upload({"x": XS}))
+
+    def formula(a, b, c=2.0):
+        mean = MC @ peak(MC, a, b) / peak(MC, a, b).sum()
+        return -np.log(c + XS * ((c * MC - mean) ** 2).sum()).sum()
+
+    check(nll, formula)
+    assert nll({"c": 3.0}) == pytest.approx(formula(1.1, 0.3, 3.0), rel=1e-13)
+
+
+def test_integral_works_in_any_kernel(client):
+    mc, data = client.upload({"x": MC}, weights=VS), client.upload({"x": XS}, weights=WS)
+    kernel, point = client.compile(mixture(mc)), np.array([0.4, 1.1, 0.3])
+    values = exact_mixture(XS, 1.1, 0.3, 0.4)
+    slopes = gradient_of(lambda p: exact_mixture(XS, p[1], p[2], p[0]), point).T
+    for events in ({"x": XS}, data):
+        found = kernel.evaluate(events, [point, point], gradient=True)
+        assert_allclose(found.values[1], values, rtol=1e-13)
+        assert_allclose(found.gradients[1], slopes, rtol=1e-9, atol=1e-17)
+    total = kernel.sum(data, moments=True)
+    assert_allclose(total.gradient, WS @ slopes, rtol=1e-10)
+    assert_allclose(total.moments.outer, (WS**2 * slopes.T) @ slopes, rtol=1e-10)
+    assert data.reweight(mixture(mc)).weight_sum == pytest.approx(WS @ values, rel=1e-13)
+    phased = client.compile(x * gw.integral(gw.exp(1j * a * x), mc)).sum(data, gradient=True)
+    assert phased.gradient[0] == pytest.approx(WS @ XS * (VS @ (1j * MC * np.exp(1.1j * MC))))
+
+
+def test_invalid_integral_is_never_hidden(client):
+    mc, data = client.upload({"x": [1.0, 0.0]}), client.upload({"x": XS})
+    model = 1 + x / gw.integral(a / x, mc)  # An infinite integral would leave a finite 1.
+    nll = client.likelihood(model, data=data)
+    assert nll() == math.inf
+    assert "1 rows of an integral" in nll.why_invalid()
+    assert "row 1" in nll.why_invalid()
+    with pytest.raises(gw.Error, match="rows of an integral"):
+        client.compile(model).sum(data)
+
+
+def test_mixture_survives_a_restart(start_server):
+    server = start_server()
+    with gw.connect(server.address) as client:
+        model = mixture(client.upload({"x": MC}))
+        nll = client.likelihood(model, client.upload({"x": XS})) + gw.constraint(a, 1, 0.1)
+        before = nll()
+        server.restart()
+        assert nll() == before
+
+
+def test_mistakes_in_combining_are_refused(client, shared_server):
+    data = client.upload({"x": XS})
+    nll = client.likelihood(a + x, data=data)
+    with pytest.raises(gw.Error, match="'a' is declared in two ways"):
+        nll + client.likelihood(gw.parameter("a", 1.1, fixed=True) + x, data=data)
+    with pytest.raises(gw.Error, match="parameters alone, but it reads column 'x'"):
+        nll + a * x
+    with pytest.raises(gw.Error, match="sigma must be positive"):
+        gw.constraint(a, 1, 0)
+    with pytest.raises(gw.Error, match="positive definite"):
+        gw.constraint([a, b], [0, 0], covariance=[[1, 2], [2, 1]])
+    with pytest.raises(gw.Error, match="integral: there is no column 'y'"):
+        client.compile(gw.integral(gw.column("y"), data))
+    with gw.connect(shared_server.address) as other:
+        with pytest.raises(gw.Error, match="different clients"):
+            nll + other.likelihood(a + x, data=other.upload({"x": XS}))
+        with pytest.raises(gw.Error, match="another client"):
+            other.compile(gw.integral(x, data))

@@ -1,0 +1,206 @@
+"""Restarts and bootstraps that advance together."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+
+import gradwire as gw
+from gradwire._fitting import lockstep
+
+x = gw.column("x")
+mean = gw.parameter("mean", 0.0, start_range=(-8, 8))
+CAUCHY = 1 / (1 + (x - mean) ** 2)
+GAUSS = gw.exp(-0.5 * (x - mean) ** 2)
+rng = np.random.default_rng(21)
+TWO_HUMPS = np.r_[rng.normal(-5, 0.2, 40), rng.normal(5, 0.2, 45)]
+NORMAL, WEIGHTS = rng.normal(0, 1, 400), rng.uniform(0.2, 2, 400)
+
+
+def count_requests(client, monkeypatch, then=lambda count: None):
+    sent, real = [], client._connection.sum
+
+    def counted(request):
+        sent.append(request)
+        then(len(sent))
+        return real(request)
+
+    monkeypatch.setattr(client._connection, "sum", counted)
+    return sent
+
+
+def test_restarts_find_every_minimum_and_the_lowest_is_best(client):
+    found = gw.fit_many(
+        client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS})), starts=30, seed=1
+    )
+    assert len(found.results) == 30
+    assert {round(result.values["mean"]) for result in found.results} == {-5, 5}
+    assert round(found.best.values["mean"]) == 5
+    assert "30 starts: 30 minimum" in str(found)
+    assert "and the next is" in str(found)
+
+
+def test_fits_share_their_requests_and_end_as_they_would_alone(client, monkeypatch):
+    likelihoods = [client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS + k})) for k in range(5)]
+    starts = np.linspace(-7, 7, 12)[:, None]
+    sent = count_requests(client, monkeypatch)
+    sets, together, longest = gw.fit_many(likelihoods, starts=starts), len(sent), 0
+    for nll, found in zip(likelihoods, sets, strict=True):
+        for start, result in zip(starts, found.results, strict=True):
+            sent.clear()
+            alone = gw.fit(nll, start)
+            longest = max(longest, len(sent))
+            assert (alone.values, alone.errors) == (result.values, result.errors)
+    assert together == longest
+
+
+def test_results_follow_from_the_seed_and_not_from_the_threads(client, monkeypatch):
+    nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
+    first = gw.fit_many(nll, starts=9, bootstrap=7)
+    monkeypatch.setattr(lockstep, "_MOST_THREADS", 2)
+    assert gw.fit_many(nll, starts=9, bootstrap=7, seed=first.seed).to_json() == first.to_json()
+    other = gw.fit_many(nll, starts=9, bootstrap=7, seed=first.seed + 1)
+    assert other.bootstrap_errors != first.bootstrap_errors
+
+
+def test_fits_go_on_when_the_system_runs_out_of_threads(client, monkeypatch):
+    nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
+    expected, start, allowed = gw.fit_many(nll, starts=20, seed=3), threading.Thread.start, [6]
+
+    def rationed(thread):
+        allowed[0] -= 1
+        if allowed[0] == -1:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", rationed)
+    assert gw.fit_many(nll, starts=20, seed=3).to_json() == expected.to_json()
+
+
+def test_one_failure_spoils_no_other(client):
+    good, gone = client.upload({"x": NORMAL}), client.upload({"x": NORMAL + 1}, weights=WEIGHTS)
+    inexact = client.upload({"x": np.array([2**53 + 1])})
+    likelihoods = [client.likelihood(GAUSS, data) for data in (gone, good, inexact)]
+    likelihoods.append(client.likelihood(GAUSS * x, good))
+    gone.release()
+    with pytest.warns(UserWarning, match="6 fits failed"):
+        released, fine, refused, invalid = gw.fit_many(likelihoods, starts=3, bootstrap=2, seed=1)
+    assert fine.best.values["mean"] == pytest.approx(NORMAL.mean(), abs=1e-4)
+    assert len(fine.replicas) == 2
+    assert released.best is refused.best is invalid.best is None
+    assert "has been released" in released.results[0].notes[0]
+    assert "no float64 equals" in refused.results[0].notes[0]
+    assert f"row {np.argmax(NORMAL < 0)}" in invalid.results[0].notes[0]
+    assert "no fit converged" in str(invalid)
+
+
+def test_random_start_that_is_invalid_draws_back(client):
+    slope = gw.parameter("slope", 0.0, start_range=(-50, 50))
+    nll = client.likelihood(1 + slope * x, client.upload({"x": NORMAL}))
+    assert all(result.valid for result in gw.fit_many(nll, starts=10, seed=1).results)
+
+
+def test_spike_is_never_the_best(client):
+    xs, weights = np.append(rng.uniform(-0.8, 0.8, 60), -1), np.append(np.ones(60), -1)
+    nll = client.likelihood(1 + mean * x, client.upload({"x": xs}, weights=weights))
+    found = gw.fit_many(nll, starts=[[0.0], [1 - 1e-4]])
+    sound, spike = found.results
+    assert (sound.status, spike.status) == ("minimum", "spike")
+    assert spike.objective < sound.objective
+    assert found.best is sound
+
+
+def test_interrupt_leaves_no_thread_behind(client, monkeypatch):
+    def interrupt(count):
+        if count == 3:
+            raise KeyboardInterrupt
+
+    nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
+    before = set(threading.enumerate())
+    count_requests(client, monkeypatch, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        gw.fit_many(nll, starts=20)
+    assert set(threading.enumerate()) <= before
+
+
+def test_restart_of_the_server_changes_no_bit(start_server, monkeypatch):
+    server = start_server()
+    with gw.connect(server.address) as client:
+        bins = client.upload({"x": NORMAL}, weights=WEIGHTS - 0.3).split(gw.row(), [0, 200, 400])
+        likelihoods = [client.likelihood(GAUSS, data) for data in bins]
+        calm = gw.fit_many(likelihoods, starts=3, bootstrap=4, seed=1)
+        count_requests(client, monkeypatch, lambda count: count in (3, 12) and server.restart())
+        shaken = gw.fit_many(likelihoods, starts=3, bootstrap=4, seed=1)
+    assert [found.to_json() for found in shaken] == [found.to_json() for found in calm]
+
+
+REPLICAS = 400
+NOISE = 3 / math.sqrt(2 * REPLICAS)  # Of a standard deviation.
+
+
+def test_bootstrap_gives_the_error_of_a_weighted_mean_with_no_upload(client):
+    datasets = [client.upload({"x": NORMAL + k}, weights=WEIGHTS) for k in (0, 1)]
+    held = client.status().memory.dataset_count
+    sets = gw.fit_many([client.likelihood(GAUSS, d) for d in datasets], bootstrap=REPLICAS, seed=2)
+    error = np.linalg.norm(WEIGHTS * (NORMAL - np.average(NORMAL, weights=WEIGHTS))) / WEIGHTS.sum()
+    for found in sets:
+        assert found.bootstrap_errors["mean"] == pytest.approx(error, rel=NOISE)
+    assert sets[0].propagate(3 * mean).error == pytest.approx(3 * sets[0].bootstrap_errors["mean"])
+    # The same counts in both would move the two means as one.
+    correlation = np.corrcoef([found.bootstrap_values[:, 0] for found in sets])[0, 1]
+    assert abs(correlation) < 3 / math.sqrt(REPLICAS)
+    assert client.status().memory.dataset_count <= held
+    assert "bootstrap" in str(sets[0])
+
+
+@pytest.mark.parametrize("through_integral", [False, True])
+@pytest.mark.parametrize(
+    ("resample", "variance"), [("data", 1 / 400), ("mc", 1 / 900), ("both", 1 / 400 + 1 / 900)]
+)
+def test_bootstrap_of_a_yield_has_the_counting_errors(client, resample, variance, through_integral):
+    data, mc = client.upload({"x": np.ones(400)}), client.upload({"x": np.ones(900)})
+    rate = gw.parameter("rate", 0.5, bounds=(0.01, None)) * x
+    if through_integral:
+        nll = client.likelihood(rate * gw.exp(-gw.integral(rate, mc) / gw.integral(x, data)), data)
+    else:
+        nll = client.likelihood(rate, data, mc, extended=True)
+    found = gw.fit_many(nll, bootstrap=REPLICAS, resample=resample, seed=3)
+    assert found.bootstrap_errors["rate"] == pytest.approx(4 / 9 * math.sqrt(variance), rel=NOISE)
+
+
+def test_bootstrap_varies_the_constraints_with_the_data(client):
+    nll = client.likelihood(GAUSS, client.upload({"x": NORMAL})) + gw.constraint(mean, 0, 0.025)
+    found = gw.fit_many(nll, bootstrap=REPLICAS, seed=4)
+    assert found.bootstrap_errors["mean"] == pytest.approx((400 + 0.025**-2) ** -0.5, rel=NOISE)
+
+
+def test_bootstrap_of_a_phase_ignores_its_wrapping(client):
+    phase = gw.parameter("phase", 3.0, bounds=(-math.pi, math.pi), periodic=True)
+    angles = np.r_[NORMAL, -NORMAL] / 2 + math.pi
+    nll = client.likelihood(gw.exp(4 * gw.cos(x - phase)), client.upload({"x": angles}))
+    found = gw.fit_many(nll, bootstrap=50, seed=5)
+    assert {np.sign(replica.values["phase"]) for replica in found.replicas} == {-1, 1}
+    assert found.bootstrap_errors["phase"] < 0.03
+
+
+def test_progress_counts_the_fits(client, capsys):
+    gw.fit_many(client.likelihood(GAUSS, client.upload({"x": NORMAL})), starts=4, progress=True)
+    assert "4/4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"starts": 0}, "at least 1"),
+        ({"starts": [[math.nan]]}, "starts at nan"),
+        ({"starts": [{"maen": 1}]}, "the nearest are 'mean'"),
+        ({"bootstrap": -1}, "bootstrap must be a whole number"),
+        ({"seed": 1.5}, "seed must be a whole number"),
+        ({"resample": "all"}, "resample must be"),
+        ({"bootstrap": 2, "resample": "mc"}, "has no simulation"),
+    ],
+)
+def test_mistakes_are_refused_before_any_fit(client, options, message):
+    with pytest.raises(gw.InvalidArgumentError, match=message):
+        gw.fit_many([client.likelihood(GAUSS, client.upload({"x": NORMAL}))], **options)
