@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/strings/cord.h"
 #include "absl/strings/str_format.h"
 #include "server/backends/plane.h"
 
 namespace gradwire::runtime {
 namespace {
-
-constexpr char kWaitingMayHelp[] = "gradwire.waiting_may_help";
 
 double Mebibytes(double bytes) { return bytes / (1 << 20); }
 
@@ -35,20 +32,14 @@ absl::Status Reservation::Resize(uint64_t rows, uint64_t planes) {
   const std::lock_guard lock(budget_.mutex_);
   const uint64_t others = budget_.used_ - bytes_;
   if (others + bytes > budget_.capacity_) {
-    absl::Status status = absl::ResourceExhaustedError(absl::StrFormat(
+    return Overloaded(absl::StrFormat(
         "the dataset needs %.1f MiB, but other datasets hold %.1f of the server's %.1f MiB: "
         "release one, or wait",
         Mebibytes(bytes), Mebibytes(others), Mebibytes(budget_.capacity_)));
-    status.SetPayload(kWaitingMayHelp, absl::Cord());
-    return status;
   }
   bytes_ = static_cast<uint64_t>(bytes);
   budget_.used_ = others + bytes_;
   return absl::OkStatus();
-}
-
-bool WaitingMayHelp(const absl::Status& status) {
-  return status.GetPayload(kWaitingMayHelp).has_value();
 }
 
 }  // namespace gradwire::runtime

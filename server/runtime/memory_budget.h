@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "absl/status/status.h"
+#include "server/runtime/overload.h"
 
 namespace gradwire::runtime {
 
@@ -43,8 +44,5 @@ class Reservation {
   MemoryBudget& budget_;
   uint64_t bytes_ = 0;
 };
-
-// Whether `status` refused memory that would fit once others have let go of theirs.
-bool WaitingMayHelp(const absl::Status& status);
 
 }  // namespace gradwire::runtime

@@ -34,6 +34,14 @@ struct Runtime {
         datasets(options.longest_idle,
                  [this](const std::string& key) { stored_columns.EraseWithPrefix(key); }) {}
 
+  Totals totals() const {
+    const KernelCache::Counts cache = kernels.counts();
+    return {cache.compiles, cache.memory_hits, cache.disk_hits, cache.damaged_entries,
+            datasets.size(), dataset_memory.used(), dataset_memory.capacity(),
+            stored_columns.bytes(), stored_columns.capacity(), cache.memory_bytes,
+            cache.memory_capacity, cache.disk_bytes, cache.disk_capacity};
+  }
+
   const backends::Backend& backend;
   const ir::Limits limits;
   KernelCache kernels;

@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 
 #include "absl/status/status.h"
@@ -21,6 +23,8 @@ struct Call {
   runtime::Runtime& runtime;
   const std::string& backend_reason;
   runtime::Caller caller;
+  // Those that are enforced before a call gets here, for Status to report.
+  const std::map<std::string, uint64_t>* admission_limits = nullptr;
 };
 
 using EvaluateStream = Stream<v1::EvaluateRequest, v1::EvaluateResponse>;
