@@ -5,7 +5,9 @@ from gradwire._client import Client, connect, local
 from gradwire._constraints import constraint
 from gradwire._dataset import Dataset
 from gradwire._errors import (
+    AuthenticationError,
     DataChangedError,
+    DeadlineExceededError,
     Diagnostic,
     Error,
     InvalidArgumentError,
@@ -108,11 +110,14 @@ from gradwire._parts import Sample
 from gradwire._projections import Projection
 from gradwire._scipy import ScipyObjective
 from gradwire._sums import Moments, Sum
+from gradwire._waiting import deadline
 
 __all__ = [
+    "AuthenticationError",
     "Client",
     "DataChangedError",
     "Dataset",
+    "DeadlineExceededError",
     "Diagnostic",
     "Error",
     "Estimate",
@@ -159,6 +164,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_ones",
+    "deadline",
     "div",
     "dot",
     "element",

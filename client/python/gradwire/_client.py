@@ -7,9 +7,17 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from gradwire._channel import check_not_forked
 from gradwire._connection import Connection
+from gradwire._connection_settings import (
+    PATIENCE_SECONDS,
+    ConnectionSettings,
+    FilePath,
+    switch,
+    tls_settings,
+    token_settings,
+)
 from gradwire._dataset import Dataset
-from gradwire._errors import InvalidArgumentError
 from gradwire._expression import Expression, Operand
 from gradwire._files.planning import Unset, plan_upload
 from gradwire._kernel import Kernel, Summand, use_message
@@ -18,7 +26,8 @@ from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
 from gradwire.v1 import service_pb2
 
-_RECONNECT_SECONDS = 60.0
+# Only this process's other threads could make room on a private server.
+_PRIVATE_OVERLOAD_SECONDS = 2.0
 
 
 class Client:
@@ -84,7 +93,7 @@ class Client:
         return Likelihood(self._connection, model, data, mc, extended)
 
     def status(self) -> service_pb2.StatusResponse:
-        """The server's version, backend, devices, memory, cache and limits: see service.proto."""
+        """The server's version, backend, devices and limits, and our tenant's use of it."""
         return self._connection.call(lambda: self._connection.status(service_pb2.StatusRequest()))
 
     def close(self) -> None:
@@ -101,18 +110,38 @@ class Client:
         return f"<gradwire.Client of {self.address}>"
 
 
-def connect(address: str, *, reconnect_timeout: float = _RECONNECT_SECONDS) -> Client:
-    """Connects to "host:port" or "unix:/path", and fails at once if nothing listens there.
+def connect(
+    address: str,
+    *,
+    token: str | None = None,
+    token_file: FilePath | None = None,
+    tls: bool | None = None,
+    tls_ca: FilePath | None = None,
+    tls_cert: FilePath | None = None,
+    tls_key: FilePath | None = None,
+    allow_plaintext_token: bool | None = None,
+    reconnect_timeout: float = PATIENCE_SECONDS,
+    overload_timeout: float = PATIENCE_SECONDS,
+) -> Client:
+    """Connects to "host:port" or "unix:/path", and fails at once if that is not possible.
 
-    If the server goes away later, a call waits `reconnect_timeout` seconds for it to come back.
+    A token, or a file with one, says who is calling. `tls` encrypts the connection, as does any of
+    the PEM files: `tls_ca` to check the server by, and `tls_cert` with `tls_key` for mutual TLS.
+    Each of these that is left out is read from its variable, such as GRADWIRE_TOKEN. Without TLS,
+    a token leaves this machine only with `allow_plaintext_token`.
+
+    A later call waits `reconnect_timeout` seconds for a server that has gone, and
+    `overload_timeout` seconds for one that is too busy or too full.
     """
-    if not isinstance(address, str) or not address:
-        raise InvalidArgumentError(f"expected 'host:port' or 'unix:/path' but got {address!r}")
-    if not isinstance(reconnect_timeout, int | float) or not reconnect_timeout >= 0:
-        raise InvalidArgumentError(
-            f"reconnect_timeout must be seconds but is {reconnect_timeout!r}"
-        )
-    return Client(Connection(address, reconnect_timeout))
+    settings = ConnectionSettings(
+        address,
+        *token_settings(token, token_file),
+        tls=tls_settings(tls, tls_ca, tls_cert, tls_key),
+        allow_plaintext_token=bool(switch("allow_plaintext_token", allow_plaintext_token)),
+        reconnect_timeout=reconnect_timeout,
+        overload_timeout=overload_timeout,
+    )
+    return Client(Connection(settings))
 
 
 def local(
@@ -122,5 +151,7 @@ def local(
 ) -> Client:
     """Starts a private server, which ends with the client or with this process."""
     flags = [f"--backend={backend}", *([] if threads is None else [f"--threads={threads}"])]
+    check_not_forked()
     server = PrivateServer(flags)
-    return Client(Connection(server.address, _RECONNECT_SECONDS, server))
+    settings = ConnectionSettings(server.address, overload_timeout=_PRIVATE_OVERLOAD_SECONDS)
+    return Client(Connection(settings, server))

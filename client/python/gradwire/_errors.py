@@ -23,6 +23,7 @@ class Error(Exception):
 
     code: grpc.StatusCode = grpc.StatusCode.INTERNAL
     diagnostics: tuple[Diagnostic, ...] = ()
+    request_id: str | None = None  # Names the call in the log of the server that refused it.
 
 
 class InvalidArgumentError(Error):
@@ -32,7 +33,7 @@ class InvalidArgumentError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """A request is past one of the server's limits, or there is no room for a dataset."""
+    """A request is past one of the server's limits, or the server stayed too busy or too full."""
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
     waiting_may_help: bool = False
@@ -44,13 +45,25 @@ class UnavailableError(Error):
     code = grpc.StatusCode.UNAVAILABLE
 
 
+class AuthenticationError(UnavailableError):
+    """The server refuses this client's token, or this client does not trust the server."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class DeadlineExceededError(UnavailableError):
+    """There was no answer within a `gw.deadline`."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
 class DataChangedError(Error):
     """A dataset had to be sent again, and its arrays no longer hold what was uploaded."""
 
     code = grpc.StatusCode.DATA_LOSS
 
 
-_CLASSES = {cls.code: cls for cls in Error.__subclasses__()}
+_CLASSES = {cls.code: cls for cls in Error.__subclasses__() + UnavailableError.__subclasses__()}
 
 
 def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:
@@ -61,10 +74,19 @@ def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:
     return error_pb2.ErrorDetail()
 
 
+def waiting_may_help(failure: grpc.RpcError) -> bool:
+    exhausted = failure.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    return exhausted and detail_of(failure).waiting_may_help
+
+
 def from_failure(failure: grpc.RpcError, context: str = "") -> Error:
     detail = detail_of(failure)
-    error = _CLASSES.get(failure.code(), Error)(context + (failure.details() or "the call failed"))
+    message = context + (failure.details() or "the call failed")
+    if detail.request_id:
+        message += f" (request {detail.request_id})"
+    error = _CLASSES.get(failure.code(), Error)(message)
     error.code = failure.code()
+    error.request_id = detail.request_id or None
     error.diagnostics = tuple(map(_diagnostic, detail.diagnostics))
     if isinstance(error, ResourceExhaustedError):
         error.waiting_may_help = detail.waiting_may_help

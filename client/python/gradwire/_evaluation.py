@@ -8,6 +8,7 @@ is opened again at the first row that is not.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -16,18 +17,23 @@ from typing import TYPE_CHECKING, Any
 import grpc
 import numpy as np
 
+from gradwire._channel import check_not_forked
 from gradwire._columns import Array, Table, wire_dtype
 from gradwire._connection import Connection, Recovery
 from gradwire._dataset import Dataset, check_columns, locate_rows, reference_to
 from gradwire._errors import Error
 from gradwire._points import Points
 from gradwire._sums import derivatives_field
+from gradwire._waiting import current_deadline
 from gradwire.v1 import data_pb2, service_pb2
 
 if TYPE_CHECKING:
     from gradwire._kernel import Kernel
 
 _BATCHES_IN_FLIGHT = 4
+
+# In a forked child. gRPC cancels a call that is collected, under locks that may never be released.
+_parents_calls: list[_Call] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +52,7 @@ class _Call:
 
     def __init__(self, connection: Connection, header: service_pb2.EvaluateHeader) -> None:
         connection.check_open()
+        self._process = os.getpid()
         self._requests: SimpleQueue[service_pb2.EvaluateRequest | None] = SimpleQueue()
         self._requests.put(service_pb2.EvaluateRequest(header=header))
         self._responses = connection.evaluate(iter(self._requests.get, None))
@@ -62,6 +69,9 @@ class _Call:
             raise Error("the server answered more rows than it was sent")
 
     def cancel(self) -> None:
+        if os.getpid() != self._process:
+            _parents_calls.append(self)
+            return
         self._responses.cancel()
         self._requests.put(None)
 
@@ -146,10 +156,11 @@ class Evaluator:
         self._connection.check_open()
         results = self._new_results(table.row_count)
         for points, group in self._point_groups():
-            # A header fixes the columns' layout and the points, so new ones need a new call.
-            if self._call_takes != (table.schemas, points):
+            # These are fixed when a call opens, so new ones need a new call.
+            takes = table.schemas, points, current_deadline()
+            if self._call_takes != takes:
                 self._drop_call()
-                self._call_takes = table.schemas, points
+                self._call_takes = takes
             self._answer_table(table, results, points, group)
         self._next_row += table.row_count
         return self._evaluation(results)
@@ -176,6 +187,7 @@ class Evaluator:
 
     def finish(self) -> None:
         """Checks that the server has nothing more to say."""
+        check_not_forked()
         if self._call is not None:
             try:
                 self._call.finish()

@@ -6,14 +6,19 @@ one does is put an item on a SimpleQueue, which is safe there, and this thread d
 
 import atexit
 import contextlib
+import contextvars
+import math
 import os
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeAlias
 
 import grpc
 
+from gradwire._errors import waiting_may_help
+from gradwire._waiting import Backoff, current_deadline
 from gradwire.v1 import service_pb2
 
 Claim: TypeAlias = tuple[str, str]  # A dataset's id, and the holder.
@@ -30,7 +35,13 @@ class Holds:
         self._claims: set[Claim] = set()
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
         self._process = os.getpid()
-        self._thread = threading.Thread(target=self._run, name="gradwire-holds", daemon=True)
+        self._thread = threading.Thread(
+            # In an empty context, so that it can inherit no deadline.
+            target=contextvars.Context().run,
+            args=(self._run,),
+            name="gradwire-holds",
+            daemon=True,
+        )
         self._thread.start()
         atexit.register(self.close)
 
@@ -41,10 +52,12 @@ class Holds:
         self._queue.put(claim)
 
     def flush(self) -> None:
-        """Waits for the releases asked for so far."""
-        reached = threading.Event()
+        """Waits for the releases asked for so far, but not past a deadline."""
+        if os.getpid() != self._process:
+            return
+        reached, end = threading.Event(), current_deadline() or math.inf
         self._queue.put(reached)
-        while self._thread.is_alive() and not reached.wait(0.1):
+        while self._thread.is_alive() and not reached.wait(0.1) and time.monotonic() < end:
             pass
 
     def close_later(self) -> None:
@@ -73,5 +86,12 @@ class Holds:
 
     def _send(self, claim: Claim) -> None:
         request = service_pb2.ReleaseRequest(dataset_id=claim[0], holder=claim[1])
-        self._release(request, timeout=_RELEASE_SECONDS)
+        backoff = Backoff(_RELEASE_SECONDS)
+        while True:
+            try:
+                self._release(request, timeout=_RELEASE_SECONDS)
+                break
+            except grpc.RpcError as failure:
+                if not (waiting_may_help(failure) and backoff.pause()):
+                    raise
         self._claims.discard(claim)

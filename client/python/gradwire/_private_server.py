@@ -7,12 +7,37 @@ import selectors
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 from gradwire._errors import UnavailableError
 
 _START_SECONDS = 120  # A first start on a GPU, from a network file system, is slow.
 _STOP_SECONDS = 5
+
+# The server ends once no process has the other end of its standard input, so a forked child must
+# let go of its copy. The lock keeps a fork from coming between a pipe and its entry here.
+_lifelines: set[int] = set()
+_lifelines_lock = threading.RLock()
+
+
+def _drop_lifelines() -> None:
+    while _lifelines:
+        os.close(_lifelines.pop())
+    _lifelines_lock.release()
+
+
+os.register_at_fork(
+    before=_lifelines_lock.acquire,
+    after_in_parent=_lifelines_lock.release,
+    after_in_child=_drop_lifelines,
+)
+
+
+def _cut(lifeline: int) -> None:
+    with _lifelines_lock:
+        _lifelines.remove(lifeline)
+        os.close(lifeline)
 
 
 def find_binary() -> str:
@@ -42,17 +67,23 @@ class PrivateServer:
             self.address = f"unix:{folder}/socket"
             self._log = Path(folder, "log")
             fixed = [f"--listen={self.address}", "--exit_with_stdin", "--log_level=warning"]
+            with _lifelines_lock:
+                servers_end, lifeline = os.pipe()
+                _lifelines.add(lifeline)
+            cleanup.callback(_cut, lifeline)
             try:
                 with self._log.open("wb") as log:  # Unlike a pipe, a file never blocks its writer.
                     self._process = subprocess.Popen(
                         [binary, *fixed, *flags],
-                        stdin=subprocess.PIPE,
+                        stdin=servers_end,
                         stdout=subprocess.PIPE,
                         stderr=log,
                         start_new_session=True,  # Ctrl-C is for the call, not for the server.
                     )
             except OSError as cause:
                 raise UnavailableError(f"cannot run {binary!r}: {cause.strerror}") from None
+            finally:
+                os.close(servers_end)
             cleanup.callback(self._end_process)
             self._await_ready()
             self._cleanup = cleanup.pop_all()

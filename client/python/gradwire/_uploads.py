@@ -15,7 +15,7 @@ import grpc
 
 from gradwire._columns import Table, split_element
 from gradwire._connection import Connection
-from gradwire._errors import DataChangedError, Error, InvalidArgumentError, unknown_name
+from gradwire._errors import DataChangedError, Error, InvalidArgumentError, detail_of, unknown_name
 from gradwire._ids import upload_id
 from gradwire._progress import progress_bar
 from gradwire.v1 import data_pb2, service_pb2
@@ -107,9 +107,10 @@ class Upload(ABC):
 
         def send_parts() -> None:
             for part in parts:
-                while not room.acquire(timeout=0.1):
-                    if call.done():
-                        return
+                while not call.done() and not room.acquire(timeout=0.1):
+                    pass
+                if call.done():
+                    return
                 if isinstance(part, data_pb2.Batch):
                     waiting.put(service_pb2.UploadRequest(batch=part))
                 else:
@@ -166,8 +167,11 @@ class ArrayUpload(Upload):
         except grpc.RpcError as failure:
             if failure.code() != grpc.StatusCode.DATA_LOSS:
                 raise
+            request_id = detail_of(failure).request_id
         names = [schema.name for schema in table.schemas]
-        raise DataChangedError(
+        error = DataChangedError(
             f"dataset {self.id[:12]} ({table.row_count} rows of {names!r:.200}) must be sent "
             "to the server, but its arrays have changed since it was uploaded"
         )
+        error.request_id = request_id or None
+        raise error

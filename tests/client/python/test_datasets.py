@@ -127,7 +127,7 @@ def test_dataset_stays_until_its_last_holder_lets_go(start_server):
 
 
 def test_dropped_dataset_makes_room_for_the_next(start_server):
-    with gw.connect(start_server("--dataset_memory_mib=4").address) as client:
+    with gw.connect(start_server("--dataset_memory_mib=4").address, overload_timeout=0) as client:
         with client.upload({"x": np.zeros(400_000)}):
             with pytest.raises(gw.ResourceExhaustedError) as caught:
                 client.upload({"x": np.ones(400_000)})

@@ -170,7 +170,7 @@ def test_a_step_keeps_the_value_of_an_integral_and_not_its_dataset(start_server)
 
 
 def test_a_step_that_does_not_fit_is_refused_and_leaves_nothing(start_server):
-    with gw.connect(start_server("--dataset_memory_mib=1").address) as client:
+    with gw.connect(start_server("--dataset_memory_mib=1").address, overload_timeout=0) as client:
         data = client.upload({"x": np.arange(80_000.0)})
         before = client.status().memory.dataset_bytes
         for step in (

@@ -25,7 +25,7 @@ exit codes:
   1  another failure, such as a full disk or a server out of memory
   2  a mistake in the command, the model or a file
   3  the fit found no valid minimum, or check or eval met invalid events
-  4  the server cannot be started or reached
+  4  the server cannot be started or reached, or refuses your token
 """
 
 
@@ -73,10 +73,38 @@ def parse(
         "--backend", choices=("auto", "cuda", "cpu", "reference"), help="of a private server"
     )
     server.add_argument("--threads", type=at_least(1), metavar="N", help="of a private server")
+    access = _add_access_options(parser)
+    if any(word.partition("=")[0] == "--token" for word in words):  # argparse would repeat it.
+        parser.error("other users can read a command line: use --token-file or GRADWIRE_TOKEN")
     options = parser.parse_intermixed_args(words[1:])  # So that files may follow options.
+    options.access = {action.dest: getattr(options, action.dest) for action in access}
+    for action in access:
+        if options.server is None and options.access[action.dest] is not None:
+            parser.error(f"{action.option_strings[0]} is for a server named by --server")
     if options.server is not None and (options.backend or options.threads):
         parser.error("--backend and --threads are for a private server, not one named by --server")
     return command, options
+
+
+def _add_access_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    """Each is named as the argument of `connect` that it gives."""
+    add = parser.add_argument_group(
+        "access to --server",
+        "Each has a variable, such as GRADWIRE_TLS_CA. GRADWIRE_TOKEN holds a token itself.",
+    ).add_argument
+    return [
+        add("--token-file", metavar="FILE", help="holds your token"),
+        add("--tls", action=argparse.BooleanOptionalAction, help="encrypt the connection"),
+        add("--tls-ca", metavar="FILE", help="the authority to check the server by; implies --tls"),
+        add("--tls-cert", metavar="FILE", help="your certificate, for mutual TLS"),
+        add("--tls-key", metavar="FILE", help="its key"),
+        add(
+            "--allow-plaintext-token",
+            action="store_true",
+            default=None,
+            help="send the token to another machine without TLS",
+        ),
+    ]
 
 
 def _answer_without_command(words: list[str], commands: Mapping[str, ModuleType]) -> NoReturn:
@@ -106,5 +134,5 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def open_client(options: argparse.Namespace) -> Client:
     if options.server is not None:
-        return connect(options.server)
+        return connect(options.server, **options.access)
     return local(threads=options.threads, backend=options.backend or "auto")

@@ -25,6 +25,7 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
     memory, cache = status.memory, status.cache
     rows = [
         ("server", f"{options.server or 'private'}, version {status.version}"),
+        *([("tenant", status.tenant)] if status.tenant else []),
         ("backend", f"{status.backend} ({status.backend_reason})"),
     ]
     for device in status.devices:
