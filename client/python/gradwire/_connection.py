@@ -1,5 +1,6 @@
 """A connection to a server, and the rules for retrying a call: see docs/protocol.md."""
 
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +50,7 @@ class Connection:
         # As the server last gave them.
         self.instance = ""
         self.features: frozenset[str] = frozenset()
-        self.limits: Mapping[str, int] = {}
+        self._limits: Mapping[str, int] = {}
         self._server = server
         self._closed = False
         channel = self.channel = Channel(settings)
@@ -86,8 +87,12 @@ class Connection:
 
     def _ask_status(self, timeout: float) -> None:
         status = self.status(service_pb2.StatusRequest(), timeout)
-        self.features, self.limits = frozenset(status.features), dict(status.limits)
+        self.features, self._limits = frozenset(status.features), dict(status.limits)
         self.instance = status.server_instance
+
+    def limit(self, name: str) -> int:
+        """One of those that Status reports. An operator may have lowered it."""
+        return self._limits.get(name, sys.maxsize)
 
     def close(self) -> None:
         self._closed = True

@@ -8,7 +8,7 @@ import numpy as np
 from gradwire._columns import Array, wire_dtype
 from gradwire._dataset import Dataset, reference_to
 from gradwire._errors import Error
-from gradwire._evaluation import _Call
+from gradwire._evaluation import _Call, point_messages
 from gradwire._kernel import Kernel
 from gradwire._points import Point
 from gradwire.v1 import service_pb2
@@ -37,7 +37,7 @@ def reduce_blocks(
 
     def blocks() -> Blocks:
         first = 0
-        for group in points.messages():
+        for group in point_messages(points, connection):
             header = service_pb2.EvaluateHeader(
                 kernel_id=kernel.id, points=group, dataset=reference
             )

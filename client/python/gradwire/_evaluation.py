@@ -47,6 +47,12 @@ class Evaluation:
     first_row: int  # Of the first event here. Rows are counted from the start of a stream.
 
 
+def point_messages(points: Points, connection: Connection) -> Iterator[service_pb2.Points]:
+    """The points in order, as many at a time as the server takes in one call."""
+    for group in points.groups(connection.limit("points")):
+        yield from points._replace(free=group).messages()
+
+
 class _Call:
     """One open Evaluate call."""
 
@@ -140,7 +146,7 @@ class Evaluator:
         self._kernel = kernel
         self._connection = kernel._connection
         self._points = points
-        self._groups = list(points.messages())
+        self._groups = list(point_messages(points, self._connection))
         self._gradient = gradient
         self._next_row = 0
         self._call: _Call | None = None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from gradwire._kernel import Kernel
 
 # The matrices of one response. Every further piece repeats the pass over the events, so this is
-# large, but well under a server's limit.
+# large, but well under a server's usual limit.
 _MATRIX_BYTES = 16 << 20
 # All else in a request and its response. With the framing below, it also bounds the term count.
 _OTHER_BYTES = 16 << 20
@@ -58,19 +58,44 @@ class _Term(NamedTuple):
     other_bytes: int
 
 
+class _Room(NamedTuple):
+    """The most that one request may ask for."""
+
+    matrix_bytes: int
+    other_bytes: int
+    points: int
+    terms: int
+
+
+def _room(connection: Connection) -> _Room:
+    limit = connection.limit
+    # The server holds a response three times over, beside the sums' own memory.
+    half = min(limit("result_bytes"), limit("tenant_call_memory_bytes") // 8) // 2
+    return _Room(min(_MATRIX_BYTES, half), min(_OTHER_BYTES, half), limit("points"), limit("terms"))
+
+
 def exchange(asks: Sequence[Ask]) -> list[Answer]:
     """Answers them in order. Their kernels must all be of one client."""
+    if not asks:
+        return []
     pieces: list[list[Piece]] = [[] for _ in asks]
     request: list[_Term] = []
-    matrix_bytes = other_bytes = 0
+    matrix_bytes = other_bytes = points = 0
+    room = _room(asks[0].kernel._connection)
     for ask, own_pieces in zip(asks, pieces, strict=True):
-        for term in _terms(ask, own_pieces):
+        for term in _terms(ask, own_pieces, room):
+            if request and (
+                matrix_bytes + term.matrix_bytes > room.matrix_bytes
+                or other_bytes + term.other_bytes > room.other_bytes
+                or points + term.point_count > room.points
+                or len(request) == room.terms
+            ):
+                _fill_pieces(request)
+                request, matrix_bytes, other_bytes, points = [], 0, 0, 0
+            request.append(term)
             matrix_bytes += term.matrix_bytes
             other_bytes += term.other_bytes
-            if request and (matrix_bytes > _MATRIX_BYTES or other_bytes > _OTHER_BYTES):
-                _fill_pieces(request)
-                request, matrix_bytes, other_bytes = [], term.matrix_bytes, term.other_bytes
-            request.append(term)
+            points += term.point_count
     if request:
         _fill_pieces(request)
     return [
@@ -79,15 +104,17 @@ def exchange(asks: Sequence[Ask]) -> list[Answer]:
     ]
 
 
-def _terms(ask: Ask, pieces: list[Piece]) -> Iterator[_Term]:
+def _terms(ask: Ask, pieces: list[Piece], room: _Room) -> Iterator[_Term]:
     free, fixed = ask.points.free, ask.points.fixed
     side = free.shape[1]
     parts = 1 + (ask.kernel._signature.derivative_kind.base == kernel_pb2.BASE_KIND_COMPLEX)
     row_bytes = (
         8 * side * (parts * (ask.derivatives == service_pb2.DERIVATIVES_HESSIAN) + ask.moments)
     )
-    run = max(1, _MATRIX_BYTES // row_bytes if row_bytes else side)
-    most_points = max(1, _MATRIX_BYTES // max(1, row_bytes * side))
+    run = max(1, room.matrix_bytes // row_bytes if row_bytes else side)
+    point_bytes = _POINT_FRAMING + 16 * side
+    fitting = min(room.matrix_bytes // max(1, row_bytes * side), room.other_bytes // point_bytes)
+    most_points = max(1, min(fitting, room.points))
     head = _head(ask)
     for first in range(0, max(side, 1), run):
         rows = service_pb2.MatrixRows(first=first, count=min(run, side - first))
@@ -102,7 +129,7 @@ def _terms(ask: Ask, pieces: list[Piece]) -> Iterator[_Term]:
                     len(group),
                     start + group.astype(_DOUBLE, copy=False).tobytes(),
                     len(group) * rows.count * row_bytes,
-                    _TERM_FRAMING + len(start) + len(group) * (_POINT_FRAMING + 16 * side),
+                    _TERM_FRAMING + len(start) + len(group) * point_bytes,
                 )
 
 

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_array_equal
 
 import gradwire as gw
 from gradwire._columns import Table
+from gradwire._waiting import Backoff
+from gradwire.v1 import service_pb2
 
 x, a = gw.column("x"), gw.parameter("a", 2.0)
 
@@ -148,3 +151,66 @@ def test_resends_end_if_the_server_keeps_losing_a_kernel(server, client, monkeyp
     with pytest.raises(gw.Error, match="gave up after 8 retries") as caught:
         kernel.evaluate({"x": [1.0]})
     assert caught.value.code.name == "NOT_FOUND"
+
+
+def test_changed_array_fails_the_datasets_derived_from_it(server, client):
+    xs, weights = np.array([1.0, 2.0]), np.ones(2)
+    kernel, kept = client.compile(a * x), client.upload({"x": xs}, weights=weights).where(x > 1)
+    weights[1] = 3
+    server.restart()
+    for call in kernel.sum, kernel.evaluate:
+        with pytest.raises(gw.DataChangedError):
+            call(kept)
+    assert client.status().memory.dataset_count == 0
+
+
+def test_array_that_changes_while_its_upload_is_broken_is_refused(server, client, monkeypatch):
+    xs, restart = np.arange(500_000.0), server.restart
+    monkeypatch.setattr(server, "restart", lambda: (xs.put(0, -1), restart()))
+    restart_at_batch(monkeypatch, server, {6})
+    with pytest.raises(gw.DataChangedError):
+        client.upload({"x": xs})
+    assert client.status().memory.dataset_bytes == 0
+
+
+def test_holder_keeps_what_another_sent_again_and_then_released(server, client):
+    xs = np.array([1.0, 2.0])
+    kernel, ours = client.compile(a * x), client.upload({"x": xs})
+    with gw.connect(server.address) as other:
+        theirs = other.upload({"x": [1.0, 2.0]})
+        xs[0] = 5  # So a re-send of ours could only fail.
+        server.restart()
+        assert other.compile(a * x).sum(theirs).value == 6
+        assert kernel.sum(ours).value == 6
+    assert kernel.sum(ours).value == 6
+    ours.release()
+    assert client.status().memory.dataset_count == 0
+
+
+def test_long_drain_does_not_use_up_a_calls_retries(start_server, monkeypatch):
+    server = start_server("--drain_seconds=600")
+    with gw.connect(server.address) as client, gw.connect(server.address) as other:
+        kernel, data = client.compile(a * x), client.upload({"x": [1.0, 2.0]})
+        finish, pauses = threading.Event(), []
+
+        def slow_upload():
+            header = {"weighted": True, "hold": {"holder": "slow"}}
+            yield service_pb2.UploadRequest(header=header)
+            finish.wait()
+
+        def pause(_):
+            pauses.append(None)
+            if len(pauses) == 40:
+                finish.set()
+                server.process.wait()
+                server.restart()
+            time.sleep(0.005)
+            return True
+
+        in_flight = other._connection.upload(slow_upload())
+        next(in_flight)
+        monkeypatch.setattr(Backoff, "pause", pause)
+        server.process.terminate()
+        while not pauses:
+            assert kernel.sum(data).value == 6
+        assert len(pauses) >= 40

@@ -1,0 +1,214 @@
+"""Ctrl-C and forks."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import gradwire as gw
+from gradwire._columns import Table
+from processes import children, cpu_seconds
+
+x, a = gw.column("x"), gw.parameter("a", 2.0, bounds=(1, 3))
+SLOW = gw.add(*(gw.lgamma(2 + gw.sin(k * a * x)) for k in range(1, 30)))
+
+
+def wait_until(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.01)
+
+
+@pytest.fixture(scope="module")
+def private():
+    with gw.local(backend="cpu", threads=1) as client:
+        yield client
+
+
+@pytest.fixture
+def pid(private):
+    """The private server's. After the test it must fall idle, and still answer."""
+    pid = private._connection._server._process.pid
+    yield pid
+
+    def idle():
+        before = cpu_seconds(pid)
+        time.sleep(0.2)
+        return cpu_seconds(pid) - before < 0.005 and not children(pid)
+
+    wait_until(idle)
+    assert private.compile(a * x).sum(private.upload({"x": [1.0, 2.0]})).value == 6
+
+
+@contextlib.contextmanager
+def interrupted_when(condition):
+    def interrupt():
+        wait_until(condition)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's & ignores it.
+    thread = threading.Thread(target=interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            thread.start()
+            yield
+    finally:
+        thread.join()
+        signal.signal(signal.SIGINT, usual)
+
+
+def computing(pid):
+    start = cpu_seconds(pid)
+    return lambda: cpu_seconds(pid) > start + 0.2
+
+
+def test_ctrl_c_cancels_a_sum_of_many_minutes(private, pid):
+    data = private.upload({"x": np.linspace(0, 1, 4_000_000)})
+    kernel = private.compile(SLOW, summand="value")
+    with interrupted_when(computing(pid)):
+        kernel.sum(data, np.linspace(1, 3, 1000)[:, None])
+
+
+def test_ctrl_c_ends_many_fits_and_their_threads(private, pid):
+    nll = private.likelihood(SLOW + 100, private.upload({"x": np.linspace(0, 1, 4_000_000)}))
+    before = set(threading.enumerate())
+
+    def fitting():
+        return len(set(threading.enumerate()) - before) > 100 and busy()
+
+    busy = computing(pid)
+    with interrupted_when(fitting):
+        gw.fit_many(nll, starts=200, seed=1)
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_ctrl_c_cancels_a_compile(private, pid):
+    def compiler_is_frozen():  # So that only the server can end it.
+        for child in children(pid):
+            os.kill(child, signal.SIGSTOP)
+            return True
+        return False
+
+    with interrupted_when(compiler_is_frozen):
+        private.compile(gw.add(*(gw.sin(k * a + x) ** 2 for k in range(2000))), gradient=True)
+
+
+def test_ctrl_c_cancels_an_upload(private, pid, monkeypatch):
+    batches, passes, stalled = Table.batches, [], threading.Event()
+
+    def stalling(table, first=0):
+        passes.append(table)
+        for batch in batches(table, first):
+            yield batch
+            while len(passes) == 2:  # The first pass only hashes.
+                stalled.set()
+                time.sleep(0.01)
+
+    def held():
+        private._connection.holds.flush()
+        return private.status().memory.dataset_bytes
+
+    monkeypatch.setattr(Table, "batches", stalling)
+    with interrupted_when(lambda: stalled.is_set() and held() >= 8e6):
+        private.upload({"x": np.zeros(1_000_000)})
+    wait_until(lambda: held() < 8e6)
+
+
+@contextlib.contextmanager
+def python(code, tmp_path):
+    """In a process group of its own, as under a shell. Forked children end with its stdin."""
+    prelude = "import os, signal, sys, time, gradwire as gw\nx = gw.column('x')\n"
+    command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(code)]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+    ) as process:
+        watchdog = threading.Timer(90, os.killpg, (process.pid, signal.SIGKILL))
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+
+
+def test_ctrl_c_at_a_terminal_spares_the_private_server(tmp_path):
+    code = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with gw.local(backend="reference") as client:
+            try:
+                os.killpg(0, signal.SIGINT)
+                time.sleep(60)
+            except KeyboardInterrupt:
+                print(client.compile(x).sum(client.upload({"x": [1.0, 2.0]})).value)
+        """
+    with python(code, tmp_path) as process:
+        assert process.stdout.read() == "3.0\n"
+
+
+def test_forked_child_is_told_why_not_and_leaves_its_parent_alone(tmp_path):
+    code = """
+        with gw.local(backend="reference") as client:
+            data, kernel = client.upload({"x": [1.0, 2.0]}), client.compile(x)
+            streams = [kernel.stream({"x": [float(k)]} for k in range(n)) for n in (1, 2, 2)]
+            for stream in streams:
+                next(stream)
+            if os.fork() == 0:
+                for call in [
+                    lambda: kernel.sum(data),
+                    lambda: client.upload({"x": [3.0]}),
+                    lambda: next(streams[0]),
+                    lambda: next(streams[1]),
+                    lambda: gw.connect(client.address),
+                    gw.local,
+                ]:
+                    try:
+                        call()
+                    except gw.InvalidArgumentError as error:
+                        print("after a fork" in str(error), end=" ")
+                data.release()
+                sys.exit()  # Through the `with`, the exit handlers and the finalisers.
+            print(os.wait()[1], client.status().memory.dataset_count, end=" ")
+            print(kernel.sum(data).value, next(streams[1]).values, next(streams[2]).values)
+        """
+    with python(code, tmp_path) as process:
+        assert process.stdout.read() == 6 * "True " + "0 1 3.0 [1.] [1.]\n"
+    assert process.returncode == 0
+
+
+def test_child_forked_before_the_first_client_can_connect(tmp_path):
+    code = """
+        if os.fork() == 0:
+            print(gw.local(backend="reference").status().backend)
+        else:
+            os.wait()
+        """
+    with python(code, tmp_path) as process:
+        assert process.stdout.read() == "reference\n"
+
+
+def test_private_server_dies_with_its_parent_though_a_forked_child_lives(tmp_path):
+    code = """
+        client = gw.local(backend="reference")
+        if os.fork() == 0:
+            print(client._connection._server._process.pid)
+        sys.stdin.read()
+        """
+    with python(code, tmp_path) as parent:
+        server = os.pidfd_open(int(parent.stdout.readline()))
+        parent.kill()
+        ended, _, _ = select.select([server], [], [], 60)
+        os.close(server)
+        assert ended
