@@ -12,6 +12,7 @@ import itertools
 import lzma
 import re
 from array import array
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,13 +21,22 @@ import numpy as np
 
 from gradwire._errors import InvalidArgumentError
 from gradwire._files.arrow import arrow
-from gradwire._files.csv_layout import COMMENT, SPACES, cells_in, find_layout, split, trimmed
+from gradwire._files.csv_layout import (
+    COMMENT,
+    SPACES,
+    cells_in,
+    find_layout,
+    split,
+    trimmed,
+    uncommented,
+)
 from gradwire._files.csv_numbers import Notation, guess_dtype, is_value
 from gradwire._files.source import Cells, Chunks, Field, Source, by_name
 
 _BLOCK_CHARACTERS = 4 << 20
 _SAMPLE_CHARACTERS = 1 << 20
 _SAMPLE_ROWS = 1000
+_SUMMARY_ROWS = 8  # A total may be followed by a deviation, a count and so on.
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -63,7 +73,7 @@ class _Reader:
         self._empty = re.compile(rf'(?:[\s{delimiter}]|"")*$' if self._width > 1 else r"\s*$")
         self._special = re.compile(rf'[\s{delimiter}"]*$|\s*[#%/]')
         self._blank = 0  # The first blank line of a file of one column.
-        self._latest = "", 0  # The latest row's first cell, and its line.
+        self._latest: deque[tuple[list[str], int]] = deque(maxlen=_SUMMARY_ROWS)  # Cells, line.
 
     def _error(self, line: int, problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"line {line} of {self._label} {problem}")
@@ -74,22 +84,24 @@ class _Reader:
         while lines or (lines := self._text.readlines(_BLOCK_CHARACTERS)):
             plain = not any(map(self._special.match, lines)) and not self._blank
             if plain and not any(line.count('"') % 2 for line in lines if '"' in line):
-                self._note_row(lines[-1], first + len(lines) - 1)
-                yield lines, range(first, first + len(lines))
+                in_step = range(first, first + len(lines))
+                self._note_rows(lines, in_step)
+                yield lines, in_step
                 first += len(lines)
             else:
                 rows, numbers, first = self._sort(lines, first)
                 if rows:
                     yield rows, numbers
             lines = []
-        label, line = self._latest
-        if _SUMMARY.fullmatch(label):
-            raise self._error(
-                line, f"starts with {label!r}, so it may not be an event; remove or relabel it"
-            )
+        for cells, line in self._latest:
+            if _SUMMARY.fullmatch(label := next(filter(None, cells), "")):
+                raise self._error(
+                    line, f"starts with {label!r}, so it may not be an event; remove or relabel it"
+                )
 
-    def _note_row(self, row: str, number: int) -> None:
-        self._latest = split(row, self.layout.delimiter)[0], number
+    def _note_rows(self, rows: list[str], numbers: Sequence[int]) -> None:
+        for row, number in zip(rows[-_SUMMARY_ROWS:], numbers[-_SUMMARY_ROWS:], strict=True):
+            self._latest.append((split(row, self.layout.delimiter), number))
 
     def _sort(self, lines: list[str], number: int) -> tuple[list[str], list[int], int]:
         """The rows among `lines`, their numbers, and the number of the next line in the file."""
@@ -115,8 +127,7 @@ class _Reader:
                 rows.append(line)
                 numbers.append(number)
             number += taken
-        if rows:
-            self._note_row(rows[-1], numbers[-1])
+        self._note_rows(rows, numbers)
         for line, at in commented:
             self._check_comment(line, at)
         return rows, numbers, number
@@ -145,12 +156,18 @@ class _Reader:
         return " ".join(part.rstrip("\n") for part in parts) + "\n", len(parts)
 
     def _is_row(self, line: str) -> bool:
-        cells = trimmed(split(line, self.layout.delimiter))
-        return len(cells) == self._width and any(map(is_value, cells))
+        cells = split(line, self.layout.delimiter)
+        return len(trimmed(cells)) <= self._width <= len(cells) and any(map(is_value, cells))
 
     def _check_comment(self, line: str, number: int) -> None:
         """A row's label, such as #2, may look like a comment. "# 2" and "#2.5" are not labels."""
-        disabled = is_value(self._latest[0]) and re.match(r"\s*[#%/]+( |-|\d*\.\d)", line)
+        names = uncommented(line, self.layout.delimiter)
+        if names != self.layout.names and sorted(names) == sorted(self.layout.names):
+            raise self._error(
+                number, "has the header's names in another order; give each table a file of its own"
+            )
+        unlabelled = self._latest and is_value(self._latest[-1][0][0])
+        disabled = unlabelled and re.match(r"\s*[#%/]+( |-|\d*\.\d)", line)
         if not disabled and self._width > 1 and self._is_row(line):
             raise self._error(
                 number,

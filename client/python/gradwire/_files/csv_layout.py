@@ -19,7 +19,8 @@ SPACES = " "  # As a delimiter, any run of blanks.
 _DELIMITERS = ",", ";", "|", "\t", SPACES
 _SAMPLE_LINES = 500
 
-_SHEET_ERROR = "#N/A|#[A-Z/0]+[!?]"  # Such as #DIV/0!, which is a cell and not a comment.
+# Such as #N/A and #DIV/0!, in a spreadsheet's own language. They are cells and not comments.
+_SHEET_ERROR = r"#N/[A-Z]\b|#NV\b|#[^\sa-z#,;|]+[!?]"
 COMMENT = re.compile(rf"\s*(?!{_SHEET_ERROR})(#|//|%)[#%\s]*")
 
 
@@ -58,13 +59,18 @@ def _is_header(cells: list[str], width: int, delimiter: str) -> bool:
     return fits and not any(map(is_value, cells)) and any(map(str.isalpha, "".join(words)))
 
 
+def uncommented(line: str, delimiter: str) -> list[str]:
+    """The cells of a line, without the mark if it is a comment."""
+    comment = COMMENT.match(line)
+    return trimmed(split(line[comment.end() if comment else 0 :], delimiter))
+
+
 def _try(lines: Sequence[str], delimiter: str) -> Layout:
     rows: dict[int, list[str]] = {}
     comments: dict[int, list[str]] = {}
     for number, line in enumerate(lines, 1):
-        comment = COMMENT.match(line)
-        if cells := trimmed(split(line[comment.end() if comment else 0 :], delimiter)):
-            (comments if comment else rows)[number] = cells
+        if cells := uncommented(line, delimiter):
+            (comments if COMMENT.match(line) else rows)[number] = cells
         if len(rows) == _SAMPLE_LINES:
             break
     patterns = {number: tuple(map(is_value, cells)) for number, cells in rows.items()}
@@ -83,8 +89,8 @@ def _try(lines: Sequence[str], delimiter: str) -> Layout:
         if numeric
     )
     # np.savetxt writes its header as a comment, and a header may start with a column named "#".
-    uncommented = {number: trimmed(split(lines[number - 1], delimiter)) for number in comments}
-    for candidates in (rows, comments, uncommented):
+    marked = {number: trimmed(split(lines[number - 1], delimiter)) for number in comments}
+    for candidates in (rows, comments, marked):
         above = [
             n for n, c in candidates.items() if n < first and _is_header(c, len(usual), delimiter)
         ]
@@ -94,6 +100,22 @@ def _try(lines: Sequence[str], delimiter: str) -> Layout:
             if candidates is rows or all(n > line_number for n in rows if any(patterns[n])):
                 return Layout(delimiter, line_number, names, digits)
     return Layout(delimiter, 0, [], digits, (first, len(usual)))
+
+
+def _refuse_earlier_table(label: str, lines: Sequence[str], layout: Layout) -> None:
+    """Of two joined files, the shorter may come first, and would be skipped as a title."""
+    names: list[str] = []
+    start = 0
+    for number, line in enumerate(lines[: layout.header_line - 1], 1):
+        cells = uncommented(line, layout.delimiter)
+        if not any(map(is_value, cells)):
+            if not set(filter(None, cells)).isdisjoint(layout.names):
+                names, start = cells, number
+        elif not COMMENT.match(line) and _is_header(names, len(cells), layout.delimiter):
+            raise InvalidArgumentError(
+                f"{label} seems to hold two tables, with headers on lines {start} and "
+                f"{layout.header_line}; give each a file of its own"
+            )
 
 
 def find_layout(label: str, lines: Sequence[str]) -> Layout:
@@ -110,6 +132,7 @@ def find_layout(label: str, lines: Sequence[str]) -> Layout:
         layouts = [layout for layout in layouts if layout.digits]
     best = max(layouts, key=lambda each: (each.header_line > 0, each.digits, len(each.names)))
     if best.header_line:
+        _refuse_earlier_table(label, lines, best)
         return best
     line, width = max(layouts, key=lambda each: (each.digits, each.first_row[1])).first_row
     if not line:
