@@ -47,14 +47,26 @@ def wire_dtype(kind: kernel_pb2.Kind, encoding: data_pb2.Encoding) -> np.dtype[A
     raise InvalidArgumentError(f"this client cannot read encoding {encoding} of kind {kind.base}")
 
 
+def _null_rows(values: Any) -> Array:
+    """NumPy would turn the nulls of Arrow, Polars and pandas' nullable types into NaN."""
+    if hasattr(type(values), "is_null"):
+        return np.flatnonzero(np.asarray(values.is_null()))
+    if hasattr(getattr(values, "dtype", None), "na_value"):
+        return np.flatnonzero(np.asarray(values.isna()))
+    return np.empty(0, int)
+
+
 def numeric_array(place: str, values: object) -> Array:
     """Returns `values` as an array, and a view of it if it is one."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InvalidArgumentError(f"{place} has masked entries; fill them or remove their rows")
     try:
+        nulls = _null_rows(values)
         array = np.asarray(values)
     except (TypeError, ValueError) as cause:
         raise InvalidArgumentError(f"{place} is not an array of numbers: {cause}") from None
+    if nulls.size:
+        raise InvalidArgumentError(f"{place} is null in row {nulls[0]}")
     family = array.dtype.kind
     if family not in "biufc":
         raise InvalidArgumentError(f"{place} must hold numbers but has dtype {array.dtype}")

@@ -237,6 +237,7 @@ def optional_field(rows):
     "make",
     [
         optional_field,
+        lambda rows: ak.Array({"x": rows, "y": np.ones(len(rows))}),
         lambda rows: parquet_file(x=rows, y=np.ones(len(rows))),
         lambda rows: pd.DataFrame({"x": rows, "y": 1.0}),
         lambda rows: pd.DataFrame({"x": pd.array(rows, "Int64"), "y": 1.0}),
@@ -251,6 +252,34 @@ def test_null_is_reported_by_row_and_column_only_if_it_is_read(client, make):
     ):
         client.upload(events)
     assert client.upload(events, columns=["y"]).row_count == 42
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pa.array,
+        lambda rows: pa.chunked_array([rows[:1], rows[1:]]),
+        lambda rows: pd.Series(rows, dtype="Int64"),
+        lambda rows: pd.Series(rows, dtype="float64[pyarrow]"),
+    ],
+)
+def test_null_in_a_dict_does_not_become_nan(client, make):
+    assert_array_equal(values(client, client.upload({"x": make([1, 2])}), "x"), [1, 2])
+    with refused("column 'x' is null in row 2"):
+        client.upload({"x": make([1, 2, None])})
+    with refused("null in row 2"):
+        client.upload([{"x": make([1, 2, None])}], model=x)
+
+
+def test_arrays_from_uproot_are_taken_but_not_its_open_tree(client):
+    name = root_file("mktree")
+    with open(name, "rb") as raw, uproot.open(raw) as file:
+        arrays = file["events"].arrays()
+        for opened in file, file["events"], [file["events"]]:
+            with refused("give a ROOT file's path"):
+                client.upload(opened)
+    columns = ["x", "bits", "Px[2]", "hits[0]"]
+    assert client.upload(arrays, columns=columns).id == client.upload(name, columns=columns).id
 
 
 def test_nulls_within_arrays(client):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -12,13 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._files.arrow import ArrowFile, ArrowTable, ParquetFile
+from gradwire._files.arrow import ArrowFile, ArrowTable, ParquetFile, arrow
 from gradwire._files.csv_file import CsvFile
 from gradwire._files.in_memory import Arrays, Frame
 from gradwire._files.numpy_files import NumpyFile
 from gradwire._files.root import RootFile
 from gradwire._files.source import Source, reading
 
+_ROOT_START = b"root\0"
 _BINARY_SUFFIXES = ".root", ".parquet", ".pq", ".arrow", ".arrows", ".feather", ".npy", ".npz"
 
 
@@ -66,6 +68,14 @@ def expand_pattern(pattern: str) -> list[str]:
     raise InvalidArgumentError(f"{missing} {pattern!r}{where}")
 
 
+def is_root_file(name: str) -> bool:
+    if not os.path.isfile(name):  # To open a pipe would wait for its writer.
+        return False
+    with contextlib.suppress(OSError), open(name, "rb") as file:
+        return file.read(len(_ROOT_START)) == _ROOT_START
+    return False
+
+
 def _open_file(label: str, path: Path, tree: str | None) -> Source:
     if path.is_dir():
         raise InvalidArgumentError(f"{label} is a folder; name its files, as in '*.parquet'")
@@ -75,7 +85,7 @@ def _open_file(label: str, path: Path, tree: str | None) -> Source:
         start = file.read(16)
     if not start:
         raise InvalidArgumentError(f"{label} is empty")
-    if start.startswith(b"root\0"):
+    if start.startswith(_ROOT_START):
         return RootFile(label, path, tree)
     if re.match(rb"PAR1[^\t\r\n -~]", start):  # A CSV's first column may be called PAR1.
         return ParquetFile(label, path)
@@ -90,8 +100,17 @@ def _open_file(label: str, path: Path, tree: str | None) -> Source:
     return CsvFile(label, path)
 
 
+def refuse_open_root_file(item: object) -> None:
+    """uproot's files and trees pass for dicts."""
+    if type(item).__module__.partition(".")[0] == "uproot":
+        raise InvalidArgumentError(
+            "give a ROOT file's path, with tree= if it has several, and not what uproot has opened"
+        )
+
+
 def _in_memory(item: object, position: str) -> Source:
-    pandas = sys.modules.get("pandas")
+    refuse_open_root_file(item)
+    pandas, awkward = sys.modules.get("pandas"), sys.modules.get("awkward")
     with reading(f"the {type(item).__name__}{position}"):
         if isinstance(item, Mapping):
             return Arrays(f"the dict{position}", item)
@@ -99,6 +118,10 @@ def _in_memory(item: object, position: str) -> Source:
             return Arrays(f"the array{position}", item)
         if pandas is not None and isinstance(item, pandas.DataFrame):
             return Frame(f"the data frame{position}", item)
+        if awkward is not None and isinstance(item, awkward.Array) and item.fields:
+            arrow()  # Our advice on what to install, and not Awkward's.
+            table = awkward.to_arrow_table(item, extensionarray=False)
+            return ArrowTable(f"the array{position}", table)
         if hasattr(item, "__arrow_c_stream__"):
             return ArrowTable(f"the table{position}", item)
     raise InvalidArgumentError(

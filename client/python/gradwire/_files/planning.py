@@ -9,7 +9,7 @@ from typing import Any
 from gradwire._columns import SERVER_COLUMNS, Table, look_up
 from gradwire._errors import InvalidArgumentError, check_name
 from gradwire._files.events import Events
-from gradwire._files.opening import open_sources
+from gradwire._files.opening import open_sources, refuse_open_root_file
 from gradwire._files.selection import refuse_unmentioned_weights
 from gradwire._files.upload import FileUpload
 from gradwire._uploads import ArrayUpload, Upload
@@ -30,6 +30,7 @@ def plan_upload(
     tree: str | None,
     progress: bool | None,
 ) -> Upload:
+    refuse_open_root_file(source)
     names = _wanted_names(model, columns)
     unset = weights is Unset.UNSET
     weights = None if unset else weights
