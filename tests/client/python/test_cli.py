@@ -44,6 +44,9 @@ def test_help_lists_commands_examples_and_exit_codes(run):
         ("check model.py absent.csv", "there is no file 'absent.csv'"),
         ("check model.py --mc-weights w", "mean nothing without --mc"),
         ("check model.py data.csv --weights w --no-weights", "contradict"),
+        ("fit model.py data.csv --weights x --weights y", "--weights is given twice"),
+        ("eval model.py a.root --tree a b.root --tree b", "--tree is given twice"),
+        ("check model.py data.csv --tree t", "--tree 't' is for ROOT files"),
         ("check model.py --set men=1", "no parameter 'men'; the nearest are 'mean'"),
         ("check model.py --set mean", "expected NAME=VALUE"),
         ("check model.py --set mean=1,5", "expected NAME=VALUE"),
@@ -112,6 +115,16 @@ def test_laddu_model_is_taken_from_python_or_from_json(run):
         assert run(f"eval {name} data.csv --json").json["rows"] == (2 * XS[:, None]).tolist()
 
 
+def test_complex_intensity_from_laddu_is_checked_and_explained_as_a_fit_takes_it(run):
+    laddu = pytest.importorskip("laddu")
+    model = 1 - laddu.parameter("a", initial=1.0) * laddu.scalar("x").sqrt()
+    Path("theirs.json").write_text(model.to_json())
+    write_csv("roots.csv", x=[-4, 0.25, 4])
+    (file,) = run("check theirs.json roots.csv --json", code=3).json["files"]
+    assert (file["invalid_count"], file["first_invalid"]["value"]) == (1, "-1.0")
+    assert list(run("explain theirs.json --json").json) == ["data", "normalisation"]
+
+
 def test_check_reports_the_faults_of_every_file(run):
     write_csv("far.csv", x=[0, 1, 500, 2, 600])
     write_csv("other.csv", X=[1])
@@ -146,6 +159,8 @@ def test_advice_names_options_and_not_python_arguments(run):
     assert "say --mc-weights weight to apply it, or --no-mc-weights" in refused.out
     file = run("check model.py two.root --tree second --weights weight --json").json["files"][0]
     assert file["weight_sum"] == pytest.approx(XS[:5].sum())
+    mixed = run("check model.py two.root data.csv --tree first --json").json["files"]
+    assert [file["events"] for file in mixed] == [3, XS.size]
 
 
 def test_terminal_controls_from_files_are_spelt_out(run):

@@ -6,7 +6,7 @@ gradient are evaluated on every event at the start point. A real model must be p
 
 import argparse
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from gradwire._cli import event_files, models
@@ -16,7 +16,7 @@ from gradwire._cli.event_files import EventFiles
 from gradwire._client import Client
 from gradwire._dataset import Dataset
 from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Expression
+from gradwire._expression import Expression, as_intensity
 from gradwire._files.opening import open_sources
 from gradwire._graph import walk
 from gradwire._kernel import Kernel
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, console: Console) -> Exit:
-    model = models.load(options).expression
+    model = as_intensity(models.load(options).expression)  # As a fit would take it.
     given = (event_files.from_options(options, role) for role in ("data", "mc"))
     datasets = [files for files in given if files is not None]
     findings: list[dict[str, Any]] = []
@@ -47,8 +47,8 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
         _report_model(model, console)
         console.report(None, files=findings)
         for files in datasets:
-            for path in files.paths:  # One by one, so that a bad file hides no other's faults.
-                findings.append(_examine(client, model, kernel, replace(files, paths=(path,))))
+            for file in files.one_by_one():  # So that a bad file hides no other's faults.
+                findings.append(_examine(client, model, kernel, file))
                 console.report(("\n" if len(findings) == 1 else "") + _describe(findings[-1]))
 
     if unreadable := sum(finding["error"] is not None for finding in findings):

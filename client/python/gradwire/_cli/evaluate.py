@@ -30,7 +30,9 @@ _NUMBERS_A_BATCH = 1 << 21
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
     parser.add_argument("files", nargs="+", metavar="FILE", help=event_files.FILES_HELP)
-    parser.add_argument("--tree", metavar="NAME", help="the ROOT tree to read")
+    parser.add_argument(
+        "--tree", action=event_files.Once, metavar="NAME", help="the ROOT tree to read"
+    )
     parser.add_argument(
         "--gradient", action="store_true", help="add a column d/NAME for each free parameter"
     )

@@ -2,13 +2,13 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradwire._client import Client
 from gradwire._dataset import Dataset
 from gradwire._errors import InvalidArgumentError
 from gradwire._files.events import Events
-from gradwire._files.opening import expand_pattern, open_sources
+from gradwire._files.opening import expand_pattern, is_root_file, open_sources
 
 FILES_HELP = "ROOT, Parquet, Arrow, CSV or NumPy files, or quoted patterns for them"
 
@@ -38,11 +38,33 @@ class EventFiles:
                         f"to apply it, or --no-{prefix}weights to ignore it"
                     )
 
+    def one_by_one(self) -> list["EventFiles"]:
+        """Each file as a dataset of its own. Only a ROOT file has a tree."""
+        return [
+            replace(self, paths=(path,), tree=self.tree if is_root_file(path) else None)
+            for path in self.paths
+        ]
+
     def has_column(self, name: str) -> bool:
         return name in open_sources(self.paths, self.tree)[0].fields
 
     def upload(self, client: Client, columns: Sequence[str]) -> Dataset:
         return client.upload(self.paths, weights=self.weights, columns=columns, tree=self.tree)
+
+
+class Once(argparse.Action):
+    """Two weights may be meant as their product, so the last must not simply win."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) not in (None, values):
+            parser.error(f"{option_string} is given twice, but one applies to all of its files")
+        setattr(namespace, self.dest, values)
 
 
 def add_arguments(parser: argparse.ArgumentParser, data_count: str, **others: str) -> None:
@@ -57,11 +79,15 @@ def _add_dataset(group: argparse._ArgumentGroup, role: str, purpose: str) -> Non
     prefix, files = _prefix(role), "the data" if role == "data" else f"--{role}"
     if role != "data":
         group.add_argument(f"--{role}", nargs="+", action="extend", metavar="FILE", help=purpose)
-    group.add_argument(f"--{prefix}weights", metavar="COLUMN", help=f"the weights of {files}")
+    group.add_argument(
+        f"--{prefix}weights", action=Once, metavar="COLUMN", help=f"the weights of {files}"
+    )
     group.add_argument(
         f"--no-{prefix}weights", action="store_true", help="ignore a column named 'weight' there"
     )
-    group.add_argument(f"--{prefix}tree", metavar="NAME", help=f"the ROOT tree of {files}")
+    group.add_argument(
+        f"--{prefix}tree", action=Once, metavar="NAME", help=f"the ROOT tree of {files}"
+    )
 
 
 def from_options(options: argparse.Namespace, role: str) -> EventFiles | None:

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from gradwire._cli import models
 from gradwire._cli.arguments import at_least, open_client
 from gradwire._cli.console import Console, Exit
+from gradwire._expression import as_intensity
 from gradwire._kernel import Summand
 
 USAGE = "MODEL [options]"
@@ -52,13 +53,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, console: Console) -> Exit:
     model = models.load(options).expression
-    usual = ["data", "normalisation"] if model.kind == "real" else ["events"]
+    usual = ["data", "normalisation"] if as_intensity(model).kind == "real" else ["events"]
     uses = [options.use] if options.use else usual
     gradient, hessian = options.derivatives != "none", options.derivatives == "hessian"
     with open_client(options) as client:
         for use in uses:
             summand, heading = _USES[use]
-            kernel = client.compile(model, summand=summand, gradient=gradient, hessian=hessian)
+            root = model if summand is None else as_intensity(model)
+            kernel = client.compile(root, summand=summand, gradient=gradient, hessian=hessian)
             explanation = kernel.explain(
                 summand=summand,
                 gradient=gradient,
