@@ -11,8 +11,7 @@ absl::StatusOr<Client> Client::Connect(const std::string& address, const Connect
   if (address.empty()) {
     return absl::InvalidArgumentError("the address is empty: give host:port or unix:/path");
   }
-  auto connection = std::make_shared<internal::Connection>(address, options.restart_wait);
-  GW_RETURN_IF_ERROR(connection->WaitUntilConnected(options.connect_wait));
+  GW_ASSIGN_OR_RETURN(auto connection, internal::Connection::Open(address, options));
   return Client(std::move(connection));
 }
 
@@ -36,6 +35,7 @@ absl::StatusOr<ServerStatus> Client::Status() const {
                   cache.disk_bytes(),   cache.disk_capacity_bytes()};
   for (const auto& limit : response.limits()) status.limits[limit.first] = limit.second;
   status.features.assign(response.features().begin(), response.features().end());
+  status.tenant = response.tenant();
   return status;
 }
 

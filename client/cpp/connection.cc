@@ -1,113 +1,31 @@
 #include "client/cpp/connection.h"
 
-#include <grpcpp/grpcpp.h>
-
 #include <algorithm>
-#include <map>
-#include <thread>
 
-#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
-#include "gradwire/client.h"
-#include "gradwire/ir/proto.h"
+#include "gradwire/deadline.h"
 #include "gradwire/status_macros.h"
-#include "gradwire/v1/error.pb.h"
-#include "gradwire/v1/service.grpc.pb.h"
 
-namespace gradwire {
-namespace internal {
+namespace gradwire::internal {
 namespace {
 
 using namespace std::chrono_literals;
-using Stub = v1::EvaluationService::Stub;
 
-constexpr char kDetailPayload[] = "gradwire.v1.ErrorDetail";
 constexpr int kMostResends = 5;  // Of one resource, in one call.
+constexpr int kMostHangUps = 3;  // One may be a server on its way out. More are a refusal.
 
-void CopyPayloads(const absl::Status& from, absl::Status& to) {
-  from.ForEachPayload(
-      [&](absl::string_view type, const absl::Cord& payload) { to.SetPayload(type, payload); });
+std::chrono::milliseconds Until(Clock::time_point end) {
+  return std::chrono::floor<std::chrono::milliseconds>(end - Clock::now());
 }
 
-// Empty if the status has none.
-v1::ErrorDetail DetailOf(const absl::Status& status) {
-  v1::ErrorDetail detail;
-  const auto payload = status.GetPayload(kDetailPayload);
-  if (payload && !detail.ParseFromString(std::string(*payload))) detail.Clear();
-  return detail;
+absl::Status CheckDeadline() {
+  if (Clock::now() < CurrentDeadline()) return absl::OkStatus();
+  return absl::DeadlineExceededError("the deadline has passed");
 }
 
-absl::Status ToStatus(const grpc::Status& ended, const grpc::ClientContext& context) {
-  if (ended.ok()) return absl::OkStatus();
-  absl::Status status(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message());
-  const auto& trailer = context.GetServerTrailingMetadata();
-  if (const auto entry = trailer.find("gradwire-error-bin"); entry != trailer.end()) {
-    status.SetPayload(kDetailPayload,
-                      absl::Cord(absl::string_view(entry->second.data(), entry->second.size())));
-  }
-  if (const v1::ErrorDetail detail = DetailOf(status); detail.diagnostics_size() > 0) {
-    CopyPayloads(ir::ToStatus(ir::FromProto(detail.diagnostics(0))), status);
-  }
-  return status;
-}
-
-template <typename Method, typename Request, typename Response>
-absl::Status Unary(Stub& stub, Method method, const Request& request, Response& response) {
-  grpc::ClientContext context;
-  return ToStatus((stub.*method)(&context, request, &response), context);
-}
-
-template <typename Request, typename Response>
-class GrpcStream final : public WireStream<Request, Response> {
- public:
-  template <typename Method>
-  GrpcStream(Stub& stub, Method method) : stream_((stub.*method)(&context_)) {}
-
-  ~GrpcStream() override {
-    if (finished_) return;
-    context_.TryCancel();
-    stream_->Finish();
-  }
-
-  absl::Status Write(const Request& request) override {
-    return stream_->Write(request) ? absl::OkStatus() : WhyItEnded();
-  }
-
-  absl::Status Read(Response& response) override {
-    return stream_->Read(&response) ? absl::OkStatus() : WhyItEnded();
-  }
-
-  absl::Status Finish() override {
-    stream_->WritesDone();
-    bool surplus = false;
-    for (Response response; stream_->Read(&response);) surplus = true;
-    finished_ = true;
-    GW_RETURN_IF_ERROR(ToStatus(stream_->Finish(), context_));
-    return surplus ? BadAnswer("it goes on after all that was asked for") : absl::OkStatus();
-  }
-
- private:
-  absl::Status WhyItEnded() {
-    GW_RETURN_IF_ERROR(Finish());
-    return BadAnswer("it ends before all that was asked for");
-  }
-
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<Request, Response>> stream_;
-  bool finished_ = false;
-};
-
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(64 << 20);
-  // Notices a server that vanished during a long call, with fewer pings than the server allows.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // By default gRPC waits up to two minutes to reconnect, and a new channel inherits the wait.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+// Whether it is a gradwire server's answer to Status, even if that is a refusal.
+bool Answered(const absl::Status& status) {
+  return status.ok() || absl::IsUnauthenticated(status) || absl::IsResourceExhausted(status);
 }
 
 // The bound is on each resource, since one refusal has room to name only a few of them.
@@ -132,123 +50,123 @@ absl::Status ResendMissing(const absl::Status& not_found, const std::vector<cons
 
 }  // namespace
 
-struct Connection::Channel {
-  bool WaitForConnection(std::chrono::milliseconds wait) const {
-    // The longest duration, meant as "for ever", would overflow the clock.
-    const std::chrono::milliseconds year = 24h * 365;
-    return channel->WaitForConnected(std::chrono::system_clock::now() + std::min(wait, year));
+Connection::Connection(const std::string& address, const Credentials& credentials,
+                       const ConnectOptions& options)
+    : Channel(address, credentials),
+      address_(address),
+      credentials_(credentials),
+      restart_wait_(options.restart_wait),
+      overload_wait_(options.overload_wait) {}
+
+absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& address,
+                                                                   const ConnectOptions& options) {
+  GW_RETURN_IF_ERROR(CheckNotForked());
+  GW_ASSIGN_OR_RETURN(const Credentials credentials, FindCredentials(address, options));
+  std::shared_ptr<const Connection> connection(new Connection(address, credentials, options));
+  GW_RETURN_IF_ERROR(connection->Greet(options.connect_wait));
+  return connection;
+}
+
+absl::Status Connection::Greet(std::chrono::milliseconds wait) const {
+  const Clock::time_point end = After(wait);
+  for (int hang_ups = 0;;) {
+    const absl::Status status = AskStatus(end);
+    if (status.ok()) return absl::OkStatus();
+    if (Answered(status)) return Retry({}, [&] { return AskStatus(kNever); });
+    GW_RETURN_IF_ERROR(CheckDeadline());
+    GW_RETURN_IF_ERROR(LastingFault(status, address_, credentials_));
+    hang_ups = HungUp(status) ? hang_ups + 1 : 0;
+    if (!absl::IsUnavailable(status) || hang_ups == kMostHangUps || Clock::now() >= end) {
+      return NoAnswer(status, address_, credentials_);
+    }
+    const Clock::time_point next = std::min({After(150ms), end, CurrentDeadline()});
+    WaitUntilConnected(next);
+    Backoff().Pause(next);  // A server that is draining is connected.
   }
+}
 
-  std::shared_ptr<grpc::Channel> channel;
-  Stub stub{channel};
-};
-
-Connection::Connection(std::string address, std::chrono::milliseconds restart_wait)
-    : address_(std::move(address)),
-      restart_wait_(restart_wait),
-      channel_(new Channel{OpenChannel(address_)}) {}
-
-Connection::~Connection() = default;
-
-absl::Status Connection::WaitUntilConnected(std::chrono::milliseconds wait) const {
-  if (channel_->WaitForConnection(wait)) return absl::OkStatus();
-  // Only a call gives the reason.
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + 1s);
+absl::Status Connection::AskStatus(Clock::time_point end) const {
+  const Deadline deadline(std::clamp<std::chrono::milliseconds>(Until(end), 1s, 1min));
   v1::StatusResponse response;
-  const grpc::Status probe = channel_->stub.Status(&context, {}, &response);
-  if (probe.ok()) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("no gradwire server answers at ", address_, ": ", probe.error_message()));
+  GW_RETURN_IF_ERROR(Call(v1::StatusRequest(), response));
+  const std::lock_guard lock(mutex_);
+  limits_.clear();
+  for (const auto& limit : response.limits()) limits_[limit.first] = limit.second;
+  return absl::OkStatus();
 }
 
 absl::Status Connection::Retry(const std::vector<const Resource*>& needs,
                                absl::FunctionRef<absl::Status()> attempt) const {
+  GW_RETURN_IF_ERROR(CheckNotForked());
   std::map<std::string, int> resends;
-  std::chrono::milliseconds wait_left = restart_wait_, pause = 10ms;
+  Backoff outage, overload;
+  std::chrono::milliseconds restart_wait_left = restart_wait_;
+  Clock::time_point overload_end = kNever;
+  bool token_renewed = false;
   while (true) {
+    GW_RETURN_IF_ERROR(CheckDeadline());
     absl::Status status = attempt();
     if (absl::IsNotFound(status)) {
       GW_RETURN_IF_ERROR(ResendMissing(status, needs, resends));
-    } else if (!WasInterrupted(status)) {
-      return status;
-    } else if (wait_left <= 0ms) {
-      return absl::UnavailableError(
-          absl::StrCat("the server at ", address_, " went away and was not back within ",
-                       restart_wait_.count() / 1e3, " s: ", status.message()));
+    } else if (absl::IsUnauthenticated(status)) {
+      GW_RETURN_IF_ERROR(RenewToken(status, token_renewed));
+    } else if (WasInterrupted(status)) {
+      GW_RETURN_IF_ERROR(AwaitServer(status, outage, restart_wait_left));
+    } else if (WaitingMayHelp(status) && overload_wait_ > 0ms) {
+      if (overload_end == kNever) overload_end = After(overload_wait_);
+      if (Clock::now() >= overload_end) {
+        return WithContext(absl::StrCat("still refused after ", overload_wait_.count() / 1e3, " s"),
+                           status);
+      }
+      overload.Pause(std::min(overload_end, CurrentDeadline()));
     } else {
-      const auto start = std::chrono::steady_clock::now();
-      // A server that is shutting down is still connected, so waiting for that is not enough.
-      pause = std::min({2 * pause, wait_left, 1000ms});
-      std::this_thread::sleep_for(pause);
-      channel_->WaitForConnection(wait_left - pause);
-      wait_left -=
-          std::chrono::ceil<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start);
+      return status;
     }
   }
 }
 
-absl::Status Connection::Call(const v1::CompileRequest& request,
-                              v1::CompileResponse& response) const {
-  return Unary(channel_->stub, &Stub::Compile, request, response);
+absl::Status Connection::AwaitServer(const absl::Status& failure, Backoff& backoff,
+                                     std::chrono::milliseconds& wait_left) const {
+  const Clock::time_point back_by = After(wait_left), end = std::min(back_by, CurrentDeadline());
+  while (backoff.Pause(end)) {
+    WaitUntilConnected(std::min(After(1s), end));
+    const absl::Status status = AskStatus(end);
+    GW_RETURN_IF_ERROR(LastingFault(status, address_, credentials_));
+    if (!Answered(status)) continue;
+    wait_left = Until(back_by);
+    return absl::OkStatus();
+  }
+  GW_RETURN_IF_ERROR(CheckDeadline());
+  return absl::UnavailableError(
+      absl::StrCat("the server at ", address_, " went away and was not back within ",
+                   restart_wait_.count() / 1e3, " s: ", failure.message()));
 }
 
-absl::Status Connection::Call(const v1::DeriveRequest& request,
-                              v1::DeriveResponse& response) const {
-  return Unary(channel_->stub, &Stub::Derive, request, response);
-}
-
-absl::Status Connection::Call(const v1::SumRequest& request, v1::SumResponse& response) const {
-  return Unary(channel_->stub, &Stub::Sum, request, response);
-}
-
-absl::Status Connection::Call(const v1::ExplainRequest& request,
-                              v1::ExplainResponse& response) const {
-  return Unary(channel_->stub, &Stub::Explain, request, response);
-}
-
-absl::Status Connection::Call(const v1::StatusRequest& request,
-                              v1::StatusResponse& response) const {
-  return Unary(channel_->stub, &Stub::Status, request, response);
-}
-
-std::unique_ptr<EvaluateWire> Connection::OpenEvaluate() const {
-  return std::make_unique<GrpcStream<v1::EvaluateRequest, v1::EvaluateResponse>>(channel_->stub,
-                                                                                 &Stub::Evaluate);
-}
-
-std::unique_ptr<UploadWire> Connection::OpenUpload() const {
-  return std::make_unique<GrpcStream<v1::UploadRequest, v1::UploadResponse>>(channel_->stub,
-                                                                             &Stub::Upload);
+absl::Status Connection::RenewToken(const absl::Status& refusal, bool& renewed) const {
+  if (credentials_.token_file.empty() || std::exchange(renewed, true)) {
+    const char* whom = credentials_.token.empty()
+                           ? ", which has no token (GRADWIRE_TOKEN, GRADWIRE_TOKEN_FILE)"
+                           : "'s token";
+    return WithContext(absl::StrCat("the server at ", address_, " refused this client", whom),
+                       refusal);
+  }
+  GW_ASSIGN_OR_RETURN(const std::string token, ReadToken(credentials_.token_file));
+  SetToken(token);
+  return absl::OkStatus();
 }
 
 void Connection::Release(const v1::ReleaseRequest& request) const {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + 5s);
-  v1::ReleaseResponse response;
-  channel_->stub.Release(&context, request, &response);
+  if (!CheckNotForked().ok()) return;  // The hold is the parent's.
+  const Clock::time_point end = After(5s);
+  for (Backoff backoff; WaitingMayHelp(Call(request, end)) && backoff.Pause(end);) {
+  }
 }
 
-// No call that this client cancels is ever looked at, so CANCELLED is a server shutting down.
-bool WasInterrupted(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsAborted(status);
+uint64_t Connection::Within(const char* limit, uint64_t wanted) const {
+  if (!CheckNotForked().ok()) return wanted;  // The lock may be held for ever, and no call follows.
+  const std::lock_guard lock(mutex_);
+  const auto found = limits_.find(limit);
+  return found == limits_.end() ? wanted : std::min(wanted, found->second);
 }
 
-absl::Status BadAnswer(const std::string& fault) {
-  return absl::InternalError("the server's answer is malformed: " + fault);
-}
-
-absl::Status WithContext(const std::string& context, const absl::Status& status) {
-  if (status.ok()) return status;
-  absl::Status result(status.code(), absl::StrCat(context, ": ", status.message()));
-  CopyPayloads(status, result);
-  return result;
-}
-
-}  // namespace internal
-
-bool WaitingMayHelp(const absl::Status& status) {
-  return internal::DetailOf(status).waiting_may_help();
-}
-
-}  // namespace gradwire
+}  // namespace gradwire::internal

@@ -1,15 +1,19 @@
-// The client's only use of gRPC, and its rules for trying again.
+// A channel with the rules for trying again: see docs/protocol.md.
 
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
-#include "gradwire/v1/service.pb.h"
+#include "absl/status/statusor.h"
+#include "client/cpp/channel.h"
+#include "client/cpp/failures.h"
+#include "gradwire/client.h"
 
 namespace gradwire::internal {
 
@@ -24,60 +28,41 @@ class Resource {
   virtual absl::Status Resend() const = 0;
 };
 
-// A two-way call. It is cancelled if dropped unfinished, and must not be used after a failure.
-template <typename Request, typename Response>
-class WireStream {
- public:
-  virtual ~WireStream() = default;
-  virtual absl::Status Write(const Request& request) = 0;
-  // Fails if the call has ended.
-  virtual absl::Status Read(Response& response) = 0;
-  // Fails if any response is left.
-  virtual absl::Status Finish() = 0;
-};
-
-using EvaluateWire = WireStream<v1::EvaluateRequest, v1::EvaluateResponse>;
-using UploadWire = WireStream<v1::UploadRequest, v1::UploadResponse>;
-
 // Safe to share between threads.
-class Connection {
+class Connection final : public Channel {
  public:
-  Connection(std::string address, std::chrono::milliseconds restart_wait);
-  ~Connection();
+  // Returns once the server has accepted a call.
+  static absl::StatusOr<std::shared_ptr<const Connection>> Open(const std::string& address,
+                                                                const ConnectOptions& options);
 
-  absl::Status WaitUntilConnected(std::chrono::milliseconds wait) const;
-
-  // Repeats `attempt` while the server is away, or lacks one of `needs`, each within a bound.
+  // Repeats `attempt` while the server is away or overloaded, or lacks one of `needs`, each within
+  // a bound. Every use of the channel belongs in an attempt.
   absl::Status Retry(const std::vector<const Resource*>& needs,
                      absl::FunctionRef<absl::Status()> attempt) const;
 
-  // Each of these is one attempt.
-  absl::Status Call(const v1::CompileRequest& request, v1::CompileResponse& response) const;
-  absl::Status Call(const v1::DeriveRequest& request, v1::DeriveResponse& response) const;
-  absl::Status Call(const v1::SumRequest& request, v1::SumResponse& response) const;
-  absl::Status Call(const v1::ExplainRequest& request, v1::ExplainResponse& response) const;
-  absl::Status Call(const v1::StatusRequest& request, v1::StatusResponse& response) const;
-  std::unique_ptr<EvaluateWire> OpenEvaluate() const;
-  std::unique_ptr<UploadWire> OpenUpload() const;
-
-  // One brief attempt, for destructors. A hold that outlives it ends by its idle time.
+  // Brief, for destructors. A hold that outlives it ends by its idle time.
   void Release(const v1::ReleaseRequest& request) const;
 
+  // The least of `wanted` and the limit of that name, as the server last gave it.
+  uint64_t Within(const char* limit, uint64_t wanted) const;
+
  private:
-  struct Channel;
+  Connection(const std::string& address, const Credentials& credentials,
+             const ConnectOptions& options);
+
+  absl::Status Greet(std::chrono::milliseconds wait) const;
+  absl::Status AskStatus(Clock::time_point end) const;
+  // Returns once a server answers, even with a refusal. Takes the time that passes off `wait_left`.
+  absl::Status AwaitServer(const absl::Status& failure, Backoff& backoff,
+                           std::chrono::milliseconds& wait_left) const;
+  // Reads the token's file again, once a call, since a withdrawn token may have been replaced.
+  absl::Status RenewToken(const absl::Status& refusal, bool& renewed) const;
 
   const std::string address_;
-  const std::chrono::milliseconds restart_wait_;
-  const std::unique_ptr<Channel> channel_;
+  const Credentials credentials_;
+  const std::chrono::milliseconds restart_wait_, overload_wait_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, uint64_t> limits_;  // Guarded by `mutex_`.
 };
-
-// Whether the call failed only because the server went away.
-bool WasInterrupted(const absl::Status& status);
-
-// For an answer that does not fit its question. No part of such an answer reaches the caller.
-absl::Status BadAnswer(const std::string& fault);
-
-// `status` with its code and its payloads, and `context` before its message.
-absl::Status WithContext(const std::string& context, const absl::Status& status);
 
 }  // namespace gradwire::internal

@@ -22,10 +22,12 @@ v1::EvaluateRequest Header(const std::string& kernel_id, const v1::Points& point
   return request;
 }
 
-// For a stream whose rows are all answered: a server that has gone since has cost nothing.
+// For a stream whose rows are all answered: a server that has gone since, or a deadline that has
+// passed, has cost nothing.
 absl::Status FinishAnswered(internal::EvaluateWire& wire) {
   absl::Status status = wire.Finish();
-  return internal::WasInterrupted(status) ? absl::OkStatus() : status;
+  return internal::WasInterrupted(status) || absl::IsDeadlineExceeded(status) ? absl::OkStatus()
+                                                                              : status;
 }
 
 absl::StatusOr<Evaluation> Only(absl::StatusOr<std::vector<Evaluation>> results) {
@@ -48,8 +50,10 @@ class BatchEvaluator {
   absl::StatusOr<std::vector<Evaluation>> Next(const Columns& columns) {
     const ir::Kernel& kernel = kernel_->model().kernel();
     GW_ASSIGN_OR_RETURN(const Events events, Events::ReadBy(kernel, columns));
-    if (events.schemas() != schemas_) GW_RETURN_IF_ERROR(Finish());
+    if (events.schemas() != schemas_ || CurrentDeadline() != deadline_)
+      GW_RETURN_IF_ERROR(Finish());
     schemas_ = events.schemas();
+    deadline_ = CurrentDeadline();
 
     Assembly assembly(kernel, derivatives_, {0, point_count_, next_row_, events.row_count()});
     size_t first_point = 0;
@@ -64,6 +68,7 @@ class BatchEvaluator {
   }
 
   absl::Status Finish() {
+    if (CurrentDeadline() != deadline_) wire_.reset();  // Its end could outlast the new deadline.
     const std::unique_ptr<EvaluateWire> wire = std::move(wire_);
     return wire == nullptr ? absl::OkStatus() : FinishAnswered(*wire);
   }
@@ -115,6 +120,7 @@ class BatchEvaluator {
   uint32_t point_count_ = 0;
   uint64_t next_row_ = 0;
   std::vector<ir::ColumnSchema> schemas_;  // Those in the header of `wire_`.
+  Clock::time_point deadline_ = kNever;    // That of `wire_`.
   std::unique_ptr<EvaluateWire> wire_;     // Null, or waiting for the next row.
 };
 

@@ -91,8 +91,8 @@ absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<con
   if (points.empty()) return absl::InvalidArgumentError("a call needs at least one point");
   GW_ASSIGN_OR_RETURN(const std::vector<double> fixed_values,
                       Replace("fixed", model_.fixed_names(), model_.fixed_values(), fixed));
-  const uint64_t run =
-      std::max<uint64_t>(std::min(kChunkBytes / bytes_per_point(), longest_run), 1);
+  const uint64_t fitting = std::min(kChunkBytes / bytes_per_point(), longest_run);
+  const uint64_t run = std::max<uint64_t>(connection_->Within("points", fitting), 1);
   std::vector<v1::Points> messages;
   for (size_t k = 0; k < points.size(); ++k) {
     if (points[k].size() != model_.kernel().free_count()) {

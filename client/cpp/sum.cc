@@ -1,6 +1,7 @@
 // Sums: many terms at many points, with their matrices in pieces, in as few requests as fit.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -16,8 +17,21 @@ using internal::BadAnswer;
 using Sums = std::vector<std::vector<PointSum>>;
 
 // The matrices of one response. Every further piece repeats the pass over the events, so this is
-// large, but well under a server's limit.
+// large, but well under a server's usual limit.
 constexpr uint64_t kMatrixBytes = 16 << 20;
+
+// What a request asks for, or the most that it may.
+struct Load {
+  uint64_t bytes = 0, matrix_bytes = 0, points = 0, terms = 0;
+};
+
+Load RoomOf(const internal::Connection& connection) {
+  // The server holds a response three times over, beside the sums' own memory.
+  const uint64_t memory = connection.Within("tenant_call_memory_bytes", UINT64_MAX) / 8;
+  const uint64_t half = connection.Within("result_bytes", memory) / 2;
+  return {std::min(internal::kChunkBytes, half), std::min(kMatrixBytes, half),
+          connection.Within("points", UINT64_MAX), connection.Within("terms", UINT64_MAX)};
+}
 
 Derivatives DerivativesOf(const SumOptions& options) {
   const bool implied = options.moments && options.derivatives == Derivatives::kNone;
@@ -53,34 +67,35 @@ struct Piece {
 struct Parcel {
   v1::SumRequest request;
   std::vector<Piece> pieces;
-  uint64_t bytes = 0, matrix_bytes = 0;
+  Load load;
 };
 
 // Adds the piece to the last parcel, or to a new one if that is full, and returns its message.
-v1::Term& Place(const Piece& piece, uint64_t bytes, uint64_t matrix_bytes,
+v1::Term& Place(const Piece& piece, const Load& load, const Load& room,
                 std::vector<Parcel>& parcels) {
-  if (parcels.empty() || parcels.back().bytes + bytes > internal::kChunkBytes ||
-      parcels.back().matrix_bytes + matrix_bytes > kMatrixBytes) {
-    parcels.emplace_back();
-  }
+  constexpr std::array kMeasures = {&Load::bytes, &Load::matrix_bytes, &Load::points, &Load::terms};
+  const auto overflows = [&](const auto measure) {
+    return parcels.back().load.*measure + load.*measure > room.*measure;
+  };
+  if (parcels.empty() || std::ranges::any_of(kMeasures, overflows)) parcels.emplace_back();
   Parcel& parcel = parcels.back();
-  parcel.bytes += bytes;
-  parcel.matrix_bytes += matrix_bytes;
+  for (const auto measure : kMeasures) parcel.load.*measure += load.*measure;
   parcel.pieces.push_back(piece);
   return *parcel.request.add_terms();
 }
 
-absl::Status Pack(const Term& term, size_t index, std::vector<Parcel>& parcels) {
+absl::Status Pack(const Term& term, size_t index, const Load& room, std::vector<Parcel>& parcels) {
   constexpr uint64_t kBytesPerTerm = 1024;  // Far more than its ids, which keeps the count modest.
   const internal::CompiledKernel& kernel = Access::Of(term.kernel);
   GW_RETURN_IF_ERROR(kernel.CheckUse({term.options.summand, term.options.derivatives}));
   const Layout layout(term);
   const uint64_t most_rows = layout.row_bytes() == 0
                                  ? UINT64_MAX
-                                 : std::max<uint64_t>(kMatrixBytes / layout.row_bytes(), 1);
+                                 : std::max<uint64_t>(room.matrix_bytes / layout.row_bytes(), 1);
+  const uint64_t most_points = std::min(most_rows / std::max<uint64_t>(layout.side, 1),
+                                        room.bytes / kernel.bytes_per_point());
   GW_ASSIGN_OR_RETURN(const auto runs,
-                      kernel.ToMessages(term.points, term.options.fixed,
-                                        most_rows / std::max<uint64_t>(layout.side, 1)));
+                      kernel.ToMessages(term.points, term.options.fixed, most_points));
   uint64_t first_point = 0;
   for (const v1::Points& run : runs) {
     const uint64_t bytes = kBytesPerTerm + run.count() * kernel.bytes_per_point() +
@@ -88,8 +103,9 @@ absl::Status Pack(const Term& term, size_t index, std::vector<Parcel>& parcels) 
     uint64_t first_row = 0;
     do {
       const uint64_t rows = std::min(most_rows, layout.side - first_row);
-      v1::Term& message = Place({index, first_point, run.count(), first_row, rows}, bytes,
-                                run.count() * rows * layout.row_bytes(), parcels);
+      const Load load{bytes, run.count() * rows * layout.row_bytes(), run.count(), 1};
+      v1::Term& message =
+          Place({index, first_point, run.count(), first_row, rows}, load, room, parcels);
       message.set_kernel_id(kernel.id());
       *message.mutable_dataset() = Access::Of(term.dataset).reference();
       *message.mutable_points() = run;
@@ -191,13 +207,14 @@ absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
                               const std::vector<Term>& terms) {
   std::vector<Parcel> parcels;
   Sums sums;
+  const Load room = RoomOf(connection);
   for (size_t k = 0; k < terms.size(); ++k) {
     if (&Access::Of(terms[k].kernel).connection() != &connection) {
       return absl::InvalidArgumentError(
           absl::StrCat("the kernel of term ", k, " belongs to another client"));
     }
     GW_RETURN_IF_ERROR(Access::Of(terms[k].dataset).CheckConnection(connection));
-    GW_RETURN_IF_ERROR(Pack(terms[k], k, parcels));
+    GW_RETURN_IF_ERROR(Pack(terms[k], k, room, parcels));
     sums.emplace_back(terms[k].points.size());
   }
   for (const Parcel& parcel : parcels) {

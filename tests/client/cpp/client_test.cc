@@ -228,7 +228,7 @@ TEST_F(Datasets, CanBeEmpty) {
 
 TEST(DatasetMemory, ARefusalSaysWhetherWaitingMayHelp) {
   const ServerProcess server({"--dataset_memory_mib=4"});
-  const Client client = Client::Connect(server.address()).value();
+  const Client client = Client::Connect(server.address(), {.overload_wait = {}}).value();
   const Dataset held = client.Upload({{"x", Counting(300'000)}}).value();
   const auto second = client.Upload({{"y", Counting(300'000)}}, {.name = "second"});
   EXPECT_THAT(second, FailsWith(absl::StatusCode::kResourceExhausted, "dataset \"second\""));

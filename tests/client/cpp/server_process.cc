@@ -30,7 +30,7 @@ Child Spawn(std::vector<std::string> command) {
   std::vector<char*> argv(command.size() + 1);
   for (size_t k = 0; k < command.size(); ++k) argv[k] = command[k].data();
   pid_t pid = -1;
-  const int error = posix_spawn(&pid, argv[0], &actions, nullptr, argv.data(), environ);
+  const int error = posix_spawnp(&pid, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(input[0]);
   close(output[1]);
@@ -61,21 +61,33 @@ TemporaryFolder::~TemporaryFolder() {
 void ServerProcess::Start() {
   const char* chosen = std::getenv("GRADWIRE_SERVER_BINARY");
   std::vector<std::string> command = {
-      chosen != nullptr ? chosen : GRADWIRE_BIN_DIR "/gradwire-server", "--listen=" + address(),
-      "--cache_dir=" + folder_.path() + "/cache", "--exit_with_stdin", "--log_level=error"};
+      chosen != nullptr ? chosen : GRADWIRE_BIN_DIR "/gradwire-server",
+      "--listen=" + folder_.socket_address(), "--cache_dir=" + folder_.path() + "/cache",
+      "--exit_with_stdin", "--log_level=error"};
   command.insert(command.end(), flags_.begin(), flags_.end());
   const Child child = Spawn(command);
   pid_ = child.pid;
   lifeline_ = child.input;
-  if (ReadUntil(child.output, '\n') != "listening on " + address()) {
+  const std::string ready = "listening on ", line = ReadUntil(child.output, '\n');
+  if (!line.starts_with(ready)) {
     Kill();
     throw std::runtime_error(command[0] + " did not start");
   }
+  address_ = line.substr(ready.size());
 }
 
-void ServerProcess::Kill() {
+void ServerProcess::Signal(int signal) const {
+  if (pid_ > 0) kill(pid_, signal);
+}
+
+void ServerProcess::Freeze() const {
+  Signal(SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
+void ServerProcess::Kill(int signal) {
   if (pid_ < 0) return;
-  kill(pid_, SIGKILL);
+  Signal(signal);
   waitpid(pid_, nullptr, 0);
   close(lifeline_);
   pid_ = -1;
@@ -84,6 +96,10 @@ void ServerProcess::Kill() {
 ProgramResult RunProgram(const std::string& name, const std::vector<std::string>& arguments) {
   std::vector<std::string> command = {GRADWIRE_BIN_DIR "/" + name};
   command.insert(command.end(), arguments.begin(), arguments.end());
+  return RunCommand(command);
+}
+
+ProgramResult RunCommand(const std::vector<std::string>& command) {
   const Child child = Spawn(command);
   close(child.input);
   std::string output = ReadUntil(child.output, '\0');

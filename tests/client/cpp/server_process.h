@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <sys/types.h>
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -35,12 +36,16 @@ class ServerProcess {
   }
   ~ServerProcess() { Kill(); }
 
-  std::string address() const { return folder_.socket_address(); }
+  const std::string& address() const { return address_; }
 
-  // Returns once the server listens, always at the same address and with the same disk cache.
+  // Returns once the server listens, with the same disk cache, and on the same Unix socket unless
+  // a flag names a port.
   void Start();
-  // As kill -9 does.
-  void Kill();
+  // Returns once it has ended.
+  void Kill(int signal = SIGKILL);
+  void Signal(int signal) const;
+  // Returns once it has stopped, until SIGCONT.
+  void Freeze() const;
   void Restart() {
     Kill();
     Start();
@@ -49,6 +54,7 @@ class ServerProcess {
  private:
   const TemporaryFolder folder_;
   const std::vector<std::string> flags_;
+  std::string address_;
   pid_t pid_ = -1;
   int lifeline_ = -1;  // The server exits when this closes, even if the test crashes.
 };
@@ -58,7 +64,10 @@ struct ProgramResult {
   std::string output;
 };
 
-// Runs a program of this build to its end.
+// Runs a program on the PATH to its end.
+ProgramResult RunCommand(const std::vector<std::string>& command);
+
+// The same for a program of this build.
 ProgramResult RunProgram(const std::string& name, const std::vector<std::string>& arguments);
 
 // Matches a StatusOr that failed with `code`, and has `words` in its message.

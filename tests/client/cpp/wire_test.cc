@@ -44,6 +44,11 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
   std::optional<Kernel> kernel_;
 
  private:
+  grpc::Status Status(grpc::ServerContext*, const v1::StatusRequest*,
+                      v1::StatusResponse*) override {
+    return {};
+  }
+
   grpc::Status Compile(grpc::ServerContext*, const v1::CompileRequest* request,
                        v1::CompileResponse* response) override {
     ++compiles_;

@@ -1,7 +1,7 @@
 // The way in to a gradwire server. docs/cpp.md is the manual.
 //
 // Every call blocks until it is answered. It sends again whatever the server has lost, and waits
-// for a server that is restarting, so a restart costs only time.
+// for a server that is restarting or overloaded, so those cost only time.
 
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "gradwire/calls.h"
 #include "gradwire/columns.h"
 #include "gradwire/dataset.h"
+#include "gradwire/deadline.h"
 #include "gradwire/expression.h"
 #include "gradwire/kernel.h"
 
@@ -26,10 +28,22 @@ class Connection;
 }  // namespace internal
 
 struct ConnectOptions {
+  // Each of these that is left out is read from its variable, such as GRADWIRE_TOKEN: see
+  // docs/connecting.md.
+  std::optional<std::string> token;  // Says who is calling. An empty one means none.
+  std::string token_file;
+  std::optional<bool> tls;        // Any of the PEM files below turns it on too.
+  std::string tls_ca;             // The authority to check the server by, in place of the system's.
+  std::string tls_cert, tls_key;  // For mutual TLS.
+  // Lets a token go to another machine without TLS.
+  std::optional<bool> allow_plaintext_token;
+
   // How long Connect waits for a server to answer.
   std::chrono::milliseconds connect_wait = std::chrono::seconds(10);
   // How long a later call waits for a server that has gone, before it fails with UNAVAILABLE.
   std::chrono::milliseconds restart_wait = std::chrono::seconds(60);
+  // How long a call is repeated while the server is too busy or too full: see WaitingMayHelp.
+  std::chrono::milliseconds overload_wait = std::chrono::seconds(60);
 };
 
 struct CompileOptions {
@@ -67,6 +81,7 @@ struct ServerStatus {
   Cache cache;
   std::map<std::string, uint64_t> limits;
   std::vector<std::string> features;
+  std::string tenant;
 };
 
 // Cheap to copy, and safe to share between threads. Its kernels and datasets may outlive it, but
@@ -98,7 +113,11 @@ class Client {
   std::shared_ptr<const internal::Connection> connection_;
 };
 
-// Whether a call refused with RESOURCE_EXHAUSTED could succeed once others let go of memory.
+// Whether a call refused with RESOURCE_EXHAUSTED could succeed once other calls end, or once memory
+// is let go.
 bool WaitingMayHelp(const absl::Status& status);
+
+// Names a failed call in the log of the server that refused it. Empty if no server did.
+std::string RequestIdOf(const absl::Status& status);
 
 }  // namespace gradwire

@@ -1,0 +1,182 @@
+#include "client/cpp/channel.h"
+
+#include <grpcpp/grpcpp.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <tuple>
+
+#include "client/cpp/failures.h"
+#include "gradwire/status_macros.h"
+#include "gradwire/v1/service.grpc.pb.h"
+
+namespace gradwire::internal {
+namespace {
+
+using Stub = v1::EvaluationService::Stub;
+
+std::atomic<pid_t> grpc_process = 0;  // The process in which gRPC's threads were started.
+
+std::chrono::system_clock::time_point ForGrpc(Clock::time_point moment) {
+  return std::chrono::system_clock::now() + (moment - Clock::now());
+}
+
+absl::Status ToStatus(const grpc::Status& ended, const grpc::ClientContext& context) {
+  if (ended.ok()) return absl::OkStatus();
+  absl::string_view detail;
+  const auto& trailer = context.GetServerTrailingMetadata();
+  if (const auto entry = trailer.find("gradwire-error-bin"); entry != trailer.end()) {
+    detail = {entry->second.data(), entry->second.size()};
+  }
+  return Failure(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message(), detail);
+}
+
+template <typename Request, typename Response>
+class GrpcStream final : public WireStream<Request, Response> {
+ public:
+  template <typename Method>
+  GrpcStream(Stub& stub, Method method, std::unique_ptr<grpc::ClientContext> context)
+      : context_(std::move(context)), stream_((stub.*method)(context_.get())) {}
+
+  ~GrpcStream() override {
+    if (!CheckNotForked().ok()) {
+      std::ignore = stream_.release();
+      std::ignore = context_.release();
+    } else if (!finished_) {
+      context_->TryCancel();
+      stream_->Finish();
+    }
+  }
+
+  absl::Status Write(const Request& request) override {
+    return stream_->Write(request) ? absl::OkStatus() : WhyItEnded();
+  }
+
+  absl::Status Read(Response& response) override {
+    return stream_->Read(&response) ? absl::OkStatus() : WhyItEnded();
+  }
+
+  absl::Status Finish() override {
+    GW_RETURN_IF_ERROR(CheckNotForked());
+    stream_->WritesDone();
+    bool surplus = false;
+    for (Response response; stream_->Read(&response);) surplus = true;
+    finished_ = true;
+    GW_RETURN_IF_ERROR(ToStatus(stream_->Finish(), *context_));
+    return surplus ? BadAnswer("it goes on after all that was asked for") : absl::OkStatus();
+  }
+
+ private:
+  absl::Status WhyItEnded() {
+    GW_RETURN_IF_ERROR(Finish());
+    return BadAnswer("it ends before all that was asked for");
+  }
+
+  std::unique_ptr<grpc::ClientContext> context_;
+  std::unique_ptr<grpc::ClientReaderWriter<Request, Response>> stream_;
+  bool finished_ = false;
+};
+
+std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::optional<Tls>& tls) {
+  grpc_process = getpid();
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Notices a server that vanished during a long call, with fewer pings than the server allows.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // By default gRPC waits up to two minutes to reconnect, and a new channel inherits the wait.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // gRPC would send even a loopback address to $http_proxy.
+  if (StaysOnThisMachine(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  return grpc::CreateCustomChannel(address,
+                                   tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
+                                       : grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+}  // namespace
+
+absl::Status CheckNotForked() {
+  if (const pid_t first = grpc_process; first == 0 || first == getpid()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "gRPC cannot be used after a fork from a process that has connected; exec in the child, or "
+      "fork before the first client is made, and connect in each");
+}
+
+struct Channel::Parts {
+  std::unique_ptr<grpc::ClientContext> NewContext(Clock::time_point deadline = CurrentDeadline()) {
+    auto context = std::make_unique<grpc::ClientContext>();
+    if (deadline != kNever) context->set_deadline(ForGrpc(deadline));
+    const std::lock_guard lock(mutex);
+    if (!token.empty()) context->AddMetadata("authorization", "Bearer " + token);
+    return context;
+  }
+
+  template <typename Method, typename Request, typename Response>
+  absl::Status Unary(Method method, const Request& request, Response& response,
+                     Clock::time_point deadline = CurrentDeadline()) {
+    const auto context = NewContext(deadline);
+    return ToStatus((stub.*method)(context.get(), request, &response), *context);
+  }
+
+  const std::shared_ptr<grpc::Channel> channel;
+  std::string token;  // Guarded by `mutex`.
+  std::mutex mutex;
+  Stub stub{channel};
+};
+
+Channel::Channel(const std::string& address, const Credentials& credentials)
+    : parts_(new Parts{Open(address, credentials.tls), credentials.token}) {}
+
+Channel::~Channel() {
+  if (!CheckNotForked().ok()) std::ignore = parts_.release();
+}
+
+absl::Status Channel::Call(const v1::CompileRequest& request, v1::CompileResponse& response) const {
+  return parts_->Unary(&Stub::Compile, request, response);
+}
+
+absl::Status Channel::Call(const v1::DeriveRequest& request, v1::DeriveResponse& response) const {
+  return parts_->Unary(&Stub::Derive, request, response);
+}
+
+absl::Status Channel::Call(const v1::SumRequest& request, v1::SumResponse& response) const {
+  return parts_->Unary(&Stub::Sum, request, response);
+}
+
+absl::Status Channel::Call(const v1::ExplainRequest& request, v1::ExplainResponse& response) const {
+  return parts_->Unary(&Stub::Explain, request, response);
+}
+
+absl::Status Channel::Call(const v1::StatusRequest& request, v1::StatusResponse& response) const {
+  return parts_->Unary(&Stub::Status, request, response);
+}
+
+absl::Status Channel::Call(const v1::ReleaseRequest& request, Clock::time_point deadline) const {
+  v1::ReleaseResponse response;
+  return parts_->Unary(&Stub::Release, request, response, deadline);
+}
+
+std::unique_ptr<EvaluateWire> Channel::OpenEvaluate() const {
+  return std::make_unique<GrpcStream<v1::EvaluateRequest, v1::EvaluateResponse>>(
+      parts_->stub, &Stub::Evaluate, parts_->NewContext());
+}
+
+std::unique_ptr<UploadWire> Channel::OpenUpload() const {
+  return std::make_unique<GrpcStream<v1::UploadRequest, v1::UploadResponse>>(
+      parts_->stub, &Stub::Upload, parts_->NewContext());
+}
+
+void Channel::WaitUntilConnected(Clock::time_point end) const {
+  parts_->channel->WaitForConnected(ForGrpc(end));
+}
+
+void Channel::SetToken(const std::string& token) const {
+  const std::lock_guard lock(parts_->mutex);
+  parts_->token = token;
+}
+
+}  // namespace gradwire::internal

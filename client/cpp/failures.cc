@@ -1,0 +1,120 @@
+#include "client/cpp/failures.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "gradwire/ir/proto.h"
+
+namespace gradwire {
+namespace internal {
+namespace {
+
+constexpr char kDetailPayload[] = "gradwire.v1.ErrorDetail";
+
+void CopyPayloads(const absl::Status& from, absl::Status& to) {
+  from.ForEachPayload(
+      [&](absl::string_view type, const absl::Cord& payload) { to.SetPayload(type, payload); });
+}
+
+// gRPC calls every failure to connect UNAVAILABLE, so only its words tell them apart.
+bool Says(const absl::Status& status, std::initializer_list<const char*> phrases) {
+  std::string words = absl::AsciiStrToLower(status.message());
+  std::ranges::replace(words, '_', ' ');
+  return absl::IsUnavailable(status) && std::ranges::any_of(phrases, [&](const char* phrase) {
+           return absl::StrContains(words, phrase);
+         });
+}
+
+}  // namespace
+
+absl::Status Failure(absl::StatusCode code, const std::string& message, absl::string_view detail) {
+  v1::ErrorDetail parsed;
+  if (detail.empty() || !parsed.ParseFromString(std::string(detail))) return {code, message};
+  const std::string& id = parsed.request_id();
+  absl::Status status(code, id.empty() ? message : absl::StrCat(message, " (request ", id, ")"));
+  status.SetPayload(kDetailPayload, absl::Cord(detail));
+  if (parsed.diagnostics_size() > 0) {
+    CopyPayloads(ir::ToStatus(ir::FromProto(parsed.diagnostics(0))), status);
+  }
+  return status;
+}
+
+v1::ErrorDetail DetailOf(const absl::Status& status) {
+  v1::ErrorDetail detail;
+  const auto payload = status.GetPayload(kDetailPayload);
+  if (payload && !detail.ParseFromString(std::string(*payload))) detail.Clear();
+  return detail;
+}
+
+// No call that this client cancels is ever looked at, so CANCELLED is a server shutting down.
+bool WasInterrupted(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsAborted(status);
+}
+
+absl::Status LastingFault(const absl::Status& status, const std::string& address,
+                          const Credentials& credentials) {
+  if (!credentials.tls) return absl::OkStatus();
+  const auto fault = [&](const char* cause) {
+    return absl::UnauthenticatedError(absl::StrCat("cannot connect to the server at ", address,
+                                                   ": ", cause, " (", status.message(), ")"));
+  };
+  if (Says(status, {"certificate verify failed"})) {
+    return fault(
+        "its certificate has expired, or is not from an authority that this client trusts; give "
+        "that authority's certificate as tls_ca (GRADWIRE_TLS_CA)");
+  }
+  if (Says(status, {"hostname verification", "not in peer certificate"})) {
+    return fault("its certificate is for another host name");
+  }
+  if (Says(status, {"wrong version number"}))
+    return fault("it does not use TLS, but this client does");
+  return absl::OkStatus();
+}
+
+bool HungUp(const absl::Status& status) {
+  return Says(status, {"socket closed", "reset by peer", "broken pipe", "end of tcp stream",
+                       "alert", "handshake"});
+}
+
+absl::Status NoAnswer(const absl::Status& status, const std::string& address,
+                      const Credentials& credentials) {
+  const char* advice = "";
+  if (HungUp(status) && !credentials.tls) {
+    advice = "it hung up, as one that needs TLS does; see tls and tls_ca (GRADWIRE_TLS): ";
+  } else if (HungUp(status) && credentials.tls && credentials.tls->cert.empty()) {
+    advice =
+        "it hung up, as one does that has no TLS, or that needs a client certificate; see tls_cert "
+        "and tls_key (GRADWIRE_TLS_CERT, GRADWIRE_TLS_KEY): ";
+  } else if (HungUp(status)) {
+    advice = "it hung up, as one does that has no TLS, or distrusts our certificate: ";
+  }
+  return absl::UnavailableError(
+      absl::StrCat("no gradwire server answers at ", address, ": ", advice, status.message()));
+}
+
+absl::Status BadAnswer(const std::string& fault) {
+  return absl::InternalError("the server's answer is malformed: " + fault);
+}
+
+absl::Status WithContext(const std::string& context, const absl::Status& status) {
+  if (status.ok()) return status;
+  absl::Status result(status.code(), absl::StrCat(context, ": ", status.message()));
+  CopyPayloads(status, result);
+  return result;
+}
+
+}  // namespace internal
+
+bool WaitingMayHelp(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && internal::DetailOf(status).waiting_may_help();
+}
+
+std::string RequestIdOf(const absl::Status& status) {
+  return internal::DetailOf(status).request_id();
+}
+
+}  // namespace gradwire

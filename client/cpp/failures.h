@@ -1,0 +1,40 @@
+// What a failed call says, and what it means.
+
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+#include "client/cpp/credentials.h"
+#include "gradwire/v1/error.pb.h"
+
+namespace gradwire::internal {
+
+// A call's failure, with the encoded ErrorDetail that came with it, if any.
+absl::Status Failure(absl::StatusCode code, const std::string& message, absl::string_view detail);
+
+// Empty if the status has none.
+v1::ErrorDetail DetailOf(const absl::Status& status);
+
+// Whether the call failed only because the server went away.
+bool WasInterrupted(const absl::Status& status);
+
+// For a failure to connect that no waiting will cure, the error to give. Otherwise OK.
+absl::Status LastingFault(const absl::Status& status, const std::string& address,
+                          const Credentials& credentials);
+
+// Whether something accepted the connection, and then closed it.
+bool HungUp(const absl::Status& status);
+
+// For a first call that did not reach a server, with the likely cause.
+absl::Status NoAnswer(const absl::Status& status, const std::string& address,
+                      const Credentials& credentials);
+
+// For an answer that does not fit its question. No part of such an answer reaches the caller.
+absl::Status BadAnswer(const std::string& fault);
+
+// `status` with its code and its payloads, and `context` before its message.
+absl::Status WithContext(const std::string& context, const absl::Status& status);
+
+}  // namespace gradwire::internal
