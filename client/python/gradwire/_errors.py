@@ -1,6 +1,7 @@
 """The package's exceptions, and how a failed call becomes one."""
 
 import difflib
+import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -102,7 +103,12 @@ def _diagnostic(sent: error_pb2.Diagnostic) -> Diagnostic:
 
 def unknown_name(role: str, name: object, known: Iterable[object]) -> InvalidArgumentError:
     """An error for a name that is not among `known`, which lists the nearest that are."""
-    nearest = difflib.get_close_matches(str(name), [str(k) for k in known], n=5, cutoff=0)
+
+    def likeness(other: str) -> tuple[float, str]:
+        pair = str(name).casefold(), other.casefold()
+        return difflib.SequenceMatcher(None, *pair).ratio(), other
+
+    nearest = heapq.nlargest(5, map(str, known), key=likeness)
     advice = f"the nearest are {', '.join(map(repr, nearest))}" if nearest else "there are none"
     return InvalidArgumentError(f"there is no {role} {name!r}; {advice}")
 

@@ -132,6 +132,8 @@ def test_zero_keeps_its_sign_among_ints():
         ("# x y\n1 2\n# y x\n3 4\n", "line 3 of 't.csv' has the header's names in another order"),
         ("tag,x\na,1\nb,2\nMean,1.5\nStd,0.5\n", "line 4 of 't.csv' starts with 'Mean'"),
         ("n,tag,x\n1,a,1\n2,b,2\n,Total,3\n", "line 4 of 't.csv' starts with 'Total'"),
+        ("tag,x\na,1\nSubtotal,1\n", "line 3 of 't.csv' starts with 'Subtotal'"),
+        ("tag;x\na;1\nSumme;1\n", "line 3 of 't.csv' starts with 'Summe'"),
         ("tag,x\na,1\nb,2\nTotal,3\n", "line 4 of 't.csv' starts with 'Total'"),
         ('x,tag\n1,"a\n2,b\n3,c"\n', "line 2 of 't.csv' opens a quote that it does not close"),
         ('x,tag\n1,a\n2,"b\n', "line 3 of 't.csv' opens a quote"),

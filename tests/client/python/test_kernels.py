@@ -183,3 +183,9 @@ def test_threads_share_a_kernel(client, line):
     with ThreadPoolExecutor(8) as pool:
         sums = list(pool.map(lambda k: line.sum(data, [k, 0]).value, range(200)))
     assert sums == [7 * k for k in range(200)]
+
+
+def test_nearest_names_ignore_case(client):
+    columns = {name: [1.0] for name in ("M", "px1", "px2", "py1", "py2", "pz1", "pz2")}
+    with pytest.raises(gw.InvalidArgumentError, match="the nearest are 'M'"):
+        client.compile(gw.column("m")).evaluate(columns)

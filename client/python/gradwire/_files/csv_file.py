@@ -37,7 +37,9 @@ _BLOCK_CHARACTERS = 4 << 20
 _SAMPLE_CHARACTERS = 1 << 20
 _SAMPLE_ROWS = 1000
 _SUMMARY_ROWS = 8  # A total may be followed by a deviation, a count and so on.
-_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"((grand |sub-?)?total[es]?|sum(a|me)?|som(ma|me)|gesamt|mean|average):?", re.IGNORECASE
+)
 
 
 @contextlib.contextmanager
