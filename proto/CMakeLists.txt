@@ -18,7 +18,7 @@ add_custom_command(
 
 # Two targets, so that code which needs only the messages does not link gRPC.
 add_library(gradwire_proto STATIC ${messages})
-target_include_directories(gradwire_proto SYSTEM PUBLIC ${out})
+target_include_directories(gradwire_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 target_link_libraries(gradwire_proto PUBLIC protobuf::libprotobuf)
 target_compile_options(gradwire_proto PRIVATE -w)
 

@@ -19,7 +19,10 @@ class ProtobufHook(BuildHookInterface):  # type: ignore[type-arg]
         outputs = [f"--python_out={source}", f"--pyi_out={source}"]
         files = sorted(protos.glob("gradwire/v1/*.proto"))
         subprocess.run([*protoc, *outputs, *map(str, files)], check=True)
-        (package / "__init__.py").write_text('"""The wire contract, generated from proto/."""\n')
+        (package / "__init__.py").write_text(
+            '"""The wire contract, generated from proto/."""\n\n'
+            f'__version__ = "{self.metadata.version}"\n'
+        )
         # Git ignores these files, so the build would too.
         build_data["artifacts"] += [f"/client/python/gradwire/v1/*.{end}" for end in ("py", "pyi")]
 

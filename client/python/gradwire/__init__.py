@@ -111,6 +111,7 @@ from gradwire._projections import Projection
 from gradwire._scipy import ScipyObjective
 from gradwire._sums import Moments, Sum
 from gradwire._waiting import deadline
+from gradwire.v1 import __version__ as __version__
 
 __all__ = [
     "AuthenticationError",

@@ -51,8 +51,10 @@ def find_binary() -> str:
     if found := shutil.which("gradwire-server"):
         return found
     raise UnavailableError(
-        "gradwire-server was not found; build it, then put it on PATH or set "
-        "GRADWIRE_SERVER_BINARY to it, or use gw.connect to reach one that is running"
+        "gradwire-server was not found, and the Python package does not include it. Install "
+        "gradwire's .deb, or run `scripts/setup gradwire-server` in a checkout (it needs no root "
+        "if you have conda) and set GRADWIRE_SERVER_BINARY to its build/bin/gradwire-server. Or "
+        "use gw.connect to reach a server that is running, such as the container image's"
     )
 
 

@@ -1,0 +1,86 @@
+"""Each package, installed outside the checkout, runs a fit."""
+
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from commands import ROOT, VERSION, attempt_fit, check_fit, run
+
+BUILD = ROOT / "build"
+SERVER = BUILD / "bin/gradwire-server"
+
+
+def test_installed_server_fits_and_find_package_builds_the_example(tmp_path, shared_server):
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    check_fit(sys.executable, GRADWIRE_SERVER_BINARY=prefix / "bin/gradwire-server")
+    assert run(prefix / "bin/gradwire-server", "--version").split()[-1] == VERSION
+    assert not [path for path in prefix.rglob("*.cmake") if str(ROOT) in path.read_text()]
+
+    source, built = shutil.copytree(ROOT / "client/examples", tmp_path / "source"), tmp_path / "out"
+    run("cmake", "-S", source, "-B", built, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("ninja", "-C", built, "stream_batch")
+    expected = run(BUILD / "bin/stream_batch", shared_server.address)
+    assert run(built / "stream_batch", shared_server.address) == expected != ""
+
+
+@pytest.mark.skipif(
+    not shutil.which("dpkg-shlibdeps") or (ROOT / ".conda").exists(),
+    reason="a .deb is made from Debian's libraries",
+)
+def test_deb_names_its_libraries_and_fits(tmp_path):
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, cwd=BUILD)
+    (package,) = tmp_path.glob(f"gradwire_{VERSION}_*.deb")
+    needs = run("dpkg-deb", "--field", package, "Depends")
+    assert all(name in needs for name in ("libgrpc++", "libsleef", "libprometheus-cpp"))
+    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    check_fit(sys.executable, GRADWIRE_SERVER_BINARY=tmp_path / "root/usr/bin/gradwire-server")
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a repository of its own, with nothing that git ignores."""
+    folder = tmp_path_factory.mktemp("repository")
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Everything"]):
+        run("git", *command, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def distributions(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    return {path.suffix: path for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize("source", [".whl", ".gz", "git"])
+def test_python_package_installs_with_no_compiler_and_fits(
+    source, python, distributions, repository
+):
+    run(python, "-m", "pip", "uninstall", "--yes", "gradwire")
+    wanted = f"git+file://{repository}" if source == "git" else distributions[source]
+    run(python, "-m", "pip", "install", "--no-compile", wanted, env={"CC": "false", "CXX": "false"})
+    check_fit(python, GRADWIRE_SERVER_BINARY=SERVER)
+    assert run(python.with_name("gradwire"), "--version").split()[-1] == VERSION
+    assert "scripts/setup gradwire-server" in attempt_fit(python, PATH=python.parent).stderr
+
+
+def test_wheel_is_pure_and_carries_the_licence(distributions):
+    assert distributions[".whl"].name == f"gradwire-{VERSION}-py3-none-any.whl"
+    with zipfile.ZipFile(distributions[".whl"]) as wheel:
+        assert b"Apache License" in wheel.read(f"gradwire-{VERSION}.dist-info/licenses/LICENSE")
