@@ -55,12 +55,13 @@ std::string Definition(const Kernel& kernel, const Value& value) {
 
 }  // namespace
 
-std::string Listing(const Kernel& kernel) {
+std::string Listing(const Kernel& kernel, size_t most_bytes) {
   std::string text;
   ValueId id = 0;
   for (const Value& value : kernel.values()) {
     absl::StrAppend(&text, "%", id++, " = ", Definition(kernel, value), " : ", ToString(value.kind),
                     value.value_class == ValueClass::kEvent ? " event\n" : " invariant\n");
+    if (text.size() > most_bytes) return text;
   }
   if (kernel.form() == Form::kCache) {
     for (const Output& output : kernel.outputs()) {

@@ -1,25 +1,68 @@
 #include "server/runtime_flags.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
+#include "gradwire/status_macros.h"
 #include "server/backends/host.h"
+
+namespace {
+
+constexpr gradwire::ir::Limits kKernel;
+constexpr gradwire::runtime::CallLimits kCall;
+constexpr gradwire::runtime::HoldLimits kHolds;
+
+}  // namespace
 
 ABSL_FLAG(std::string, cache_dir, "",
           "The folder for compiled code. Empty: $GRADWIRE_CACHE_DIR, or else gradwire in "
           "$XDG_CACHE_HOME or ~/.cache");
 ABSL_FLAG(uint32_t, cache_disk_mib, 2048, "The most compiled code to keep on disk. 0: none");
 ABSL_FLAG(uint32_t, cache_memory_mib, 1024, "The most kernels and code to keep in memory");
-ABSL_FLAG(uint32_t, dataset_memory_mib, 0, "Memory for datasets. 0: half of the memory allowed");
 ABSL_FLAG(uint32_t, stored_column_mib, 0,
           "Memory for event-only values. 0: a quarter of the memory allowed, or three quarters of "
           "the GPUs'");
-ABSL_FLAG(uint32_t, idle_seconds, 3600, "The longest that an unused hold keeps a dataset");
+
+ABSL_FLAG(uint32_t, dataset_memory_mib, 0, "Memory for datasets. 0: half of the memory allowed");
+ABSL_FLAG(uint32_t, tenant_dataset_memory_mib, 0,
+          "Memory for one tenant's datasets. 0: half of --dataset_memory_mib, or all of it on a "
+          "server that does not authenticate");
+ABSL_FLAG(uint32_t, dataset_record_mib, kHolds.record_bytes >> 20,
+          "Memory for one tenant's lists of datasets, columns and holders");
+ABSL_FLAG(uint32_t, max_holders, kHolds.holders, "The most holders of one dataset");
+ABSL_FLAG(uint32_t, idle_seconds, kHolds.idle.count(),
+          "The longest that an unused hold keeps a dataset");
+ABSL_FLAG(uint32_t, upload_idle_seconds, kHolds.upload_idle.count(),
+          "The longest that a silent upload keeps its memory");
+
+ABSL_FLAG(uint32_t, call_memory_mib, 0,
+          "Memory for the results, batches and partial sums of running calls. 0: an eighth of the "
+          "memory allowed, and at least 2048");
+ABSL_FLAG(uint32_t, tenant_call_memory_mib, 0,
+          "The same for one tenant. 0: half of --call_memory_mib, or all of it on a server that "
+          "does not authenticate");
+ABSL_FLAG(uint32_t, max_points, kCall.points, "The most points in one call");
+ABSL_FLAG(uint32_t, max_terms, kCall.terms, "The most terms in one sum");
+ABSL_FLAG(uint32_t, max_result_mib, kCall.result_bytes >> 20, "The largest response to a sum");
+ABSL_FLAG(uint32_t, max_moment_parameters, kCall.moment_parameters,
+          "The most free parameters of a kernel whose moments are summed");
+
 ABSL_FLAG(uint32_t, compile_seconds, 300, "The longest that one compile may take");
-ABSL_FLAG(uint32_t, compile_memory_mib, 8192, "The address space of one compile. 0: no limit");
+ABSL_FLAG(uint32_t, compile_memory_mib, 8192, "The memory of one compile. 0: no limit");
+ABSL_FLAG(uint32_t, max_values, kKernel.values, "The most values in a kernel");
+ABSL_FLAG(uint32_t, max_operations, kKernel.operations,
+          "The most real operations that a kernel's values expand to");
+ABSL_FLAG(uint32_t, max_parameters, kKernel.parameters, "The most parameters of a kernel");
+ABSL_FLAG(uint32_t, max_column_parts, kKernel.column_parts,
+          "The most numbers an event, in a kernel's inputs or outputs or in an upload");
+ABSL_FLAG(uint32_t, max_matrix_side, kKernel.matrix_side, "The most rows or columns of a matrix");
+ABSL_FLAG(uint32_t, max_vector_length, kKernel.vector_length, "The most elements of a vector");
+ABSL_FLAG(uint32_t, max_name_bytes, kKernel.name_bytes,
+          "The longest name of a column or parameter");
 
 namespace gradwire {
 namespace {
@@ -40,15 +83,42 @@ std::string CacheFolder() {
   return "";
 }
 
+// The upper bounds keep counts of nodes and of words within their types, and a response within
+// what protobuf can encode.
+absl::Status CheckRanges() {
+  constexpr uint32_t kAny = UINT32_MAX;
+  const std::pair<const absl::Flag<uint32_t>*, uint32_t> bounds[] = {
+      {&FLAGS_cache_memory_mib, kAny},
+      {&FLAGS_dataset_record_mib, kAny},
+      {&FLAGS_max_holders, kAny},
+      {&FLAGS_idle_seconds, kAny},
+      {&FLAGS_upload_idle_seconds, kAny},
+      {&FLAGS_max_points, kAny},
+      {&FLAGS_max_terms, kAny},
+      {&FLAGS_max_result_mib, 2000},
+      {&FLAGS_max_moment_parameters, 32'768},
+      {&FLAGS_compile_seconds, kAny},
+      {&FLAGS_max_values, 50'000'000},
+      {&FLAGS_max_operations, 50'000'000},
+      {&FLAGS_max_parameters, 1'000'000},
+      {&FLAGS_max_column_parts, 1 << 22},
+      {&FLAGS_max_matrix_side, 1024},
+      {&FLAGS_max_vector_length, 1 << 20},
+      {&FLAGS_max_name_bytes, 1 << 16}};
+  for (const auto& [flag, most] : bounds) {
+    if (const uint32_t value = absl::GetFlag(*flag); value == 0 || value > most) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--", absl::GetFlagReflectionHandle(*flag).Name(), " must be ",
+                       value == 0 ? "at least 1" : absl::StrCat("at most ", most)));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device& device) {
-  for (const auto* flag : {&FLAGS_cache_memory_mib, &FLAGS_idle_seconds, &FLAGS_compile_seconds}) {
-    if (absl::GetFlag(*flag) == 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("--", absl::GetFlagReflectionHandle(*flag).Name(), " must be at least 1"));
-    }
-  }
+  GW_RETURN_IF_ERROR(CheckRanges());
   const uint64_t memory = backends::AllowedMemoryBytes();
   const uint64_t on_gpus = device.memory_bytes * device.count;
   const uint64_t stored = on_gpus > 0 ? on_gpus / 4 * 3 : memory / 4;
@@ -59,8 +129,25 @@ absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device&
                 .compile_limits = {std::chrono::seconds(absl::GetFlag(FLAGS_compile_seconds)),
                                    Bytes(FLAGS_compile_memory_mib)}},
       .dataset_bytes = Bytes(FLAGS_dataset_memory_mib, memory / 2),
+      .tenant_dataset_bytes = Bytes(FLAGS_tenant_dataset_memory_mib),
+      .call_bytes = Bytes(FLAGS_call_memory_mib, std::max(memory / 8, uint64_t{2} << 30)),
+      .tenant_call_bytes = Bytes(FLAGS_tenant_call_memory_mib),
       .stored_column_bytes = Bytes(FLAGS_stored_column_mib, stored),
-      .longest_idle = std::chrono::seconds(absl::GetFlag(FLAGS_idle_seconds))};
+      .holds = {.idle = std::chrono::seconds(absl::GetFlag(FLAGS_idle_seconds)),
+                .upload_idle = std::chrono::seconds(absl::GetFlag(FLAGS_upload_idle_seconds)),
+                .holders = absl::GetFlag(FLAGS_max_holders),
+                .record_bytes = Bytes(FLAGS_dataset_record_mib)},
+      .limits = {.values = absl::GetFlag(FLAGS_max_values),
+                 .operations = absl::GetFlag(FLAGS_max_operations),
+                 .parameters = absl::GetFlag(FLAGS_max_parameters),
+                 .column_parts = absl::GetFlag(FLAGS_max_column_parts),
+                 .matrix_side = absl::GetFlag(FLAGS_max_matrix_side),
+                 .vector_length = absl::GetFlag(FLAGS_max_vector_length),
+                 .name_bytes = absl::GetFlag(FLAGS_max_name_bytes)},
+      .call_limits = {.points = absl::GetFlag(FLAGS_max_points),
+                      .terms = absl::GetFlag(FLAGS_max_terms),
+                      .result_bytes = Bytes(FLAGS_max_result_mib),
+                      .moment_parameters = absl::GetFlag(FLAGS_max_moment_parameters)}};
 }
 
 }  // namespace gradwire

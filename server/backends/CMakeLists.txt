@@ -17,6 +17,7 @@ add_library(gradwire_backends STATIC
   host.cc
   plane.cc
   planned_program.cc
+  turns.cc
   cpu/block_sums.cc
   cpu/cpu_backend.cc
   cpu/cpu_program.cc

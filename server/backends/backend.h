@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
 #include "server/backends/plane.h"
+#include "server/backends/turns.h"
 #include "server/compiler/use.h"
 
 namespace gradwire::backends {
@@ -25,20 +26,6 @@ using compiler::Use;
 using compiler::Yield;
 
 inline constexpr Use kBasisUse{Reduction::kSum, Yield::kBasis};
-
-// Says whether the caller has gone. Long work asks now and then, on the caller's thread only.
-class Cancellation {
- public:
-  Cancellation() = default;
-  explicit Cancellation(std::function<bool()> gone) : gone_(std::move(gone)) {}
-
-  absl::Status Check() const {
-    return gone_ && gone_() ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
-  }
-
- private:
-  std::function<bool()> gone_;
-};
 
 struct Point {
   std::span<const double> free;
@@ -93,6 +80,9 @@ class Program {
     return nullptr;
   }
 
+  // Roughly the host memory that the calling thread of Sum or Products takes beside its results.
+  virtual uint64_t WorkingBytes(const Events& /*events*/, size_t /*points*/) const { return 0; }
+
   // Returns one result after another. `stored` is what Store made of the same events and fixed
   // values, or null if there was no room for it, which must not change a bit of the results.
   virtual absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
@@ -132,18 +122,28 @@ struct Device {
 // Must outlive its drafts, programs and stored columns.
 class Backend {
  public:
+  explicit Backend(int slots) : slots_(slots) {}
   virtual ~Backend() = default;
+
+  // For the threads that compute on it.
+  Slots& slots() const { return slots_; }
 
   virtual std::string name() const = 0;
   virtual Device device() const = 0;
   virtual bool has_hessians() const { return true; }
+  // Whether what Program::Store makes holds the weights too, so that no two bootstraps can share
+  // it.
+  virtual bool stores_weights() const { return true; }
   // A failure is for good: the process must end, so that another can take its place.
   virtual absl::Status Health() const { return absl::OkStatus(); }
 
   // The use must suit the kernel: a cache kernel has neither sums nor gradients, and only a real
-  // root has a logarithm.
+  // root has a logarithm. compiler/checkpoint.h can stop it.
   virtual absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel,
                                          Use use) const = 0;
+
+ private:
+  mutable Slots slots_;
 };
 
 }  // namespace gradwire::backends

@@ -19,10 +19,9 @@ class LooplessProgram : public PlannedProgram {
   absl::StatusOr<std::vector<double>> Sum(const Events& /*events*/, const StoredColumns* /*stored*/,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    constexpr size_t kPointsBetweenChecks = 64;
     std::vector<double> results;
     for (size_t k = 0; k < points.count; ++k) {
-      if ((k + 1) % kPointsBetweenChecks == 0) GW_RETURN_IF_ERROR(cancellation.Check());
+      GW_RETURN_IF_ERROR(cancellation.Check());
       AppendResult(points[k], nullptr, results);
     }
     return results;

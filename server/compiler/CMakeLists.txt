@@ -2,6 +2,7 @@ add_library(gradwire_compiler STATIC
   accumulate.cc
   adjoint_rules.cc
   cancellation.cc
+  checkpoint.cc
   collapse.cc
   complex_math.cc
   differentiate.cc
@@ -26,6 +27,8 @@ add_library(gradwire_compiler STATIC
   tangents.cc
   terms.cc)
 target_include_directories(gradwire_compiler PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(gradwire_compiler PUBLIC gradwire_ir absl::function_ref absl::inlined_vector)
+target_link_libraries(gradwire_compiler
+  PUBLIC gradwire_ir absl::function_ref absl::inlined_vector
+  PRIVATE absl::cleanup)
 # For `omp simd`, which asks for vectors and starts no threads.
 set_source_files_properties(host_run.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
+
 namespace gradwire::compiler {
 namespace {
 
@@ -67,6 +69,7 @@ class Hastener {
   }
 
   void Place(NodeId id) {
+    Checkpoint();
     if (states_[id].copy) return;
     Copy(id);
     for (const NodeId source : states_[id].sources) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
 #include "server/compiler/complex_math.h"
 
 namespace gradwire::compiler {
@@ -39,6 +40,7 @@ LinearForms::LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach
   }
 
   for (NodeId id = 0; id < uses_.size(); ++id) {
+    Checkpoint();
     if (uses_[id] == 0) continue;
     std::optional<Form> expansion = guarded && in_product[id] ? Expansion(id) : std::nullopt;
     Form& form = forms_[id] = expansion ? *std::move(expansion) : Make(id);

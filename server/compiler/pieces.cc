@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
+
 // A sweep from the root hands each value the terms that it is multiplied by. It passes through
 // sums, selects and products with a linear form, and ends at linear forms and products of two.
 
@@ -25,6 +27,7 @@ class Cutter {
     rest_.clear();
     owed_ = {{root, {{math_.One(), g_.Bool(true)}}}};
     while (!owed_.empty()) {
+      Checkpoint();
       const auto entry = owed_.extract(owed_.begin());
       if (entry.mapped().size() > kMostScales) return false;
       terms_ += entry.mapped().size();

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
+
 namespace gradwire::compiler {
 
 Graph Schedule(const Graph& graph, std::span<const NodeId> outputs, Boundary boundary) {
@@ -18,6 +20,7 @@ Graph Schedule(const Graph& graph, std::span<const NodeId> outputs, Boundary bou
   for (const NodeId output : outputs) {
     stack.push_back({output, false});
     while (!stack.empty()) {
+      Checkpoint();
       const auto [id, operands_placed] = stack.back();
       stack.pop_back();
       if (placed[id] != kUnplaced) continue;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
 #include "server/compiler/host_run.h"
 
 namespace gradwire::compiler {
@@ -31,6 +32,7 @@ bool HasExactReciprocal(double value) {
 }  // namespace
 
 NodeId Simplifier::Share(Node node) {
+  Checkpoint(graph_.size());
   const auto [entry, is_new] =
       known_.try_emplace({node.opcode, node.type, node.literal, node.operands}, graph_.size());
   if (is_new) graph_.Append(std::move(node));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "server/compiler/checkpoint.h"
+
 // The choice is a minimum cut. Each event-only value has two vertices: Needed, and Computed in the
 // loop. Needed without Computed costs a column. Computed costs the operation, and makes its
 // operands Needed. What the rest of the loop reads is Needed from the start.
@@ -59,6 +61,7 @@ class Network {
 
   // Vertices from which no path is found will never have one, so later searches pass them by.
   void Search(uint32_t source) {
+    Checkpoint();
     std::vector<uint32_t> queue = {source};
     size_t head = 0;
     for (; head < queue.size() && drain_[queue[head]] == 0; ++head) {

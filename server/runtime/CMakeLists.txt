@@ -1,6 +1,7 @@
 find_package(spdlog CONFIG REQUIRED)
 
 add_library(gradwire_runtime STATIC
+  compilation.cc
   compile_process.cc
   dataset.cc
   dataset_store.cc
@@ -15,6 +16,8 @@ add_library(gradwire_runtime STATIC
   log.cc
   memory_budget.cc
   poisson_counts.cc
+  runtime.cc
+  shared_cache.cc
   summation.cc
   upload.cc)
 target_link_libraries(gradwire_runtime

@@ -15,6 +15,10 @@ struct Caller {
   backends::Cancellation cancellation;
   Usage* usage = nullptr;  // Where to add what the call costs, if anywhere.
 
+  void CountEvents(uint64_t events) const {
+    if (usage != nullptr) usage->events += events;
+  }
+
   // Where this tenant's `id` is kept. The length keeps one tenant's keys apart from another's.
   std::string Key(const std::string& id) const {
     return absl::StrCat(tenant.size(), ":", tenant, "/", id);

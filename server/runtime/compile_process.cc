@@ -8,12 +8,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <condition_variable>
 #include <csignal>
 #include <cstring>
 #include <fstream>
 #include <iostream>
 #include <limits>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -33,6 +36,7 @@ namespace {
 constexpr char kChildMark[] = "--compile_child";
 constexpr uint64_t kAnySize = std::numeric_limits<uint64_t>::max();
 constexpr size_t kLogBytes = 600;
+constexpr int kPastMemoryExit = 3;
 
 absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments, const File& in, const File& out,
                             const File& log) {
@@ -55,33 +59,42 @@ absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments, const File& in, 
 }
 
 // Keeps the start of what the child says, until it exits or must be stopped.
-absl::Status Listen(const File& pipe, const CompileLimits& limits,
+absl::Status Listen(const File& pipe, pid_t child, const CompileTimer& timer,
                     const backends::Cancellation& cancellation, std::string& log) {
-  const auto deadline = std::chrono::steady_clock::now() + limits.time;
-  while (std::chrono::steady_clock::now() < deadline) {
-    GW_RETURN_IF_ERROR(cancellation.Check());
+  while (true) {
+    GW_RETURN_IF_ERROR(cancellation.Rest());
+    GW_RETURN_IF_ERROR(timer.Check(child));
     pollfd readable{pipe.descriptor(), POLLIN};
-    if (poll(&readable, 1, 20) <= 0) continue;
+    if (poll(&readable, 1, backends::kPollInterval.count()) <= 0) continue;
     char buffer[4096];
     const ssize_t count = read(pipe.descriptor(), buffer, sizeof(buffer));
     if (count == 0) return absl::OkStatus();
     if (count > 0) log.append(buffer, std::min<size_t>(count, kLogBytes - log.size()));
   }
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "compiling the kernel took longer than the limit of ", limits.time.count() / 1000.0, " s"));
+}
+
+// Ends the process once its resident memory passes `limit`. A limit on address space would stop it
+// with no word of why, and leaves a sanitizer unable even to report.
+void WatchMemory(const std::stop_token& stop, uint64_t limit) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any stopped;
+  do {
+    uint64_t mapped = 0, resident = 0;
+    std::ifstream("/proc/self/statm") >> mapped >> resident;
+    if (resident * sysconf(_SC_PAGESIZE) > limit) _exit(kPastMemoryExit);
+    stopped.wait_for(lock, stop, std::chrono::milliseconds(10), [] { return false; });
+  } while (!stop.stop_requested());
 }
 
 absl::Status CompileStandardInput(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
+  std::ofstream("/proc/self/oom_score_adj") << 1000;  // If memory runs out, this goes first.
+  std::jthread watcher;
   if (uint64_t bytes = 0; absl::SimpleAtoi(argv[2], &bytes) && bytes > 0) {
-    // On top of what is mapped already, which under a sanitizer is terabytes.
-    uint64_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    bytes += pages * sysconf(_SC_PAGESIZE);
-    const rlimit limit = {bytes, bytes};
-    setrlimit(RLIMIT_AS, &limit);  // It fails only under a limit that is lower still.
+    watcher = std::jthread(WatchMemory, bytes);
   }
   backends::CompileJob job{argv[3], argv[4], {argv + 5, argv + argc}};
   GW_ASSIGN_OR_RETURN(job.source, File(dup(STDIN_FILENO)).ReadAll(kAnySize));
@@ -91,9 +104,32 @@ absl::Status CompileStandardInput(int argc, char** argv) {
 
 }  // namespace
 
+absl::Status PastCompileMemory(const CompileLimits& limits) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("compiling the kernel takes more than the memory limit of ",
+                   limits.memory_bytes >> 20, " MiB (--compile_memory_mib)"));
+}
+
+absl::Status CompileTimer::Check(pid_t worker) const {
+  constexpr std::chrono::seconds kShort(1);
+  constexpr int kNicer = 5;  // A quarter of a core that it shares with a sum.
+  const auto elapsed = std::chrono::steady_clock::now() - start_;
+  if (elapsed >= limit_) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("compiling the kernel took longer than the limit of ", limit_.count() / 1000.0,
+                     " s (--compile_seconds)"));
+  }
+  if (elapsed > kShort && worker != 0) {
+    setpriority(PRIO_PROCESS, worker, getpriority(PRIO_PROCESS, 0) + kNicer);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
                                            const CompileLimits& limits,
-                                           const backends::Cancellation& cancellation) {
+                                           const backends::Cancellation& cancellation,
+                                           std::optional<CompileTimer> timer) {
+  if (!timer) timer.emplace(limits.time);
   const File source = File::InMemory();
   const File code = File::InMemory();
   int ends[2];
@@ -112,7 +148,7 @@ absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
   log_writer.Close();
 
   std::string log;
-  const absl::Status heard = Listen(log_reader, limits, cancellation, log);
+  const absl::Status heard = Listen(log_reader, child, *timer, cancellation, log);
   if (!heard.ok()) kill(child, SIGKILL);
   int outcome = 0;
   while (waitpid(child, &outcome, 0) < 0) {
@@ -120,10 +156,10 @@ absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
   }
   GW_RETURN_IF_ERROR(heard);
   if (WIFSIGNALED(outcome)) {
-    return absl::InternalError(absl::StrCat(
-        "the compiler died of signal ", WTERMSIG(outcome), ", perhaps at its memory limit of ",
-        limits.memory_bytes >> 20, " MiB: ", absl::StripAsciiWhitespace(log)));
+    return absl::InternalError(absl::StrCat("the compiler died of signal ", WTERMSIG(outcome), ": ",
+                                            absl::StripAsciiWhitespace(log)));
   }
+  if (WEXITSTATUS(outcome) == kPastMemoryExit) return PastCompileMemory(limits);
   if (WEXITSTATUS(outcome) != 0) {
     return absl::InternalError(
         absl::StrCat("the compiler failed: ", absl::StripAsciiWhitespace(log)));

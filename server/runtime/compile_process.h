@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -17,13 +19,30 @@ namespace gradwire::runtime {
 
 struct CompileLimits {
   std::chrono::milliseconds time = std::chrono::minutes(5);
-  uint64_t memory_bytes = uint64_t{8} << 30;  // Of address space. Zero for no limit.
+  uint64_t memory_bytes = uint64_t{8} << 30;  // Zero for no limit.
 };
 
-// Returns object code or a cubin.
+absl::Status PastCompileMemory(const CompileLimits& limits);
+
+// Times a compile from its construction.
+class CompileTimer {
+ public:
+  explicit CompileTimer(std::chrono::milliseconds limit) : limit_(limit) {}
+
+  // Fails once the limit has passed. Before that, it lowers the priority of the thread or process
+  // of a compile that has proved long. A short one keeps its own, since a fit is waiting for it.
+  absl::Status Check(pid_t worker) const;
+
+ private:
+  std::chrono::milliseconds limit_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+// Returns object code or a cubin. `timer` is that of a compile that has already begun.
 absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
                                            const CompileLimits& limits,
-                                           const backends::Cancellation& cancellation);
+                                           const backends::Cancellation& cancellation,
+                                           std::optional<CompileTimer> timer = std::nullopt);
 
 // The first call of every main() that compiles. If this process is such a child, it does the job
 // and returns the code to exit with.

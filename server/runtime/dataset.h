@@ -24,7 +24,8 @@ struct Dataset;
 class Column {
  public:
   // A widened copy is charged to `budget`.
-  Column(ir::ColumnSchema schema, std::vector<backends::SharedPlane> planes, MemoryBudget& budget)
+  Column(ir::ColumnSchema schema, std::vector<backends::SharedPlane> planes,
+         MemoryBudget::Share& budget)
       : schema_(std::move(schema)), planes_(std::move(planes)), budget_(budget) {}
 
   const ir::ColumnSchema& schema() const { return schema_; }
@@ -40,7 +41,7 @@ class Column {
 
   const ir::ColumnSchema schema_;
   const std::vector<backends::SharedPlane> planes_;
-  MemoryBudget& budget_;
+  MemoryBudget::Share& budget_;
   // An int column's values as reals, or a real column's imaginary parts. Made on first need.
   mutable std::mutex widened_mutex_;
   mutable backends::SharedPlane widened_;

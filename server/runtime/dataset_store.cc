@@ -2,15 +2,49 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "gradwire/status_macros.h"
 
 namespace gradwire::runtime {
+namespace {
 
-DatasetStore::DatasetStore(std::chrono::seconds longest_idle,
+constexpr uint64_t kHoldBytes = 320;
+
+uint64_t RecordBytes(const Dataset& dataset) {
+  uint64_t bytes = 512;
+  for (const auto& [name, column] : dataset.columns) bytes += 96 + name.size();
+  return bytes;
+}
+
+}  // namespace
+
+// Holds the lock, with every hold whose time is up already ended. What was dropped goes after it.
+class DatasetStore::Locked {
+ public:
+  explicit Locked(DatasetStore& store) : store_(store), lock_(store.mutex_) {
+    const Clock::time_point now = store.now_();
+    while (!store.expiries_.empty() && store.expiries_.begin()->first <= now) {
+      const Expiry due = store.expiries_.begin()->second;
+      store.EndHold(store.entries_.find(*due.key), *due.holder, dropped);
+    }
+  }
+  ~Locked() {
+    lock_.unlock();
+    for (const auto& [key, entry] : dropped) store_.on_drop_(key);
+  }
+
+  Entries dropped;
+
+ private:
+  DatasetStore& store_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+DatasetStore::DatasetStore(const HoldLimits& limits,
                            std::function<void(const std::string&)> on_drop,
                            std::function<Clock::time_point()> now)
-    : longest_idle_(longest_idle), on_drop_(std::move(on_drop)), now_(std::move(now)) {}
+    : limits_(limits), on_drop_(std::move(on_drop)), now_(std::move(now)) {}
 
 absl::Status DatasetStore::CheckNewHold(const Hold& hold) {
   if (hold.holder.empty()) return absl::InvalidArgumentError("a new dataset needs a holder");
@@ -19,26 +53,50 @@ absl::Status DatasetStore::CheckNewHold(const Hold& hold) {
                                                  " bytes, but the limit is ", kMostHolderBytes));
 }
 
-absl::Status DatasetStore::Renew(Entry& entry, const Hold& hold) const {
-  if (!entry.expiries.contains(hold.holder)) {
-    GW_RETURN_IF_ERROR(CheckNewHold(hold));
-    if (entry.expiries.size() >= kMostHolders) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the dataset has reached the limit of ", kMostHolders, " holders"));
-    }
+absl::Status DatasetStore::CheckRoom(const Account& account, uint64_t bytes) const {
+  if (account.record_bytes + bytes <= limits_.record_bytes) return absl::OkStatus();
+  const std::string message = absl::StrCat(
+      "the records of your datasets and holders would take ", account.record_bytes + bytes,
+      " bytes, but the limit is ", limits_.record_bytes, " (--dataset_record_mib)");
+  return bytes > limits_.record_bytes ? absl::ResourceExhaustedError(message) : Overloaded(message);
+}
+
+absl::Status DatasetStore::Renew(Entries::iterator entry, const Hold& hold) {
+  const Clock::time_point until =
+      now_() + (hold.idle.count() == 0 ? limits_.idle : std::min(hold.idle, limits_.idle));
+  auto& holds = entry->second.holds;
+  if (const auto known = holds.find(hold.holder); known != holds.end()) {
+    auto expiry = expiries_.extract(known->second);
+    expiry.key() = until;
+    known->second = expiries_.insert(expiries_.end(), std::move(expiry));
+    return absl::OkStatus();
   }
-  const auto idle = hold.idle.count() == 0 ? longest_idle_ : std::min(hold.idle, longest_idle_);
-  entry.expiries[hold.holder] = now_() + idle;
+
+  GW_RETURN_IF_ERROR(CheckNewHold(hold));
+  if (holds.size() >= limits_.holders) {
+    return Overloaded(absl::StrCat("the dataset would have ", holds.size() + 1,
+                                   " holders, but the limit is ", limits_.holders,
+                                   " (--max_holders)"));
+  }
+  GW_RETURN_IF_ERROR(CheckRoom(*entry->second.account, kHoldBytes));
+  const auto added = holds.try_emplace(hold.holder).first;
+  added->second = expiries_.emplace(until, Expiry{&entry->first, &added->first});
+  entry->second.account->record_bytes += kHoldBytes;
   return absl::OkStatus();
 }
 
-bool DatasetStore::DropIfUnheld(Entries::iterator entry) {
-  const Clock::time_point now = now_();
-  std::erase_if(entry->second.expiries, [&](const auto& hold) { return hold.second <= now; });
-  if (!entry->second.expiries.empty()) return false;
-  on_drop_(entry->first);
-  entries_.erase(entry);
-  return true;
+void DatasetStore::EndHold(Entries::iterator entry, const std::string& holder, Entries& dropped) {
+  auto& holds = entry->second.holds;
+  const auto hold = holds.find(holder);
+  if (hold == holds.end()) return;
+  expiries_.erase(hold->second);
+  holds.erase(hold);
+  Account& account = *entry->second.account;
+  account.record_bytes -= kHoldBytes;
+  if (!holds.empty()) return;
+  account.record_bytes -= entry->second.record_bytes;
+  --account.datasets;
+  dropped.insert(entries_.extract(entry));
 }
 
 absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Add(const Caller& caller,
@@ -46,38 +104,72 @@ absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Add(const Caller& c
                                                                  const Hold& hold) {
   GW_RETURN_IF_ERROR(CheckNewHold(hold));
   const auto added = std::make_shared<const Dataset>(std::move(dataset));
-  const std::lock_guard lock(mutex_);
-  Entry& entry = entries_.try_emplace(caller.Key(added->id), Entry{added}).first->second;
+  const uint64_t bytes = RecordBytes(*added);
+  const std::string key = caller.Key(added->id);
+  const Locked locked(*this);
+  auto entry = entries_.find(key);
+  if (entry == entries_.end()) {
+    Account& account = accounts_[caller.tenant];
+    GW_RETURN_IF_ERROR(CheckRoom(account, bytes + kHoldBytes));
+    entry = entries_.emplace(key, Entry{added, &account, bytes}).first;
+    account.record_bytes += bytes;
+    ++account.datasets;
+  }
   GW_RETURN_IF_ERROR(Renew(entry, hold));
-  return entry.dataset;
+  return entry->second.dataset;
 }
 
 absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Use(const Caller& caller,
                                                                  const std::string& id,
                                                                  const Hold& hold) {
-  const std::lock_guard lock(mutex_);
-  const auto entry = entries_.find(caller.Key(id));
-  if (entry == entries_.end() || DropIfUnheld(entry)) return nullptr;
-  if (!hold.holder.empty()) GW_RETURN_IF_ERROR(Renew(entry->second, hold));
+  const std::string key = caller.Key(id);
+  const Locked locked(*this);
+  const auto entry = entries_.find(key);
+  if (entry == entries_.end()) return nullptr;
+  if (!hold.holder.empty()) GW_RETURN_IF_ERROR(Renew(entry, hold));
   return entry->second.dataset;
 }
 
 void DatasetStore::Release(const Caller& caller, const std::string& id, const std::string& holder) {
+  const std::string key = caller.Key(id);
+  Locked locked(*this);
+  const auto entry = entries_.find(key);
+  if (entry != entries_.end()) EndHold(entry, holder, locked.dropped);
+}
+
+DatasetStore::Ticket DatasetStore::Park(std::shared_ptr<void> upload) {
+  auto ticket = std::make_shared<std::shared_ptr<void>>(std::move(upload));
   const std::lock_guard lock(mutex_);
-  const auto entry = entries_.find(caller.Key(id));
-  if (entry == entries_.end()) return;
-  entry->second.expiries.erase(holder);
-  DropIfUnheld(entry);
+  parked_.emplace(ticket, now_() + limits_.upload_idle);
+  return ticket;
+}
+
+std::shared_ptr<void> DatasetStore::Unpark(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  parked_.erase(ticket);
+  return std::move(*ticket);
 }
 
 void DatasetStore::DropExpired() {
-  const std::lock_guard lock(mutex_);
-  for (auto entry = entries_.begin(); entry != entries_.end();) DropIfUnheld(entry++);
+  std::vector<std::shared_ptr<void>> stalled;
+  const Locked locked(*this);
+  const Clock::time_point now = now_();
+  std::erase_if(parked_, [&](const auto& parked) {
+    if (parked.second > now) return parked.first.expired();
+    if (const Ticket ticket = parked.first.lock()) stalled.push_back(std::move(*ticket));
+    return true;
+  });
 }
 
 size_t DatasetStore::size() const {
   const std::lock_guard lock(mutex_);
   return entries_.size();
+}
+
+size_t DatasetStore::size(const std::string& tenant) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = accounts_.find(tenant);
+  return found == accounts_.end() ? 0 : found->second.datasets;
 }
 
 }  // namespace gradwire::runtime

@@ -20,16 +20,24 @@ struct Hold {
   std::chrono::seconds idle{};  // Zero for the longest allowed.
 };
 
-// Thread-safe.
+struct HoldLimits {
+  std::chrono::seconds idle = std::chrono::hours(1);
+  std::chrono::seconds upload_idle = std::chrono::minutes(10);
+  uint64_t holders = 65'536;  // Of one dataset.
+  // For each tenant's lists of datasets, columns and holders. A derived dataset may share all its
+  // events, so the memory for events does not bound these.
+  uint64_t record_bytes = 256 << 20;
+};
+
+// Thread-safe. Memory is freed outside the lock, so that no tenant's step waits for that.
 class DatasetStore {
  public:
   using Clock = std::chrono::steady_clock;
 
   static constexpr size_t kMostHolderBytes = 128;
-  static constexpr size_t kMostHolders = 65'536;  // Of one dataset.
 
   // `on_drop` is given the key (see Caller::Key) of each dataset that goes.
-  DatasetStore(std::chrono::seconds longest_idle, std::function<void(const std::string&)> on_drop,
+  DatasetStore(const HoldLimits& limits, std::function<void(const std::string&)> on_drop,
                std::function<Clock::time_point()> now = Clock::now);
 
   // Fails unless `hold` could keep a new dataset.
@@ -45,28 +53,51 @@ class DatasetStore {
 
   void Release(const Caller& caller, const std::string& id, const std::string& holder);
 
-  // Ends the holds whose time is up. It visits every dataset.
+  // Keeps an unfinished upload while its client is awaited. It is destroyed once the ticket is, or
+  // after HoldLimits::upload_idle, whichever comes first.
+  using Ticket = std::shared_ptr<std::shared_ptr<void>>;
+  Ticket Park(std::shared_ptr<void> upload);
+  // Null if it has expired.
+  std::shared_ptr<void> Unpark(const Ticket& ticket);
+
+  // Ends the holds and the parked uploads whose time is up.
   void DropExpired();
 
   size_t size() const;
-  std::chrono::seconds longest_idle() const { return longest_idle_; }
+  size_t size(const std::string& tenant) const;
+  const HoldLimits& limits() const { return limits_; }
 
  private:
+  struct Account {
+    uint64_t datasets = 0, record_bytes = 0;
+  };
+  struct Entry;
+  using Entries = std::map<std::string, Entry>;
+  struct Expiry {
+    const std::string* key;  // Both point into the entry.
+    const std::string* holder;
+  };
+  using Expiries = std::multimap<Clock::time_point, Expiry>;
   struct Entry {
     std::shared_ptr<const Dataset> dataset;
-    std::map<std::string, Clock::time_point> expiries;  // By holder.
+    Account* account;
+    uint64_t record_bytes;
+    std::map<std::string, Expiries::iterator> holds;  // By holder.
   };
-  using Entries = std::map<std::string, Entry>;
+  class Locked;
 
-  absl::Status Renew(Entry& entry, const Hold& hold) const;
-  // Returns whether the entry went.
-  bool DropIfUnheld(Entries::iterator entry);
+  absl::Status CheckRoom(const Account& account, uint64_t bytes) const;
+  absl::Status Renew(Entries::iterator entry, const Hold& hold);
+  void EndHold(Entries::iterator entry, const std::string& holder, Entries& dropped);
 
-  const std::chrono::seconds longest_idle_;
+  const HoldLimits limits_;
   const std::function<void(const std::string&)> on_drop_;
   const std::function<Clock::time_point()> now_;
   mutable std::mutex mutex_;
+  std::map<std::string, Account> accounts_;
   Entries entries_;
+  Expiries expiries_;
+  std::map<std::weak_ptr<std::shared_ptr<void>>, Clock::time_point, std::owner_less<>> parked_;
 };
 
 }  // namespace gradwire::runtime

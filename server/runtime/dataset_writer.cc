@@ -79,14 +79,14 @@ absl::Status CheckColumns(std::span<const ir::ColumnSchema> columns, const ir::L
     if (parts > limits.column_parts) {
       return absl::ResourceExhaustedError(absl::StrCat(
           label, " is ", ir::ToString(column.kind), ", which takes the columns past the limit of ",
-          limits.column_parts, " numbers an event"));
+          limits.column_parts, " numbers an event (--max_column_parts)"));
     }
   }
   return absl::OkStatus();
 }
 
 DatasetWriter::DatasetWriter(std::vector<ir::ColumnSchema> columns, bool weighted,
-                             MemoryBudget& budget, uint64_t first_row)
+                             MemoryBudget::Share& budget, uint64_t first_row)
     : columns_(std::move(columns)),
       weighted_(weighted),
       first_row_(first_row),
@@ -176,7 +176,7 @@ absl::Status DatasetWriter::AppendWeights(const Batch& batch) {
 
 Dataset DatasetWriter::Finish() && {
   Resize(row_count_).IgnoreError();  // Giving memory back cannot be refused.
-  MemoryBudget& budget = reservation_->budget();
+  MemoryBudget::Share& budget = reservation_->share();
   const auto planes = SharePlanes(std::move(planes_), std::move(reservation_));
   Dataset dataset{.row_count = static_cast<int64_t>(row_count_),
                   .weights = weighted_ ? planes.back() : nullptr,

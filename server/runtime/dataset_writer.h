@@ -28,7 +28,7 @@ absl::Status CheckColumns(std::span<const ir::ColumnSchema> columns, const ir::L
 class DatasetWriter {
  public:
   // `columns` must pass CheckColumns. Messages number rows from `first_row`.
-  DatasetWriter(std::vector<ir::ColumnSchema> columns, bool weighted, MemoryBudget& budget,
+  DatasetWriter(std::vector<ir::ColumnSchema> columns, bool weighted, MemoryBudget::Share& budget,
                 uint64_t first_row = 0);
 
   // Makes room for `row_count` events in all, if there is not room already.

@@ -29,6 +29,8 @@ struct Derivation {
   const backends::Points& points;
   const Hold& hold;
 
+  MemoryBudget::Share& memory() const { return runtime.dataset_memory.Of(caller.tenant); }
+
   // Calls `make` unless the result is here already.
   Stored Store(decltype(ir::AddColumnsId) id_of,
                absl::FunctionRef<absl::StatusOr<Dataset>()> make) const {
@@ -105,7 +107,7 @@ void SetWeights(Dataset& dataset, SharedPlane weights) {
 absl::StatusOr<Dataset> Gather(const Derivation& step, const std::vector<uint64_t>& kept,
                                int64_t count) {
   const Dataset& source = step.source;
-  MemoryBudget& budget = step.runtime.dataset_memory;
+  MemoryBudget::Share& budget = step.memory();
   size_t parts = 0;
   for (const auto& [name, column] : source.columns) parts += column->planes().size();
   const auto reservation = std::make_shared<Reservation>(budget);
@@ -149,7 +151,7 @@ Stored AddColumns(Runtime& runtime, const Caller& caller, const Dataset& source,
   GW_ASSIGN_OR_RETURN(auto columns, NewColumns(*kernel.kernel, source));
   const Derivation step{runtime, caller, source, kernel, points, hold};
   return step.Store(ir::AddColumnsId, [&]() -> absl::StatusOr<Dataset> {
-    DatasetWriter writer(std::move(columns), /*weighted=*/false, runtime.dataset_memory);
+    DatasetWriter writer(std::move(columns), /*weighted=*/false, step.memory());
     GW_RETURN_IF_ERROR(writer.Reserve(source.row_count));
     GW_RETURN_IF_ERROR(step.ForEachRun([&](const Evaluation& evaluation, const Run& run) {
       const std::vector<std::string> encoded = evaluation.Encode(run, 0, run.rows.count);
@@ -168,7 +170,7 @@ Stored Select(Runtime& runtime, const Caller& caller, const Dataset& source,
   const Derivation step{runtime, caller, source, kernel, points, hold};
   return step.Store(ir::SelectId, [&]() -> absl::StatusOr<Dataset> {
     const int64_t words = backends::CeilDiv(source.row_count, kWordBits);
-    Reservation for_bits(runtime.dataset_memory);
+    Reservation for_bits(step.memory());
     GW_RETURN_IF_ERROR(for_bits.Resize(words, 1));
     std::vector<uint64_t> kept(words);
     int64_t count = 0;
@@ -191,7 +193,7 @@ Stored Reweight(Runtime& runtime, const Caller& caller, const Dataset& source,
   GW_RETURN_IF_ERROR(CheckOneOutput("a reweighting", *kernel.kernel, ir::Kind::Real()));
   const Derivation step{runtime, caller, source, kernel, points, hold};
   return step.Store(ir::ReweightId, [&]() -> absl::StatusOr<Dataset> {
-    const auto reservation = std::make_shared<Reservation>(runtime.dataset_memory);
+    const auto reservation = std::make_shared<Reservation>(step.memory());
     GW_RETURN_IF_ERROR(reservation->Resize(source.row_count, 1));
     std::vector<Plane> planes;
     double* weights = planes.emplace_back(source.row_count).data();

@@ -4,12 +4,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/ir/sha256.h"
+#include "gradwire/status_macros.h"
 #include "server/runtime/file.h"
 
 namespace gradwire::runtime {
@@ -33,18 +36,57 @@ bool IsOurs(const std::string& name) {
          name.find(kExtension) == kHashDigits;
 }
 
+bool HoldsOnlyOurs(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
+    if (!IsOurs(it->path().filename())) return false;
+  }
+  return !error;
+}
+
+bool OthersCanWrite(const struct stat& info) {
+  return info.st_uid != geteuid() || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0;
+}
+
+absl::Status MakePrivateFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories((folder / "").parent_path().parent_path(), error);  // mkdir says why not.
+  if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) return LastSystemError(folder);
+  struct stat info = {};
+  if (stat(folder.c_str(), &info) != 0) return LastSystemError(folder);
+  if (!S_ISDIR(info.st_mode))
+    return absl::FailedPreconditionError(folder.string() + " is no folder");
+  if (OthersCanWrite(info)) {
+    return absl::PermissionDeniedError(folder.string() + " can be written by another user");
+  }
+  // A folder with other things in it is not ours to close.
+  const bool is_private = (info.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+  if (is_private || (HoldsOnlyOurs(folder) && chmod(folder.c_str(), S_IRWXU) == 0)) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(folder.string() +
+                                     " is open to other users: make its mode 700");
+}
+
+// The folder may have been removed since it was checked, and made again by someone else.
+bool IsTrusted(const File& file) {
+  struct stat info = {};
+  return fstat(file.descriptor(), &info) == 0 && S_ISREG(info.st_mode) && !OthersCanWrite(info);
+}
+
+std::string OwnerOf(const std::string& key) { return key.substr(0, DiskCache::kOwnerDigits); }
+
+uint64_t Total(const std::map<std::string, uint64_t>& counts, const std::string& owner) {
+  uint64_t total = 0;
+  for (const auto& [other, count] : counts) total += other.starts_with(owner) ? count : 0;
+  return total;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DiskCache>> DiskCache::Open(const fs::path& folder,
                                                            uint64_t capacity) {
-  std::error_code error;
-  if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
-  if (error) return absl::FailedPreconditionError(folder.string() + ": " + error.message());
-  struct stat info = {};
-  if (stat(folder.c_str(), &info) != 0) return LastSystemError(folder.string());
-  if (info.st_uid != geteuid() || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return absl::PermissionDeniedError(folder.string() + " can be written by another user");
-  }
+  GW_RETURN_IF_ERROR(MakePrivateFolder(folder));
   std::unique_ptr<DiskCache> cache(new DiskCache(folder, capacity));
   cache->MeasureAndTrim();
   return cache;
@@ -59,20 +101,22 @@ std::optional<std::string> DiskCache::Find(const std::string& key) {
 
   std::error_code ignored;
   const absl::StatusOr<std::string> entry = file.ReadAll(capacity_);
-  if (entry.ok() && entry->size() >= kHeaderBytes) {
+  if (IsTrusted(file) && entry.ok() && entry->size() >= kHeaderBytes) {
     std::string code = entry->substr(kHeaderBytes);
     if (entry->starts_with(Header(key, code))) {
       fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
       return code;
     }
   }
-  ++damaged_entries_;
   fs::remove(path, ignored);
+  const std::lock_guard lock(counts_mutex_);
+  ++damaged_entries_[OwnerOf(key)];
   return std::nullopt;
 }
 
 absl::Status DiskCache::Insert(const std::string& key, const std::string& code) {
   if (kHeaderBytes + code.size() > capacity_) return absl::OkStatus();
+  GW_RETURN_IF_ERROR(MakePrivateFolder(folder_));  // It can be deleted at any time.
   const fs::path path = PathOf(key);
   std::string draft = path.string() + ".XXXXXX";
   const File file = File::CreateUnique(draft);
@@ -98,8 +142,12 @@ void DiskCache::MeasureAndTrim() {
     uint64_t bytes;
     fs::path path;
   };
+  struct Owner {
+    uint64_t bytes = 0;
+    std::vector<Entry> entries;  // The most recently used first.
+  };
   const std::lock_guard lock(trim_mutex_);
-  std::vector<Entry> entries;
+  std::map<std::string, Owner> owners;
   uint64_t total = 0;
   std::error_code error;
   for (fs::directory_iterator it(folder_, error), end; !error && it != end; it.increment(error)) {
@@ -107,15 +155,43 @@ void DiskCache::MeasureAndTrim() {
     std::error_code gone;
     const uint64_t bytes = it->file_size(gone);
     if (gone) continue;
-    entries.push_back({it->last_write_time(gone), bytes, it->path()});
+    Owner& owner = owners[OwnerOf(it->path().filename())];
+    owner.entries.push_back({it->last_write_time(gone), bytes, it->path()});
+    owner.bytes += bytes;
     total += bytes;
   }
-  std::ranges::sort(entries, {}, &Entry::used);
-  for (const Entry& entry : entries) {
-    if (total <= capacity_) break;
-    if (fs::remove(entry.path, error)) total -= entry.bytes;
+  for (auto& [name, owner] : owners) std::ranges::sort(owner.entries, std::greater(), &Entry::used);
+
+  const auto now = fs::file_time_type::clock::now();
+  const auto rank = [&](const auto& named) {
+    const Owner& owner = named.second;
+    const bool any = !owner.entries.empty();
+    const auto idle = now - (any ? owner.entries.back().used : now);
+    return std::tuple(any, idle > std::chrono::weeks(1), owner.bytes, idle);
+  };
+  while (total > capacity_) {
+    Owner& owner = std::ranges::max_element(owners, {}, rank)->second;
+    if (owner.entries.empty()) break;
+    if (const Entry& entry = owner.entries.back(); fs::remove(entry.path, error) || !error) {
+      total -= entry.bytes;
+      owner.bytes -= entry.bytes;
+    }
+    owner.entries.pop_back();
   }
-  bytes_ = total;
+
+  const std::lock_guard counts_lock(counts_mutex_);
+  bytes_.clear();
+  for (const auto& [name, owner] : owners) bytes_[name] = owner.bytes;
+}
+
+uint64_t DiskCache::bytes(const std::string& owner) const {
+  const std::lock_guard lock(counts_mutex_);
+  return Total(bytes_, owner);
+}
+
+uint64_t DiskCache::damaged_entries(const std::string& owner) const {
+  const std::lock_guard lock(counts_mutex_);
+  return Total(damaged_entries_, owner);
 }
 
 }  // namespace gradwire::runtime

@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,20 +18,25 @@ namespace gradwire::runtime {
 // code. An entry appears by a rename, so several servers can share the folder. Thread-safe.
 class DiskCache {
  public:
+  // A key's first digits name its owner.
+  static constexpr size_t kOwnerDigits = 16;
+
   // Creates the folder if need be. It holds code that will be run, so one that another user owns
-  // or can write to is refused.
+  // or can write to is refused. One that others can read is closed to them, or else refused.
   static absl::StatusOr<std::unique_ptr<DiskCache>> Open(const std::filesystem::path& folder,
                                                          uint64_t capacity);
 
   // `key` is 64 hex digits. A damaged entry is removed, and counts as absent.
   std::optional<std::string> Find(const std::string& key);
 
-  // Evicts the least recently used entries to stay within the capacity.
+  // Stays within the capacity by evicting what has lain unused for a week, and then what the owner
+  // of the most bytes has used least recently.
   absl::Status Insert(const std::string& key, const std::string& code);
 
   uint64_t capacity() const { return capacity_; }
-  uint64_t bytes() const { return bytes_; }
-  uint64_t damaged_entries() const { return damaged_entries_; }
+  // Of one owner, or of all if it is empty.
+  uint64_t bytes(const std::string& owner = "") const;
+  uint64_t damaged_entries(const std::string& owner = "") const;
 
  private:
   DiskCache(std::filesystem::path folder, uint64_t capacity)
@@ -43,8 +48,8 @@ class DiskCache {
   const std::filesystem::path folder_;
   const uint64_t capacity_;
   std::mutex trim_mutex_;
-  std::atomic<uint64_t> bytes_ = 0;
-  std::atomic<uint64_t> damaged_entries_ = 0;
+  mutable std::mutex counts_mutex_;
+  std::map<std::string, uint64_t> bytes_, damaged_entries_;  // By owner.
 };
 
 }  // namespace gradwire::runtime

@@ -59,9 +59,13 @@ absl::Status CheckPoints(const ir::Kernel& kernel, const backends::Points& point
   return absl::OkStatus();
 }
 
-Evaluation::Evaluation(const Caller& caller, std::shared_ptr<const ir::Kernel> kernel,
-                       backends::Use use, std::shared_ptr<const backends::Program> program)
-    : caller_(caller), kernel_(std::move(kernel)), program_(std::move(program)) {
+Evaluation::Evaluation(Runtime& runtime, const Caller& caller,
+                       std::shared_ptr<const ir::Kernel> kernel, backends::Use use,
+                       std::shared_ptr<const backends::Program> program)
+    : caller_(caller),
+      kernel_(std::move(kernel)),
+      program_(std::move(program)),
+      memory_(std::make_unique<Reservation>(runtime.call_memory.Of(caller.tenant))) {
   for (const ir::Output& output : kernel_->outputs()) {
     const ir::Kind kind = kernel_->KindOf(output.value);
     is_real_.insert(is_real_.end(), kind.parts(), !kind.is_int() && !kind.is_bool());
@@ -73,7 +77,7 @@ absl::StatusOr<Evaluation> Evaluation::Prepare(Runtime& runtime, const Caller& c
                                                const KnownKernel& kernel, backends::Yield yield) {
   const backends::Use use{.yield = yield};
   GW_ASSIGN_OR_RETURN(auto prepared, runtime.kernels.Prepare(caller, kernel, use));
-  return Evaluation(caller, kernel.kernel, use, std::move(prepared.program));
+  return Evaluation(runtime, caller, kernel.kernel, use, std::move(prepared.program));
 }
 
 int64_t Evaluation::rows_per_message() const {
@@ -87,7 +91,11 @@ absl::Status Evaluation::ForEachRun(const backends::Events& events, const backen
       std::max(kPlanePadding, rows_per_message() / kPlanePadding * kPlanePadding);
   const int64_t stride = backends::Padded(std::min(longest, events.count));
   std::vector<double*> parts(is_real_.size());
-  if (buffer_.size() < stride * std::ssize(parts)) buffer_ = backends::Plane(stride * parts.size());
+  if (buffer_.size() < stride * std::ssize(parts)) {
+    // That of an ordinary run is too small to be counted.
+    GW_RETURN_IF_ERROR(memory_->ResizeBytes(stride * parts.size() * sizeof(double)));
+    buffer_ = backends::Plane(stride * parts.size());
+  }
   for (size_t k = 0; k < parts.size(); ++k) parts[k] = buffer_.data() + k * stride;
 
   for (int64_t first = 0; first < events.count; first += longest) {
@@ -96,6 +104,7 @@ absl::Status Evaluation::ForEachRun(const backends::Events& events, const backen
       GW_RETURN_IF_ERROR(caller_.cancellation.Check());
       GW_RETURN_IF_ERROR(
           program_->Evaluate(events, rows, points[point], parts, caller_.cancellation));
+      caller_.CountEvents(rows.count);
       GW_RETURN_IF_ERROR(take({point, rows, parts}));
     }
   }

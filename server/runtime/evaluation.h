@@ -54,13 +54,14 @@ class Evaluation {
   int64_t rows_per_message() const;
 
  private:
-  Evaluation(const Caller& caller, std::shared_ptr<const ir::Kernel> kernel, backends::Use use,
-             std::shared_ptr<const backends::Program> program);
+  Evaluation(Runtime& runtime, const Caller& caller, std::shared_ptr<const ir::Kernel> kernel,
+             backends::Use use, std::shared_ptr<const backends::Program> program);
 
   const Caller& caller_;
   std::shared_ptr<const ir::Kernel> kernel_;
   std::shared_ptr<const backends::Program> program_;
   std::vector<bool> is_real_;  // By part. The rest are ints and bools.
+  std::unique_ptr<Reservation> memory_;
   backends::Plane buffer_{0};
 };
 

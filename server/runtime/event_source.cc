@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -16,6 +17,7 @@ using Kept = LruCache<backends::StoredColumns>::Made;
 
 // What the cache's own records take, which matters when there are very many small entries.
 constexpr uint64_t kEntryBytes = 512;
+constexpr int64_t kRowsBetweenChecks = 64 << 10;
 
 struct Total : backends::StoredColumns {
   explicit Total(double value) : value(value) {}
@@ -30,58 +32,65 @@ bool Reads(const ir::Kernel& kernel, const char* name) {
 }  // namespace
 
 struct EventSource::Made : backends::StoredColumns {
-  explicit Made(int64_t size) : plane(size) {}
-  backends::Plane plane;
-  double sum = 0;  // Of resampled weights.
+  std::optional<Reservation> memory;  // If it is not in the cache.
+  backends::Plane plane{0};
+  long double sum = 0;  // Of resampled weights.
 };
 
 absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const std::string& name,
                                                                            Fill fill) const {
-  const auto make = [&] {
-    auto made = std::make_shared<Made>(dataset_.row_count);
-    fill(*made);
+  const int64_t rows = dataset_.row_count;
+  const auto make = [&](bool cached) -> absl::StatusOr<std::shared_ptr<const Made>> {
+    auto made = std::make_shared<Made>();
+    if (!cached) {
+      made->memory.emplace(runtime_.call_memory.Of(caller_.tenant));
+      GW_RETURN_IF_ERROR(made->memory->Resize(rows, 1));
+    }
+    made->plane.Resize(rows);
+    for (int64_t first = 0; first < rows; first += kRowsBetweenChecks) {
+      GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+      fill(*made, first, std::min(rows, first + kRowsBetweenChecks));
+    }
     return made;
   };
-  if (dataset_.id.empty()) return make();
-  LruCache<backends::StoredColumns>& cache = runtime_.stored_columns;
-  const uint64_t bytes = backends::Padded(dataset_.row_count) * sizeof(double) + kEntryBytes;
-  GW_ASSIGN_OR_RETURN(const auto found,
-                      cache.FindOrMake(caller_.Key(dataset_.id) + name, caller_.cancellation, [&] {
-                        if (bytes <= cache.capacity()) cache.MakeRoom(bytes);
-                        return Kept{make(), bytes};
-                      }));
+  if (dataset_.id.empty()) return make(/*cached=*/false);
+  const uint64_t bytes = backends::Padded(rows) * sizeof(double) + kEntryBytes;
+  GW_ASSIGN_OR_RETURN(const auto found, runtime_.stored_columns.FindOrFill(
+                                            caller_, caller_.Key(dataset_.id) + name, bytes,
+                                            [&] { return make(/*cached=*/true); }));
+  if (found == nullptr) return make(/*cached=*/false);
   return std::static_pointer_cast<const Made>(found);
 }
 
 absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Resampled() const {
-  return Find(absl::StrCat("/resampled/", *seed_, "/", first_row_), [&](Made& made) {
+  const auto fill = [&](Made& made, int64_t first, int64_t end) {
     PoissonCounts counts(*seed_);
     const double* weights = dataset_.weights ? dataset_.weights->data() : nullptr;
     double* out = made.plane.data();
-    long double sum = 0;
-    for (int64_t k = 0; k < dataset_.row_count; ++k) {
+    for (int64_t k = first; k < end; ++k) {
       out[k] = (weights != nullptr ? weights[k] : 1.0) * counts.Of(dataset_.RowOf(k, first_row_));
     }
-    for (int64_t k = 0; k < dataset_.row_count; ++k) sum += out[k];
-    made.sum = static_cast<double>(sum);
-  });
+    made.sum = std::accumulate(out + first, out + end, made.sum);
+  };
+  return Find(absl::StrCat("/resampled/", *seed_, "/", first_row_), fill);
 }
 
 absl::StatusOr<SharedPlane> EventSource::Ones() const {
-  GW_ASSIGN_OR_RETURN(const auto made, Find("/ones", [](Made& ones) {
-                        std::fill_n(ones.plane.data(), ones.plane.size(), 1.0);
-                      }));
+  const auto fill = [](Made& ones, int64_t first, int64_t end) {
+    std::fill(ones.plane.data() + first, ones.plane.data() + end, 1.0);
+  };
+  GW_ASSIGN_OR_RETURN(const auto made, Find("/ones", fill));
   return SharedPlane(made, &made->plane);
 }
 
 absl::StatusOr<SharedPlane> EventSource::RowNumbers() const {
   if (dataset_.source_rows && first_row_ == 0) return dataset_.source_rows;
-  GW_ASSIGN_OR_RETURN(const auto made, Find(absl::StrCat("/rows/", first_row_), [&](Made& rows) {
-                        for (int64_t k = 0; k < dataset_.row_count; ++k) {
-                          rows.plane.data()[k] =
-                              std::bit_cast<double>(dataset_.RowOf(k, first_row_));
-                        }
-                      }));
+  const auto fill = [&](Made& rows, int64_t first, int64_t end) {
+    for (int64_t k = first; k < end; ++k) {
+      rows.plane.data()[k] = std::bit_cast<double>(dataset_.RowOf(k, first_row_));
+    }
+  };
+  GW_ASSIGN_OR_RETURN(const auto made, Find(absl::StrCat("/rows/", first_row_), fill));
   return SharedPlane(made, &made->plane);
 }
 
@@ -111,10 +120,9 @@ absl::StatusOr<double> EventSource::WeightSum() const {
       absl::StrCat(caller_.Key(dataset_.id), "/weight sum/", *seed_, "/", first_row_);
   const auto make = [&]() -> absl::StatusOr<Kept> {
     GW_ASSIGN_OR_RETURN(const auto made, Resampled());
-    return Kept{std::make_shared<Total>(made->sum), kEntryBytes};
+    return Kept{std::make_shared<Total>(static_cast<double>(made->sum)), kEntryBytes};
   };
-  GW_ASSIGN_OR_RETURN(const auto total,
-                      runtime_.stored_columns.FindOrMake(key, caller_.cancellation, make));
+  GW_ASSIGN_OR_RETURN(const auto total, runtime_.stored_columns.FindOrMake(caller_, key, make));
   return static_cast<const Total&>(*total).value;
 }
 

@@ -14,7 +14,8 @@
 namespace gradwire::runtime {
 
 // The planes that it makes, for a bootstrap and for the supplied inputs, go in the cache of stored
-// columns, unless the dataset is a batch. Keeps references to its arguments.
+// columns. Those of a batch, and those with no room there, count as the call's memory. Keeps
+// references to its arguments.
 class EventSource {
  public:
   EventSource(Runtime& runtime, const Caller& caller, const Dataset& dataset,
@@ -34,9 +35,9 @@ class EventSource {
 
  private:
   struct Made;
-  using Fill = absl::FunctionRef<void(Made&)>;
+  using Fill = absl::FunctionRef<void(Made&, int64_t first, int64_t end)>;
 
-  // `fill` is given a plane with a word for each event.
+  // `fill` is given a plane with a word for each event, and runs of the events in order.
   absl::StatusOr<std::shared_ptr<const Made>> Find(const std::string& name, Fill fill) const;
   absl::StatusOr<std::shared_ptr<const Made>> Resampled() const;
   absl::StatusOr<backends::SharedPlane> Ones() const;

@@ -1,13 +1,14 @@
 #include "server/runtime/kernel_cache.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/cuda/cuda_backend.h"
 #include "server/backends/host.h"
 #include "server/runtime/log.h"
+#include "server/runtime/memory_budget.h"
 
 namespace gradwire::runtime {
 namespace {
@@ -37,18 +38,24 @@ absl::Status CheckUse(const ir::Kernel& kernel, Use use) {
   return absl::OkStatus();
 }
 
-absl::Status Acquire(std::counting_semaphore<>& slots, const Caller& caller) {
-  while (!slots.try_acquire_for(std::chrono::milliseconds(20))) {
-    GW_RETURN_IF_ERROR(caller.cancellation.Check());
-  }
-  return absl::OkStatus();
+std::string DiskOwner(const std::string& tenant) {
+  return ir::Sha256().Text(tenant).Hex().substr(0, DiskCache::kOwnerDigits);
 }
 
-std::string CodeKey(const Caller& caller, const backends::CompileJob& job) {
+std::string CodeKey(const std::string& tenant, const backends::CompileJob& job) {
   ir::Sha256 hash;
-  hash.Text(caller.tenant).Text(job.compiler).Text(job.compiler_version).Text(job.source);
+  hash.Text(tenant).Text(job.compiler).Text(job.compiler_version).Text(job.source);
   for (const std::string& option : job.options) hash.Text(option);
-  return hash.Hex();
+  return DiskOwner(tenant) + hash.Hex().substr(DiskCache::kOwnerDigits);
+}
+
+// What is not kept would have to be sent or compiled again at every step, so it is refused.
+absl::Status NoRoom(const char* what, uint64_t bytes, uint64_t capacity) {
+  const std::string message =
+      absl::StrCat(what, " needs ", InMebibytes(bytes), ", but ",
+                   bytes > capacity ? "the limit is " : "too little is free of the limit of ",
+                   InMebibytes(capacity), " (half of --cache_memory_mib)");
+  return bytes > capacity ? absl::ResourceExhaustedError(message) : Overloaded(message);
 }
 
 }  // namespace
@@ -58,8 +65,7 @@ KernelCache::KernelCache(const backends::Backend& backend, const Options& option
       compile_limits_(options.compile_limits),
       kernels_(options.memory_bytes / 2),
       programs_(options.memory_bytes / 2),
-      draft_slots_(backends::AllowedCores()),
-      compile_slots_(backends::AllowedCores()) {
+      compile_slots_(std::max(2, backends::AllowedCores())) {
   if (options.folder.empty() || options.disk_bytes == 0) return;
   auto disk = DiskCache::Open(options.folder, options.disk_bytes);
   if (disk.ok()) {
@@ -71,15 +77,13 @@ KernelCache::KernelCache(const backends::Backend& backend, const Options& option
 
 absl::StatusOr<KnownKernel> KernelCache::Add(const Caller& caller, ir::Kernel kernel) {
   const uint64_t bytes = kernel.SizeInBytes();
-  if (bytes > kernels_.capacity()) {
-    return absl::ResourceExhaustedError(absl::StrCat("the kernel takes ", bytes,
-                                                     " bytes, but the cache has ",
-                                                     kernels_.capacity(), " for kernels"));
-  }
   KnownKernel known{ir::KernelId(kernel)};
-  GW_ASSIGN_OR_RETURN(known.kernel, kernels_.FindOrMake(caller.Key(known.id), {}, [&] {
+  const auto make = [&] {
     return LruCache<ir::Kernel>::Made{std::make_shared<ir::Kernel>(std::move(kernel)), bytes};
-  }));
+  };
+  bool kept = false;
+  GW_ASSIGN_OR_RETURN(known.kernel, kernels_.FindOrMake(caller, caller.Key(known.id), make, &kept));
+  if (!kept) return NoRoom("the kernel", bytes, kernels_.capacity());
   return known;
 }
 
@@ -88,13 +92,16 @@ std::optional<KnownKernel> KernelCache::Find(const Caller& caller, const std::st
   return std::nullopt;
 }
 
-absl::StatusOr<backends::Draft> KernelCache::Draft(const Caller& caller, const KnownKernel& kernel,
-                                                   Use use, int gpu_architecture) {
+absl::StatusOr<backends::Draft> KernelCache::Draft(Compilation& compilation,
+                                                   const KnownKernel& kernel, Use use,
+                                                   int gpu_architecture) const {
   GW_RETURN_IF_ERROR(CheckUse(*kernel.kernel, use));
-  GW_RETURN_IF_ERROR(Acquire(draft_slots_, caller));
-  const absl::Cleanup free_slot = [&] { draft_slots_.release(); };
-  if (gpu_architecture != 0) return backends::DraftForGpu(*kernel.kernel, use, gpu_architecture);
-  return backend_.Generate(kernel.kernel, use);
+  absl::StatusOr<backends::Draft> draft;
+  GW_RETURN_IF_ERROR(compilation.Run([&] {
+    draft = gpu_architecture != 0 ? backends::DraftForGpu(*kernel.kernel, use, gpu_architecture)
+                                  : backend_.Generate(kernel.kernel, use);
+  }));
+  return draft;
 }
 
 absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
@@ -103,21 +110,24 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
   bool on_disk = false;
   const auto make = [&]() -> absl::StatusOr<LruCache<Loaded>::Made> {
     in_memory = false;
-    GW_ASSIGN_OR_RETURN(const backends::Draft draft, Draft(caller, kernel, use));
+    Compilation compilation = StartCompiling(caller);
+    GW_ASSIGN_OR_RETURN(const backends::Draft draft, Draft(compilation, kernel, use));
     std::string code;
     if (draft.job) {
-      GW_ASSIGN_OR_RETURN(code, CodeFor(caller, *draft.job, on_disk));
+      GW_ASSIGN_OR_RETURN(code, CodeFor(compilation, *draft.job, on_disk));
     }
     GW_ASSIGN_OR_RETURN(auto program, draft.load(code));
+    const uint64_t bytes = code.size() + draft.host_bytes + kProgramOverheadBytes;
     return LruCache<Loaded>::Made{
-        std::make_shared<Loaded>(Loaded{std::move(program), draft.job.has_value()}),
-        code.size() + draft.host_bytes + kProgramOverheadBytes};
+        std::make_shared<Loaded>(Loaded{std::move(program), draft.job.has_value(), bytes}), bytes};
   };
   const std::string key =
       absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
                    static_cast<int>(use.yield), use.as_written ? "/plain" : "");
-  GW_ASSIGN_OR_RETURN(const auto loaded, programs_.FindOrMake(key, caller.cancellation, make));
-  if (in_memory) ++memory_hits_;
+  bool kept = false;
+  GW_ASSIGN_OR_RETURN(const auto loaded, programs_.FindOrMake(caller, key, make, &kept));
+  if (!kept) return NoRoom("the kernel's code", loaded->bytes, programs_.capacity());
+  if (in_memory) Count(caller.tenant, &Counts::memory_hits);
   Prepared prepared{loaded->program, in_memory || on_disk};
   if (prepared.program->factorised()) {
     GW_ASSIGN_OR_RETURN(const Prepared basis, Prepare(caller, kernel, backends::kBasisUse));
@@ -128,34 +138,52 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
   return prepared;
 }
 
-absl::StatusOr<std::string> KernelCache::CodeFor(const Caller& caller,
+absl::StatusOr<std::string> KernelCache::CodeFor(Compilation& compilation,
                                                  const backends::CompileJob& job, bool& on_disk) {
-  const std::string key = CodeKey(caller, job);
+  const std::string& tenant = compilation.caller().tenant;
+  const std::string key = CodeKey(tenant, job);
   if (std::optional<std::string> code = disk_ ? disk_->Find(key) : std::nullopt) {
-    ++disk_hits_;
+    Count(tenant, &Counts::disk_hits);
     on_disk = true;
     return *std::move(code);
   }
 
-  GW_RETURN_IF_ERROR(Acquire(compile_slots_, caller));
-  const absl::Cleanup free_slot = [&] { compile_slots_.release(); };
-  ++compiles_;
-  GW_ASSIGN_OR_RETURN(std::string code, CompileInChild(job, compile_limits_, caller.cancellation));
+  Count(tenant, &Counts::compiles);
+  GW_ASSIGN_OR_RETURN(std::string code, compilation.Compile(job));
   if (const absl::Status kept = disk_ ? disk_->Insert(key, code) : absl::OkStatus(); !kept.ok()) {
     Log(Severity::kWarning, absl::StrCat("compiled code was not kept: ", kept.message()));
   }
   return code;
 }
 
+void KernelCache::Count(const std::string& tenant, uint64_t Counts::* counter) {
+  const std::lock_guard lock(counts_mutex_);
+  ++(all_counts_.*counter);
+  ++(counts_[tenant].*counter);
+}
+
+KernelCache::Counts KernelCache::WithSizes(Counts counts, uint64_t memory_bytes,
+                                           const std::string& disk_owner) const {
+  counts.memory_bytes = memory_bytes;
+  counts.memory_capacity = kernels_.capacity() + programs_.capacity();
+  if (disk_ == nullptr) return counts;
+  counts.damaged_entries = disk_->damaged_entries(disk_owner);
+  counts.disk_bytes = disk_->bytes(disk_owner);
+  counts.disk_capacity = disk_->capacity();
+  return counts;
+}
+
 KernelCache::Counts KernelCache::counts() const {
-  return {.compiles = compiles_,
-          .memory_hits = memory_hits_,
-          .disk_hits = disk_hits_,
-          .damaged_entries = disk_ ? disk_->damaged_entries() : 0,
-          .memory_bytes = kernels_.bytes() + programs_.bytes(),
-          .memory_capacity = kernels_.capacity() + programs_.capacity(),
-          .disk_bytes = disk_ ? disk_->bytes() : 0,
-          .disk_capacity = disk_ ? disk_->capacity() : 0};
+  const uint64_t bytes = kernels_.bytes() + programs_.bytes();
+  const std::lock_guard lock(counts_mutex_);
+  return WithSizes(all_counts_, bytes, "");
+}
+
+KernelCache::Counts KernelCache::counts(const std::string& tenant) const {
+  const uint64_t bytes = kernels_.bytes(tenant) + programs_.bytes(tenant);
+  const std::lock_guard lock(counts_mutex_);
+  const auto found = counts_.find(tenant);
+  return WithSizes(found == counts_.end() ? Counts{} : found->second, bytes, DiskOwner(tenant));
 }
 
 }  // namespace gradwire::runtime

@@ -2,17 +2,17 @@
 
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <semaphore>
+#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
 #include "server/backends/backend.h"
 #include "server/runtime/caller.h"
-#include "server/runtime/compile_process.h"
+#include "server/runtime/compilation.h"
 #include "server/runtime/disk_cache.h"
 #include "server/runtime/lru_cache.h"
 
@@ -51,33 +51,45 @@ class KernelCache {
   absl::StatusOr<KnownKernel> Add(const Caller& caller, ir::Kernel kernel);
   std::optional<KnownKernel> Find(const Caller& caller, const std::string& id);
 
+  // For Draft and CodeFor. It keeps a reference to the caller.
+  Compilation StartCompiling(const Caller& caller) {
+    return {compile_slots_, compile_limits_, caller};
+  }
+
   // Both fail if the use does not suit the kernel. A draft for a GPU architecture other than zero
   // is the CUDA backend's, and is not to be loaded.
-  absl::StatusOr<backends::Draft> Draft(const Caller& caller, const KnownKernel& kernel,
-                                        backends::Use use, int gpu_architecture = 0);
+  absl::StatusOr<backends::Draft> Draft(Compilation& compilation, const KnownKernel& kernel,
+                                        backends::Use use, int gpu_architecture = 0) const;
   absl::StatusOr<Prepared> Prepare(const Caller& caller, const KnownKernel& kernel,
                                    backends::Use use);
 
   // Sets `on_disk` if the code did not have to be compiled.
-  absl::StatusOr<std::string> CodeFor(const Caller& caller, const backends::CompileJob& job,
+  absl::StatusOr<std::string> CodeFor(Compilation& compilation, const backends::CompileJob& job,
                                       bool& on_disk);
 
   Counts counts() const;
+  Counts counts(const std::string& tenant) const;
+  const CompileLimits& compile_limits() const { return compile_limits_; }
 
  private:
   struct Loaded {
     std::shared_ptr<const backends::Program> program;
     bool has_code;
+    uint64_t bytes;
   };
+
+  void Count(const std::string& tenant, uint64_t Counts::* counter);
+  Counts WithSizes(Counts counts, uint64_t memory_bytes, const std::string& disk_owner) const;
 
   const backends::Backend& backend_;
   const CompileLimits compile_limits_;
   LruCache<ir::Kernel> kernels_;
   LruCache<Loaded> programs_;
   std::unique_ptr<DiskCache> disk_;  // May be null.
-  // A large kernel takes much memory in either step, so each has one slot a core.
-  std::counting_semaphore<> draft_slots_, compile_slots_;
-  std::atomic<uint64_t> compiles_ = 0, memory_hits_ = 0, disk_hits_ = 0;
+  backends::Slots compile_slots_;
+  mutable std::mutex counts_mutex_;
+  Counts all_counts_{};
+  std::map<std::string, Counts> counts_;  // By tenant.
 };
 
 }  // namespace gradwire::runtime

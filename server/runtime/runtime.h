@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -15,37 +14,38 @@
 
 namespace gradwire::runtime {
 
+// The largest call accepted.
+struct CallLimits {
+  uint64_t points = 1'000'000;
+  uint64_t terms = 65'536;
+  uint64_t result_bytes = 64 << 20;  // Of a sum.
+  uint64_t moment_parameters = 4'096;
+};
+
 // Each member is thread-safe.
 struct Runtime {
   struct Options {
     KernelCache::Options cache;
     uint64_t dataset_bytes = uint64_t{1} << 30;
+    uint64_t tenant_dataset_bytes = 0;  // Both of a tenant's are as in MemoryBudget::Options.
+    uint64_t call_bytes = uint64_t{2} << 30;
+    uint64_t tenant_call_bytes = 0;
     uint64_t stored_column_bytes = uint64_t{1} << 30;
-    std::chrono::seconds longest_idle = std::chrono::hours(1);
+    HoldLimits holds;
     ir::Limits limits;
+    CallLimits call_limits;
   };
 
-  Runtime(const backends::Backend& backend, const Options& options)
-      : backend(backend),
-        limits(options.limits),
-        kernels(backend, options.cache),
-        dataset_memory(options.dataset_bytes),
-        stored_columns(options.stored_column_bytes),
-        datasets(options.longest_idle,
-                 [this](const std::string& key) { stored_columns.EraseWithPrefix(key); }) {}
+  Runtime(const backends::Backend& backend, const Options& options);
 
-  Totals totals() const {
-    const KernelCache::Counts cache = kernels.counts();
-    return {cache.compiles, cache.memory_hits, cache.disk_hits, cache.damaged_entries,
-            datasets.size(), dataset_memory.used(), dataset_memory.capacity(),
-            stored_columns.bytes(), stored_columns.capacity(), cache.memory_bytes,
-            cache.memory_capacity, cache.disk_bytes, cache.disk_capacity};
-  }
+  Totals totals() const;
 
   const backends::Backend& backend;
   const ir::Limits limits;
+  const CallLimits call_limits;
   KernelCache kernels;
   MemoryBudget dataset_memory;
+  MemoryBudget call_memory;                          // What calls take while they run.
   LruCache<backends::StoredColumns> stored_columns;  // Each key starts with its dataset's.
   DatasetStore datasets;
 };

@@ -19,7 +19,6 @@ using Numbers = std::vector<double>;
 using Kept = LruCache<StoredColumns>::Made;
 
 constexpr size_t kMostDirections = 64;  // In one pass.
-constexpr size_t kMostMomentParameters = 4096;
 
 bool AllFinite(std::span<const double> numbers) {
   return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
@@ -39,10 +38,6 @@ EventSource SourceOf(Runtime& runtime, const Caller& caller, const Term& term) {
   return {runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed};
 }
 
-// The CPU stores event-only values alone, so every bootstrap can share them. What a GPU stores has
-// the weights in it too, and any other backend is taken to do the same.
-bool StoresWeights(const backends::Backend& backend) { return backend.name() != "cpu"; }
-
 class Summation {
  public:
   Summation(Runtime& runtime, const Caller& caller, const Term& term)
@@ -50,7 +45,8 @@ class Summation {
         caller_(caller),
         term_(term),
         kernel_(*term.kernel.kernel),
-        source_(SourceOf(runtime, caller, term)) {}
+        source_(SourceOf(runtime, caller, term)),
+        memory_(runtime.call_memory.Of(caller.tenant)) {}
 
   absl::StatusOr<std::vector<PointSum>> Run() {
     // A missing column is then refused before anything is compiled.
@@ -74,6 +70,7 @@ class Summation {
       GW_ASSIGN_OR_RETURN(sums[k].invalid, FindInvalidEvents(runtime_, caller_, term_.kernel,
                                                              term_.use, events_, point));
     }
+    caller_.CountEvents(term_.dataset->row_count * sums.size());
     return sums;
   }
 
@@ -97,6 +94,7 @@ class Summation {
     }
     if (!prepared.collapsed) GW_RETURN_IF_ERROR(NeedEvents());
     GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+    GW_RETURN_IF_ERROR(StartPass(program, points.count));
     GW_ASSIGN_OR_RETURN(Numbers results,
                         program.Sum(events_, stored.get(), points, caller_.cancellation));
     if (!program.rewritten()) return results;
@@ -125,7 +123,6 @@ class Summation {
     const size_t width = compiler::ResultParts(kernel_, term_.use);
     const MatrixRows rows = RowsOf(term_);
     for (size_t done = 0; done == 0 || done < rows.count; done += kMostDirections) {
-      GW_RETURN_IF_ERROR(caller_.cancellation.Check());
       const size_t count = std::clamp<size_t>(rows.count - done, 1, kMostDirections);
       Numbers free(count * 2 * size);
       for (size_t k = 0; size > 0 && k < count; ++k) {
@@ -159,6 +156,7 @@ class Summation {
   absl::StatusOr<Numbers> Products(const Program& program, backends::Point point) {
     GW_RETURN_IF_ERROR(NeedEvents());
     GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+    GW_RETURN_IF_ERROR(StartPass(program, 1));
     return program.Products(events_, stored.get(), point, caller_.cancellation);
   }
 
@@ -172,26 +170,28 @@ class Summation {
 
   // Null if there is nothing to store, or no room for it.
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Store(const Program& program) {
-    LruCache<StoredColumns>& cache = runtime_.stored_columns;
     const uint64_t bytes = program.StoredBytes(events_);
-    if (bytes == 0 || bytes > cache.capacity()) return nullptr;
-    const std::string key = Key("/columns/", program.StorageKey(), StoresWeights(runtime_.backend));
-    return cache.FindOrMake(key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
-      cache.MakeRoom(bytes);
-      GW_ASSIGN_OR_RETURN(auto stored,
-                          program.Store(events_, term_.points.fixed, caller_.cancellation));
-      return Kept{std::move(stored), bytes + key.size()};
+    if (bytes == 0) return nullptr;
+    const std::string key =
+        Key("/columns/", program.StorageKey(), runtime_.backend.stores_weights());
+    return runtime_.stored_columns.FindOrFill(caller_, key, bytes + key.size(), [&] {
+      return program.Store(events_, term_.points.fixed, caller_.cancellation);
     });
   }
 
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Reduce(const Program& basis) {
     const std::string key = Key("/reduced/", "", /*with_weights=*/true);
-    return runtime_.stored_columns.FindOrMake(
-        key, caller_.cancellation, [&]() -> absl::StatusOr<Kept> {
-          GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
-          const uint64_t bytes = words.size() * sizeof(double) + key.size();
-          return Kept{std::make_shared<Reduced>(std::move(words)), bytes};
-        });
+    return runtime_.stored_columns.FindOrMake(caller_, key, [&]() -> absl::StatusOr<Kept> {
+      GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
+      const uint64_t bytes = words.size() * sizeof(double) + key.size();
+      return Kept{std::make_shared<Reduced>(std::move(words)), bytes};
+    });
+  }
+
+  // Comes before each pass, and after whatever may have made the call wait.
+  absl::Status StartPass(const Program& program, size_t points) {
+    GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+    return memory_.ResizeBytes(program.WorkingBytes(events_, points));
   }
 
   Runtime& runtime_;
@@ -199,13 +199,14 @@ class Summation {
   const Term& term_;
   const ir::Kernel& kernel_;
   const EventSource source_;
+  Reservation memory_;  // For the pass in progress.
   backends::Events events_;
   bool has_events_ = false;
 };
 
 }  // namespace
 
-absl::Status CheckTerm(const Term& term) {
+absl::Status CheckTerm(const Term& term, const CallLimits& limits) {
   const ir::Kernel& kernel = *term.kernel.kernel;
   if (kernel.form() == ir::Form::kCache) {
     return absl::InvalidArgumentError("a cache kernel cannot be summed");
@@ -216,10 +217,10 @@ absl::Status CheckTerm(const Term& term) {
   if (term.moments && kernel.derivative_kind().is_complex()) {
     return absl::InvalidArgumentError("moments need a real gradient, not a complex one");
   }
-  if (term.moments && kernel.free_count() > kMostMomentParameters) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the kernel has ", kernel.free_count(),
-                     " free parameters, but the limit for moments is ", kMostMomentParameters));
+  if (term.moments && kernel.free_count() > limits.moment_parameters) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the kernel has ", kernel.free_count(), " free parameters, but the limit for moments is ",
+        limits.moment_parameters, " (--max_moment_parameters)"));
   }
   if (!term.matrix_rows) return absl::OkStatus();
   if (!term.moments && term.use.order() < 2) {
@@ -249,7 +250,7 @@ absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const T
 
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
                                           const Term& term) {
-  GW_RETURN_IF_ERROR(CheckTerm(term));
+  GW_RETURN_IF_ERROR(CheckTerm(term, runtime.call_limits));
   GW_RETURN_IF_ERROR(CheckPoints(*term.kernel.kernel, term.points));
   return Summation(runtime, caller, term).Run();
 }

@@ -37,8 +37,8 @@ struct PointSum {
   std::vector<double> moments;
 };
 
-// Fails if the term asks for what its kernel does not have.
-absl::Status CheckTerm(const Term& term);
+// Fails if the term asks for what its kernel does not have, or is past a limit.
+absl::Status CheckTerm(const Term& term, const CallLimits& limits);
 // How many numbers a PointSum of a checked term holds.
 uint64_t NumbersPerPoint(const Term& term);
 

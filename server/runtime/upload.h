@@ -14,7 +14,8 @@
 
 namespace gradwire::runtime {
 
-// Destroyed before its commit, it leaves nothing behind.
+// Destroyed before its commit, it leaves nothing behind. Left idle for HoldLimits::upload_idle, it
+// loses its memory, and its next step fails.
 class Upload {
  public:
   struct Header {
@@ -37,10 +38,12 @@ class Upload {
  private:
   Upload(Runtime& runtime, const Caller& caller, Header header);
 
+  absl::StatusOr<std::shared_ptr<DatasetWriter>> TakeWriter();
+
   Runtime& runtime_;
   const Caller& caller_;
   Header header_;
-  DatasetWriter writer_;
+  DatasetStore::Ticket writer_;
   ir::DatasetHasher hasher_;
 };
 

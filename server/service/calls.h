@@ -17,7 +17,6 @@
 namespace gradwire::service {
 
 inline constexpr int kMostMessageBytes = 64 << 20;
-inline constexpr int kMostTerms = 65'536;
 
 struct Call {
   runtime::Runtime& runtime;

@@ -3,6 +3,7 @@
 #include "gradwire/status_macros.h"
 #include "server/runtime/derivation.h"
 #include "server/runtime/upload.h"
+#include "server/runtime/work.h"
 #include "server/service/calls.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
@@ -30,16 +31,19 @@ absl::Status Handle(const Call& call, UploadStream& stream) {
   if (!request.has_header())
     return absl::InvalidArgumentError("an upload must start with a header");
   const v1::UploadHeader& sent = request.header();
-  runtime::Upload::Header header{ReadColumns(sent.columns()), sent.weighted(),
-                                 ReadHold(sent.hold()), std::nullopt, sent.dataset_id()};
+  GW_ASSIGN_OR_RETURN(auto columns, ReadColumns(sent.columns(), call.runtime.limits));
+  runtime::Upload::Header header{std::move(columns), sent.weighted(), ReadHold(sent.hold()),
+                                 std::nullopt, sent.dataset_id()};
   if (sent.has_row_count()) header.row_count = sent.row_count();
 
   GW_RETURN_IF_ERROR(runtime::DatasetStore::CheckNewHold(header.hold));
   GW_ASSIGN_OR_RETURN(auto dataset, call.runtime.datasets.Use(call.caller, header.id, header.hold));
   if (dataset != nullptr) return Answer(stream, dataset.get());
 
+  const runtime::Work work(call.runtime.backend, call.caller);
+  const runtime::Caller& caller = work.caller();
   GW_ASSIGN_OR_RETURN(runtime::Upload upload,
-                      runtime::Upload::Start(call.runtime, call.caller, std::move(header)));
+                      runtime::Upload::Start(call.runtime, caller, std::move(header)));
   GW_RETURN_IF_ERROR(Answer(stream, nullptr));
   while (true) {
     GW_RETURN_IF_ERROR(ReadOrAbort(stream, request));
@@ -48,6 +52,8 @@ absl::Status Handle(const Call& call, UploadStream& stream) {
       return absl::InvalidArgumentError("after its header, an upload takes batches and a commit");
     }
     GW_RETURN_IF_ERROR(upload.Append(ReadBatch(request.batch())));
+    request = {};  // So that a stalled upload holds no batch.
+    GW_RETURN_IF_ERROR(caller.cancellation.Rest());
   }
   GW_ASSIGN_OR_RETURN(dataset, std::move(upload).Commit(request.commit().row_count(),
                                                         request.commit().dataset_id()));
@@ -66,8 +72,9 @@ absl::Status Handle(const Call& call, const v1::DeriveRequest& request,
     const runtime::KnownKernel kernel = lookup.Kernel(step.kernel_id());
     const auto source = lookup.Dataset(request.source());
     GW_RETURN_IF_ERROR(lookup.status());
+    const runtime::Work work(call.runtime.backend, call.caller);
     GW_ASSIGN_OR_RETURN(const auto derived,
-                        derive(call.runtime, call.caller, *source, kernel,
+                        derive(call.runtime, work.caller(), *source, kernel,
                                ReadPoints(step.points()), ReadHold(request.hold())));
     *response.mutable_dataset() = InfoOf(*derived);
     return absl::OkStatus();

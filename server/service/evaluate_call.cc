@@ -3,6 +3,7 @@
 
 #include "gradwire/status_macros.h"
 #include "server/runtime/event_source.h"
+#include "server/runtime/work.h"
 #include "server/service/calls.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
@@ -10,23 +11,21 @@
 namespace gradwire::service {
 namespace {
 
-// A bool on the wire becomes 8 bytes, and few rows are padded to many.
-constexpr uint64_t kMostBatchBytes = uint64_t{9} * kMostMessageBytes;
-
 class Answerer {
  public:
-  Answerer(const Call& call, EvaluateStream& stream, const ir::Kernel& kernel,
-           runtime::Evaluation evaluation, const v1::EvaluateHeader& header)
-      : call_(call),
+  Answerer(runtime::Runtime& runtime, const runtime::Caller& caller, EvaluateStream& stream,
+           const ir::Kernel& kernel, runtime::Evaluation evaluation,
+           const v1::EvaluateHeader& header)
+      : runtime_(runtime),
+        caller_(caller),
         stream_(stream),
         kernel_(kernel),
         evaluation_(std::move(evaluation)),
         points_(ReadPoints(header.points())),
-        supplied_count_(std::ranges::count_if(kernel.inputs(), ir::IsSupplied, &ir::Input::name)),
         next_row_(header.first_row()) {}
 
   absl::Status Answer(const runtime::Dataset& dataset) {
-    const runtime::EventSource source(call_.runtime, call_.caller, dataset, next_row_);
+    const runtime::EventSource source(runtime_, caller_, dataset, next_row_);
     GW_ASSIGN_OR_RETURN(const backends::Events events, source.For(kernel_));
     GW_RETURN_IF_ERROR(evaluation_.ForEachRun(
         events, points_, [&](const runtime::Run& run) { return Send(dataset, run); }));
@@ -35,12 +34,10 @@ class Answerer {
   }
 
   absl::Status Answer(const std::vector<ir::ColumnSchema>& columns, const runtime::Batch& batch) {
-    runtime::MemoryBudget budget(kMostBatchBytes);
-    runtime::DatasetWriter writer(columns, /*weighted=*/false, budget, next_row_);
+    GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+    runtime::DatasetWriter writer(columns, /*weighted=*/false,
+                                  runtime_.call_memory.Of(caller_.tenant), next_row_);
     GW_RETURN_IF_ERROR(writer.Append(batch));
-    // A batch of no columns can claim any number of rows.
-    runtime::Reservation for_supplied(budget);
-    GW_RETURN_IF_ERROR(for_supplied.Resize(batch.row_count, supplied_count_));
     return Answer(std::move(writer).Finish());
   }
 
@@ -48,6 +45,7 @@ class Answerer {
   absl::Status Send(const runtime::Dataset& dataset, const runtime::Run& run) {
     const int64_t step = evaluation_.rows_per_message();
     for (int64_t from = 0; from < run.rows.count; from += step) {
+      GW_RETURN_IF_ERROR(caller_.cancellation.Check());
       const int64_t count = std::min(step, run.rows.count - from);
       v1::EvaluateResponse response;
       response.set_point(run.point);
@@ -58,17 +56,18 @@ class Answerer {
       columns.pop_back();
       for (std::string& column : columns) response.add_outputs(std::move(column));
       WriteInvalid(evaluation_.FindInvalid(run, from, count), dataset, next_row_, response);
+      GW_RETURN_IF_ERROR(caller_.cancellation.Rest());
       GW_RETURN_IF_ERROR(stream_.Write(response));
     }
     return absl::OkStatus();
   }
 
-  const Call& call_;
+  runtime::Runtime& runtime_;
+  const runtime::Caller& caller_;
   EvaluateStream& stream_;
   const ir::Kernel& kernel_;
   runtime::Evaluation evaluation_;
   const backends::Points points_;
-  const uint64_t supplied_count_;
   uint64_t next_row_;
 };
 
@@ -84,7 +83,8 @@ absl::Status Handle(const Call& call, EvaluateStream& stream) {
   if (header.has_dataset() && !header.columns().empty()) {
     return absl::InvalidArgumentError("the header names a dataset, so it cannot declare columns");
   }
-  const std::vector<ir::ColumnSchema> columns = ReadColumns(header.columns());
+  GW_RETURN_IF_ERROR(CheckPointCount(header.points().count(), call.runtime.call_limits));
+  GW_ASSIGN_OR_RETURN(const auto columns, ReadColumns(header.columns(), call.runtime.limits));
   GW_RETURN_IF_ERROR(runtime::CheckColumns(columns, call.runtime.limits));
 
   Lookup lookup(call.runtime, call.caller);
@@ -93,14 +93,17 @@ absl::Status Handle(const Call& call, EvaluateStream& stream) {
   GW_RETURN_IF_ERROR(lookup.status());
   GW_RETURN_IF_ERROR(runtime::CheckPoints(*known.kernel, ReadPoints(header.points())));
   GW_ASSIGN_OR_RETURN(const backends::Use use, ReadEventUse(header.derivatives()));
+  const runtime::Work work(call.runtime.backend, call.caller);
+  const runtime::Caller& caller = work.caller();
   GW_ASSIGN_OR_RETURN(runtime::Evaluation evaluation,
-                      runtime::Evaluation::Prepare(call.runtime, call.caller, known, use.yield));
-  Answerer answerer(call, stream, *known.kernel, std::move(evaluation), header);
+                      runtime::Evaluation::Prepare(call.runtime, caller, known, use.yield));
+  Answerer answerer(call.runtime, caller, stream, *known.kernel, std::move(evaluation), header);
   if (dataset != nullptr) return answerer.Answer(*dataset);
 
   // An empty batch, so that a missing column is refused even if no events follow.
   GW_RETURN_IF_ERROR(answerer.Answer(columns, {0, std::vector<std::string_view>(columns.size())}));
   for (v1::EvaluateRequest request;;) {
+    GW_RETURN_IF_ERROR(caller.cancellation.Rest());
     GW_ASSIGN_OR_RETURN(const bool more, stream.Read(request));
     if (!more) return absl::OkStatus();
     if (!request.has_batch()) {

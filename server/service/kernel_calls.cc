@@ -1,3 +1,4 @@
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -13,12 +14,12 @@ namespace gradwire::service {
 namespace {
 
 constexpr uint32_t kMostArchitecture = 999;
+constexpr size_t kMostTextBytes = (1 << 20) - 64;
 
 // At a line's end, which cannot split a UTF-8 character.
 std::string Cut(std::string text) {
-  constexpr size_t kMostBytes = (1 << 20) - 64;
-  if (text.size() <= kMostBytes) return text;
-  text.resize(text.rfind('\n', kMostBytes) + 1);
+  if (text.size() <= kMostTextBytes) return text;
+  text.resize(text.rfind('\n', kMostTextBytes) + 1);
   return text + "(cut here)\n";
 }
 
@@ -33,23 +34,32 @@ void WriteGpuFunctions(const std::string& cubin, v1::ExplainResponse& response) 
   }
 }
 
+// A large kernel takes long to validate and hash, so that waits for a slot as its compile will.
+absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kernel& message) {
+  constexpr int kMostQuickValues = 10'000;
+  runtime::KernelCache& kernels = call.runtime.kernels;
+  runtime::Compilation compilation = kernels.StartCompiling(call.caller);
+  if (message.values_size() > kMostQuickValues) GW_RETURN_IF_ERROR(compilation.Start());
+  GW_ASSIGN_OR_RETURN(ir::Kernel kernel, ir::FromProto(message, call.runtime.limits));
+  return kernels.Add(call.caller, std::move(kernel));
+}
+
 }  // namespace
 
 absl::Status Handle(const Call& call, const v1::CompileRequest& request,
                     v1::CompileResponse& response) {
-  runtime::KernelCache& kernels = call.runtime.kernels;
-  GW_ASSIGN_OR_RETURN(ir::Kernel kernel, ir::FromProto(request.kernel(), call.runtime.limits));
-  GW_ASSIGN_OR_RETURN(const runtime::KnownKernel known,
-                      kernels.Add(call.caller, std::move(kernel)));
+  GW_ASSIGN_OR_RETURN(const runtime::KnownKernel known, AddKernel(call, request.kernel()));
 
   std::vector<backends::Use> uses;
-  for (const v1::Use& use : request.uses()) {
-    GW_ASSIGN_OR_RETURN(uses.emplace_back(), ReadUse(use));
+  std::set<std::pair<backends::Reduction, backends::Yield>> seen;
+  for (const v1::Use& sent : request.uses()) {
+    GW_ASSIGN_OR_RETURN(const backends::Use use, ReadUse(sent));
+    if (seen.emplace(use.reduction, use.yield).second) uses.push_back(use);
   }
   if (uses.empty()) uses.emplace_back();
   response.set_cached(true);
   for (const backends::Use use : uses) {
-    GW_ASSIGN_OR_RETURN(const auto prepared, kernels.Prepare(call.caller, known, use));
+    GW_ASSIGN_OR_RETURN(const auto prepared, call.runtime.kernels.Prepare(call.caller, known, use));
     if (!prepared.cached) response.set_cached(false);
   }
   response.set_kernel_id(known.id);
@@ -69,19 +79,20 @@ absl::Status Handle(const Call& call, const v1::ExplainRequest& request,
         "gpu_architecture is ", request.gpu_architecture(), ", but must be like 90 for sm_90"));
   }
   const auto gpu = static_cast<int>(request.gpu_architecture());
-  GW_ASSIGN_OR_RETURN(backends::Draft draft, kernels.Draft(call.caller, known, use, gpu));
+  runtime::Compilation compilation = kernels.StartCompiling(call.caller);
+  GW_ASSIGN_OR_RETURN(backends::Draft draft, kernels.Draft(compilation, known, use, gpu));
   if (draft.factorised && !draft.job) {
     // The only code is that which reduces the dataset.
     GW_ASSIGN_OR_RETURN(backends::Draft basis,
-                        kernels.Draft(call.caller, known, backends::kBasisUse, gpu));
+                        kernels.Draft(compilation, known, backends::kBasisUse, gpu));
     draft.job = std::move(basis.job);
   }
   if (gpu != 0 && draft.job) {
     bool on_disk = false;
-    GW_ASSIGN_OR_RETURN(const std::string cubin, kernels.CodeFor(call.caller, *draft.job, on_disk));
+    GW_ASSIGN_OR_RETURN(const std::string cubin, kernels.CodeFor(compilation, *draft.job, on_disk));
     WriteGpuFunctions(cubin, response);
   }
-  response.set_listing(Cut(ir::Listing(*known.kernel)));
+  response.set_listing(Cut(ir::Listing(*known.kernel, kMostTextBytes)));
   response.set_plan(Cut(std::move(draft.plan)));
   if (draft.job) response.set_source(Cut(std::move(draft.job->source)));
   return absl::OkStatus();

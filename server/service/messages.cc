@@ -1,5 +1,7 @@
 #include "server/service/messages.h"
 
+#include <utility>
+
 #include "gradwire/ir/proto.h"
 
 namespace gradwire::service {
@@ -30,6 +32,12 @@ backends::Points ReadPoints(const v1::Points& points) {
   return {points.count(), View(points.free_values()), View(points.fixed_values())};
 }
 
+absl::Status CheckPointCount(uint64_t count, const runtime::CallLimits& limits) {
+  if (count <= limits.points) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the call has ", count, " points, but the limit is ", limits.points, " (--max_points)"));
+}
+
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives) {
   return {summand == v1::SUMMAND_LOG ? backends::Reduction::kSumOfLogs : backends::Reduction::kSum,
           ReadYield(derivatives)};
@@ -47,8 +55,13 @@ absl::StatusOr<backends::Use> ReadUse(const v1::Use& use) {
   return ReadSumUse(use.summand(), use.derivatives());
 }
 
-std::vector<ir::ColumnSchema> ReadColumns(
-    const google::protobuf::RepeatedPtrField<v1::ColumnSchema>& columns) {
+absl::StatusOr<std::vector<ir::ColumnSchema>> ReadColumns(
+    const google::protobuf::RepeatedPtrField<v1::ColumnSchema>& columns, const ir::Limits& limits) {
+  if (std::cmp_greater(columns.size(), limits.column_parts)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the header has ", columns.size(), " columns, but the limit is ",
+                     limits.column_parts, " numbers an event (--max_column_parts)"));
+  }
   std::vector<ir::ColumnSchema> read;
   read.reserve(columns.size());
   for (const v1::ColumnSchema& column : columns) read.push_back(ir::FromProto(column));

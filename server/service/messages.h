@@ -15,11 +15,13 @@ namespace gradwire::service {
 runtime::Hold ReadHold(const v1::Hold& hold);
 runtime::Batch ReadBatch(const v1::Batch& batch);
 backends::Points ReadPoints(const v1::Points& points);
+absl::Status CheckPointCount(uint64_t count, const runtime::CallLimits& limits);
 absl::StatusOr<backends::Use> ReadEventUse(v1::Derivatives derivatives);
 absl::StatusOr<backends::Use> ReadUse(const v1::Use& use);
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives);
-std::vector<ir::ColumnSchema> ReadColumns(
-    const google::protobuf::RepeatedPtrField<v1::ColumnSchema>& columns);
+// Fails if there are too many to be worth reading. See runtime::CheckColumns for the rest.
+absl::StatusOr<std::vector<ir::ColumnSchema>> ReadColumns(
+    const google::protobuf::RepeatedPtrField<v1::ColumnSchema>& columns, const ir::Limits& limits);
 
 v1::Signature SignatureOf(const ir::Kernel& kernel);
 v1::DatasetInfo InfoOf(const runtime::Dataset& dataset);

@@ -1,7 +1,9 @@
+#include <utility>
 #include <vector>
 
 #include "gradwire/status_macros.h"
 #include "server/runtime/summation.h"
+#include "server/runtime/work.h"
 #include "server/service/calls.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
@@ -9,20 +11,28 @@
 namespace gradwire::service {
 namespace {
 
-// A few bytes can ask for billions of points.
-absl::Status CheckResponseSize(const std::vector<runtime::Term>& terms) {
-  constexpr uint64_t kFramingBytes = 96;  // Of a term, or of a point.
-  uint64_t bytes = 0;
+// The results are held as the runtime makes them, as a message, and as that message's bytes.
+constexpr double kResultCopies = 3;
+
+// A few bytes can ask for billions of numbers, so this is in floating point, which cannot wrap.
+absl::Status ReserveResults(const std::vector<runtime::Term>& terms,
+                            const runtime::CallLimits& limits, runtime::Reservation& memory) {
+  constexpr double kFramingBytes = 96;  // Of a term, or of a point.
+  double bytes = 0;
+  uint64_t points = 0;
   for (const runtime::Term& term : terms) {
-    const uint64_t each = kFramingBytes + runtime::NumbersPerPoint(term) * sizeof(double);
-    bytes += kFramingBytes + (each > kMostMessageBytes ? each : term.points.count * each);
-    if (bytes > kMostMessageBytes) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the response would take ", bytes, " bytes or more, but the limit is ",
-                       kMostMessageBytes, ": ask for fewer points or matrix rows at once"));
-    }
+    const double each = kFramingBytes + runtime::NumbersPerPoint(term) * sizeof(double);
+    bytes += kFramingBytes + term.points.count * each;
+    points += term.points.count;
   }
-  return absl::OkStatus();
+  GW_RETURN_IF_ERROR(CheckPointCount(points, limits));
+  if (bytes > limits.result_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the response would take ", runtime::InMebibytes(bytes), ", but the limit is ",
+                     runtime::InMebibytes(limits.result_bytes),
+                     " (--max_result_mib): ask for fewer points or matrix rows at once"));
+  }
+  return memory.ResizeBytes(kResultCopies * bytes);
 }
 
 void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::PointSum& out) {
@@ -47,13 +57,15 @@ void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::Point
   WriteInvalid(sum.invalid, *term.dataset, term.first_row, out);
 }
 
-}  // namespace
-
-absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResponse& response) {
+// `memory` is for the response.
+absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResponse& response,
+                    runtime::Reservation& memory) {
+  const runtime::CallLimits& limits = call.runtime.call_limits;
   if (request.terms().empty()) return absl::InvalidArgumentError("the request has no terms");
-  if (request.terms_size() > kMostTerms) {
+  if (std::cmp_greater(request.terms_size(), limits.terms)) {
     return absl::ResourceExhaustedError(absl::StrCat("the request has ", request.terms_size(),
-                                                     " terms, but the limit is ", kMostTerms));
+                                                     " terms, but the limit is ", limits.terms,
+                                                     " (--max_terms)"));
   }
   Lookup lookup(call.runtime, call.caller);
   std::vector<runtime::Term> terms;
@@ -69,31 +81,44 @@ absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResp
   GW_RETURN_IF_ERROR(lookup.status());
   const auto blame = [&](size_t term, const absl::Status& status) {
     if (terms.size() == 1 || status.ok()) return status;
-    return absl::Status(status.code(), absl::StrCat("term ", term, ": ", status.message()));
+    const std::string message = absl::StrCat("term ", term, ": ", status.message());
+    return runtime::WaitingMayHelp(status) ? runtime::Overloaded(message)
+                                           : absl::Status(status.code(), message);
   };
   for (size_t k = 0; k < terms.size(); ++k)
-    GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k])));
-  GW_RETURN_IF_ERROR(CheckResponseSize(terms));
+    GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k], limits)));
+  GW_RETURN_IF_ERROR(ReserveResults(terms, limits, memory));
 
+  const runtime::Work work(call.runtime.backend, call.caller);
   for (const runtime::Term& term : terms) {
-    const auto sums = runtime::Sum(call.runtime, call.caller, term);
+    const auto sums = runtime::Sum(call.runtime, work.caller(), term);
     GW_RETURN_IF_ERROR(blame(response.terms_size(), sums.status()));
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);
-    GW_ASSIGN_OR_RETURN(const double weights, runtime::WeightSum(call.runtime, call.caller, term));
+    GW_ASSIGN_OR_RETURN(const double weights,
+                        runtime::WeightSum(call.runtime, work.caller(), term));
     result.set_weight_sum(weights);
     for (const runtime::PointSum& sum : *sums) WriteSum(term, sum, *result.add_points());
   }
   return absl::OkStatus();
 }
 
+}  // namespace
+
+absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResponse& response) {
+  runtime::Reservation memory(call.runtime.call_memory.Of(call.caller.tenant));
+  return Answer(call, request, response, memory);
+}
+
 absl::Status Handle(const Call& call, SumsStream& stream) {
+  runtime::MemoryBudget::Share& share = call.runtime.call_memory.Of(call.caller.tenant);
   for (v1::SumRequest request;;) {
     GW_ASSIGN_OR_RETURN(const bool more, stream.Read(request));
     if (!more) return absl::OkStatus();
+    runtime::Reservation memory(share);  // Until the client has taken the response.
     v1::SumResponse response;
-    GW_RETURN_IF_ERROR(Handle(call, request, response));
+    GW_RETURN_IF_ERROR(Answer(call, request, response, memory));
     GW_RETURN_IF_ERROR(stream.Write(response));
   }
 }

@@ -11,6 +11,7 @@ add_executable(conformance_test
   random_test.cc
   rules_test.cc
   second_order_test.cc
+  sharing_test.cc
   sums_test.cc)
 target_link_libraries(conformance_test PRIVATE test_engine)
 

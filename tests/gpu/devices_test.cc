@@ -1,6 +1,7 @@
 // The CUDA backend on three emulated GPUs of 4 MiB each, which fail on request.
 
 #include "server/backends/cuda/device_memory.h"
+#include "server/runtime/work.h"
 #include "tests/emulator/controls.h"
 #include "tests/gpu/models.h"
 
@@ -95,6 +96,27 @@ TEST(Devices, ProductsAddUpOverChunksAndGpus) {
   const Sample sample = Weighted(kRows);
   EXPECT_TRUE(Close(WithRoomFor(0).Sum(Fractions(2), sample, {.moments = true}).moments,
                     MomentsOf(Fractions(2), sample), 1e-12));
+}
+
+TEST(Devices, BesideAnotherTenantASumQueuesOneChunkAtATime) {
+  Engine engine = WithRoomFor(9 << 20);
+  const Numbers point = {2, 3};
+  const runtime::Term term{engine.Add(Fractions(2)),
+                           engine.Upload(Weighted(kRows)),
+                           {1, point},
+                           {Reduction::kSum, Yield::kGradient}};
+  const Numbers expected = Unwrap(runtime::Sum(engine.runtime(), {}, term))[0].parts;
+  const runtime::Caller caller, other{"other"};
+  const auto waits = [&](bool shared) {
+    const runtime::Work work(engine.runtime().backend, caller),
+        beside(engine.runtime().backend, other);
+    EXPECT_TRUE(!shared || beside.caller().cancellation.Check().ok());
+    const uint64_t before = EmulatedCounts().waits;
+    EXPECT_EQ(Unwrap(runtime::Sum(engine.runtime(), work.caller(), term))[0].parts, expected);
+    return EmulatedCounts().waits - before;
+  };
+  EXPECT_EQ(waits(false), 3);
+  EXPECT_GT(waits(true), 3);
 }
 
 TEST(Devices, StepAllocatesNothingAndWaitsOnceForEachGpu) {

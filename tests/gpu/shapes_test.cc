@@ -16,7 +16,7 @@ class Shapes : public OnBackend {
  protected:
   std::string SumText(const Model& model) {
     const backends::Use use{Reduction::kSum, Yield::kGradient};
-    return Unwrap(engine().runtime().kernels.Draft({}, engine().Add(model), use)).job->source;
+    return Unwrap(engine().runtime().backend.Generate(engine().Add(model).kernel, use)).job->source;
   }
 
   // At two points, with a last warp that is not full.

@@ -1,7 +1,5 @@
 // The kernel cache and its parts.
 
-#include <atomic>
-#include <latch>
 #include <thread>
 
 #include "server/runtime/compile_process.h"
@@ -15,50 +13,6 @@ namespace fs = std::filesystem;
 using runtime::DiskCache;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Cache = runtime::LruCache<int>;
-
-absl::StatusOr<Cache::Value> Put(Cache& cache, const std::string& key, uint64_t bytes) {
-  return cache.FindOrMake(key, {}, [&] { return Cache::Made{std::make_shared<int>(1), bytes}; });
-}
-
-TEST(LruCache, EvictsTheLeastRecentlyUsedAndKeepsWhatIsInUseAlive) {
-  Cache cache(10);
-  Unwrap(Put(cache, "a", 4));
-  const Cache::Value held = Unwrap(Put(cache, "b", 4));
-  cache.Find("a");
-  Unwrap(Put(cache, "c", 4));
-  EXPECT_NE(cache.Find("a"), nullptr);
-  EXPECT_EQ(cache.Find("b"), nullptr);
-  EXPECT_EQ(*held, 1);
-  EXPECT_EQ(*Unwrap(Put(cache, "huge", 11)), 1);
-  EXPECT_EQ(cache.bytes(), 8);
-}
-
-TEST(LruCache, KeepsNoFailure) {
-  Cache cache(10);
-  const auto fail = []() -> absl::StatusOr<Cache::Made> { throw std::bad_alloc(); };
-  EXPECT_TRUE(absl::IsResourceExhausted(cache.FindOrMake("a", {}, fail).status()));
-  EXPECT_TRUE(Put(cache, "a", 1).ok());
-}
-
-TEST(LruCache, WaiterTakesOverFromACancelledMaker) {
-  Cache cache(10);
-  std::latch making(1);
-  std::atomic<bool> waiting = false;
-  const std::jthread maker([&] {
-    const auto made = cache.FindOrMake("a", {}, [&]() -> absl::StatusOr<Cache::Made> {
-      making.count_down();
-      while (!waiting) std::this_thread::yield();
-      return absl::CancelledError("gone");
-    });
-    EXPECT_TRUE(absl::IsCancelled(made.status()));
-  });
-  making.wait();
-  const backends::Cancellation never([&] { return waiting = true, false; });
-  EXPECT_EQ(*Unwrap(cache.FindOrMake("a", never,
-                                     [] { return Cache::Made{std::make_shared<int>(2), 1}; })),
-            2);
-}
 
 std::string Key(char digit) { return std::string(64, digit); }
 
@@ -179,7 +133,7 @@ TEST_F(KernelCache, TenantsShareNothing) {
 TEST_F(KernelCache, ChildProcessFailsAlone) {
   Engine engine = Start();
   const backends::CompileJob job =
-      *Unwrap(engine.runtime().kernels.Draft({}, engine.Add(Line("a")), {})).job;
+      *Unwrap(engine.runtime().backend.Generate(engine.Add(Line("a")).kernel, {})).job;
   const auto outcome = [](const backends::CompileJob& job, runtime::CompileLimits limits,
                           bool gone) {
     return CompileInChild(job, limits, backends::Cancellation([=] { return gone; }))
@@ -193,8 +147,7 @@ TEST_F(KernelCache, ChildProcessFailsAlone) {
   backends::CompileJob broken = job;
   broken.source += "not LLVM IR";
   EXPECT_THAT(outcome(broken, {}, false), HasSubstr("the compiler failed"));
-  broken.source = job.source + std::string(64 << 20, '\n');
-  EXPECT_THAT(outcome(broken, {.memory_bytes = 1 << 20}, false), HasSubstr("memory limit"));
+  EXPECT_THAT(outcome(job, {.memory_bytes = 1 << 20}, false), HasSubstr("memory limit"));
 }
 
 }  // namespace

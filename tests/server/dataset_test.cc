@@ -17,8 +17,8 @@ class Holds : public ::testing::Test {
 
   runtime::DatasetStore::Clock::time_point now_;
   int drops_ = 0;
-  runtime::DatasetStore store_{100s, [this](const std::string&) { ++drops_; },
-                               [this] { return now_; }};
+  runtime::DatasetStore store_{
+      {100s, 10s, 3, 4000}, [this](const std::string&) { ++drops_; }, [this] { return now_; }};
 };
 
 TEST_F(Holds, DatasetGoesWithItsLastHolder) {
@@ -44,6 +44,37 @@ TEST_F(Holds, UseRenewsUpToTheServersLongest) {
   EXPECT_EQ(store_.size(), 0);
 }
 
+TEST_F(Holds, HoldersAndRecordsAreLimitedForEachTenant) {
+  for (const char* holder : {"one", "two", "three"}) Add({holder});
+  EXPECT_THAT(store_.Use({}, "id", {"four"}).status().ToString(),
+              HasSubstr("4 holders, but the limit is 3"));
+  absl::Status status;
+  for (int k = 0; k < 100 && status.ok(); ++k)
+    status = store_.Add({}, {std::to_string(k)}, {"one"}).status();
+  EXPECT_THAT(status.ToString(), HasSubstr("the limit is 4000"));
+  EXPECT_TRUE(store_.Add({"another tenant"}, {"id"}, {"one"}).ok());
+  now_ += 100s;
+  Add({"one"});
+  EXPECT_EQ(store_.size(), 1);
+}
+
+TEST_F(Holds, ParkedUploadGoesWithItsTicketOrItsTime) {
+  const auto upload = std::make_shared<int>();
+  store_.Park(upload);
+  auto ticket = store_.Park(upload);
+  EXPECT_EQ(upload.use_count(), 2);
+  now_ += 9s;
+  store_.DropExpired();
+  ticket = store_.Park(store_.Unpark(ticket));
+  now_ += 9s;
+  store_.DropExpired();
+  EXPECT_EQ(upload.use_count(), 2);
+  now_ += 1s;
+  store_.DropExpired();
+  EXPECT_EQ(upload.use_count(), 1);
+  EXPECT_EQ(store_.Unpark(ticket), nullptr);
+}
+
 TEST(DatasetMemory, FollowsColumnsThatADerivedDatasetShares) {
   Engine engine(Unwrap(Engine::MakeBackend("cpu")));
   runtime::Runtime& server = engine.runtime();
@@ -64,8 +95,8 @@ TEST(DatasetMemory, FollowsColumnsThatADerivedDatasetShares) {
 }
 
 TEST(DatasetMemory, RefusalSaysWhetherWaitingMayHelp) {
-  runtime::MemoryBudget budget(1024);
-  runtime::Reservation first(budget), second(budget);
+  runtime::MemoryBudget budget({1024});
+  runtime::Reservation first(budget.Of("")), second(budget.Of(""));
   ASSERT_TRUE(first.Resize(96, 1).ok());
   EXPECT_TRUE(runtime::WaitingMayHelp(second.Resize(48, 1)));
   const absl::Status absurd = second.Resize(uint64_t{1} << 61, 8);

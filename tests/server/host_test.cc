@@ -39,7 +39,9 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
     caller = std::jthread([&] {
       for (int round = 0; round < 200; ++round) {
         std::vector<int> runs(round);
-        const auto count = [&](int64_t task) { return ++runs[task], absl::OkStatus(); };
+        const auto count = [&](int64_t task, const Cancellation&) {
+          return ++runs[task], absl::OkStatus();
+        };
         ASSERT_TRUE(pool.ForEach(round, false, {}, count).ok());
         ASSERT_EQ(runs, std::vector<int>(round, 1));
       }
@@ -49,13 +51,13 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
 
 TEST(ThreadPool, StopsEndlessWorkAtAFailureOrACancellation) {
   cpu::ThreadPool pool(2);
-  const auto fail = [](int64_t task) {
+  const auto fail = [](int64_t task, const Cancellation&) {
     return task == 5 ? absl::DataLossError("") : absl::OkStatus();
   };
   EXPECT_TRUE(absl::IsDataLoss(pool.ForEach(INT64_MAX / 2, false, {}, fail)));
   const Cancellation gone([] { return true; });
-  EXPECT_TRUE(absl::IsCancelled(
-      pool.ForEach(INT64_MAX / 2, false, gone, [](int64_t) { return absl::OkStatus(); })));
+  EXPECT_TRUE(absl::IsCancelled(pool.ForEach(
+      INT64_MAX / 2, false, gone, [](int64_t, const Cancellation&) { return absl::OkStatus(); })));
 }
 
 }  // namespace

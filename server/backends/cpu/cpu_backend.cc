@@ -26,10 +26,15 @@ int VectorsAtOnce(const compiler::Graph& body) {
 class CpuBackend : public Backend {
  public:
   CpuBackend(cpu::HostTarget target, cpu::Widths widths, cpu::Symbols imports, int threads)
-      : target_(std::move(target)), widths_(widths), imports_(std::move(imports)), pool_(threads) {}
+      : Backend(threads),
+        target_(std::move(target)),
+        widths_(widths),
+        imports_(std::move(imports)),
+        pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
   Device device() const override { return {ProcessorName(), target_.processor, pool_.threads()}; }
+  bool stores_weights() const override { return false; }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));

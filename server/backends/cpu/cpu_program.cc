@@ -23,8 +23,18 @@ constexpr size_t kMostPassPoints = 64;
 // In nodes times events. About as long as another thread takes to wake.
 constexpr int64_t kLeastBlockWork = 500'000;
 
-int64_t BlockEvents(int64_t events, int64_t most_blocks = kMostBlocks) {
-  return std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), most_blocks)) * kTileEvents;
+// Into `count` blocks of so many events.
+struct Cuts {
+  int64_t events, count;
+};
+
+Cuts Cut(int64_t events, int64_t most_blocks) {
+  const int64_t tiles = std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), most_blocks));
+  return {tiles * kTileEvents, std::max<int64_t>(1, CeilDiv(events, tiles * kTileEvents))};
+}
+
+size_t MostPassPoints(size_t words_each) {
+  return std::clamp<size_t>(kMostPartialWords / words_each, 1, kMostPassPoints);
 }
 
 // Adds `count` rows of `width` numbers into the first.
@@ -48,6 +58,25 @@ struct Interleaved : StoredColumns {
   Plane plane;
 };
 
+// Checks a cancellation after so much work that the check costs nothing.
+class Pacer {
+ public:
+  Pacer(const Cancellation& cancellation, const compiler::Graph& body)
+      : cancellation_(cancellation), nodes_(body.size()) {}
+
+  absl::Status AfterTile() {
+    work_ += nodes_ * kTileEvents;
+    if (work_ < kLeastBlockWork) return absl::OkStatus();
+    work_ = 0;
+    return cancellation_.Check();
+  }
+
+ private:
+  const Cancellation& cancellation_;
+  const int64_t nodes_;
+  int64_t work_ = 0;
+};
+
 std::vector<size_t> ColumnsRead(const compiler::Graph& body) {
   std::vector<size_t> read;
   for (const compiler::Node& node : body.nodes) {
@@ -63,6 +92,7 @@ class CpuProgram : public PlannedProgram {
       : PlannedProgram(std::move(plan)), code_(std::move(code)), shape_(shape), pool_(pool) {}
 
   absl::Status FindLoops(Use use) {
+    gives_products_ = use.gives_products();
     for (const auto& [sink, body] : LoopsOf(plan(), use)) {
       GW_ASSIGN_OR_RETURN(const uint64_t address, code_.AddressOf(LoopName(sink)));
       loops_[static_cast<int>(sink)] = std::bit_cast<LoopFunction>(address);
@@ -75,7 +105,7 @@ class CpuProgram : public PlannedProgram {
                         const Cancellation& cancellation) const override {
     const std::vector<const double*> columns = ColumnsOf(events);
     const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
-    return ForEachBlock(rows, cancellation, [&](Rows block) {
+    return ForEachBlock(rows, plan().per_event.body, cancellation, [&](Rows block) {
       Plane scratch = Scratch();
       return Run(Sink::kResults, scratch,
                  {.rows = block,
@@ -101,12 +131,26 @@ class CpuProgram : public PlannedProgram {
     const std::vector<const double*> columns = ColumnsOf(events);
     const std::vector<double> uniforms = StoreUniforms(fixed);
     auto stored = std::make_shared<Interleaved>(Padded(events.count) * plan().stored_count());
-    GW_RETURN_IF_ERROR(ForEachBlock({0, events.count}, cancellation, [&](Rows block) {
-      Plane scratch = Scratch();
-      double* out = stored->plane.data() + block.first * plan().stored_count();
-      return Run(Sink::kStore, scratch, {block, columns.data(), uniforms.data(), {}, {}, out});
-    }));
+    GW_RETURN_IF_ERROR(
+        ForEachBlock({0, events.count}, plan().per_dataset.body, cancellation, [&](Rows block) {
+          Plane scratch = Scratch();
+          double* out = stored->plane.data() + block.first * plan().stored_count();
+          return Run(Sink::kStore, scratch, {block, columns.data(), uniforms.data(), {}, {}, out});
+        }));
     return stored;
+  }
+
+  uint64_t WorkingBytes(const Events& events, size_t points) const override {
+    const size_t tile_columns = 2 * plan().stored_count() + columns_read_.size();
+    uint64_t words = kTileEvents * tile_columns + shape_.scratch_words * shape_.lanes;
+    if (gives_products_) {
+      const size_t block_words = compiler::Words(plan().blocks);
+      words += kTileEvents * output_count() + (ProductCuts(events).count + 1) * block_words;
+    } else {
+      const size_t each = PassWords(SumCuts(events));
+      words += std::min(points, MostPassPoints(each)) * each;
+    }
+    return words * sizeof(double);
   }
 
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
@@ -115,16 +159,12 @@ class CpuProgram : public PlannedProgram {
     Pass pass{events, ColumnsOf(events), static_cast<const Interleaved*>(stored)};
     if (stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
     const int64_t work = events.count * plan().per_event.body.size();
-    const int64_t block_events =
-        BlockEvents(events.count, std::clamp<int64_t>(work / kLeastBlockWork, 1, kMostBlocks));
-    const int64_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
-    const size_t most_points = std::clamp<size_t>(
-        kMostPartialWords / ((blocks + shape_.lanes) * output_count() + uniform_count()), 1,
-        kMostPassPoints);
+    const Cuts cuts = SumCuts(events);
+    const int64_t block_events = cuts.events, blocks = cuts.count;
+    const size_t most_points = MostPassPoints(PassWords(cuts));
 
     std::vector<double> results;
     for (size_t first = 0; first < points.count; first += most_points) {
-      if (first > 0) GW_RETURN_IF_ERROR(cancellation.Check());
       const size_t count = std::min(most_points, points.count - first);
       const std::vector<double> uniforms = EventUniforms(points, first, count);
       std::vector<double> partials(blocks * count * output_count());
@@ -132,13 +172,15 @@ class CpuProgram : public PlannedProgram {
       const size_t share = CeilDiv(count, CeilDiv(4 * pool_.threads(), blocks));
       const int64_t shares = CeilDiv(count, share);
       const bool alone = work * count < 2 * kLeastBlockWork;
-      GW_RETURN_IF_ERROR(pool_.ForEach(blocks * shares, alone, cancellation, [&](int64_t task) {
-        const int64_t start = task / shares * block_events;
-        const size_t point = task % shares * share;
-        return SumBlock(pass, {start, std::min(block_events, events.count - start)},
-                        std::min(share, count - point), uniforms.data() + point * uniform_count(),
-                        partials.data() + (task / shares * count + point) * output_count());
-      }));
+      GW_RETURN_IF_ERROR(pool_.ForEach(
+          blocks * shares, alone, cancellation, [&](int64_t task, const Cancellation& own) {
+            const int64_t start = task / shares * block_events;
+            const size_t point = task % shares * share;
+            return SumBlock(
+                pass, {start, std::min(block_events, events.count - start)},
+                std::min(share, count - point), uniforms.data() + point * uniform_count(),
+                partials.data() + (task / shares * count + point) * output_count(), own);
+          }));
       AddPairwise(partials.data(), blocks, count * output_count());
       for (size_t k = 0; k < count; ++k) {
         AppendResult(points[first + k], partials.data() + k * output_count(), results);
@@ -153,20 +195,19 @@ class CpuProgram : public PlannedProgram {
     const Pass pass{events, ColumnsOf(events)};
     const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
     const size_t words = compiler::Words(plan().blocks);
-    const int64_t block_events =
-        BlockEvents(events.count, std::clamp<int64_t>(kMostPartialWords / words, 4, kMostBlocks));
-    const int64_t blocks = std::max<int64_t>(1, CeilDiv(events.count, block_events));
-    // A block of a large matrix takes long, so it is done a stretch at a time, between checks.
+    const Cuts cuts = ProductCuts(events);
+    const int64_t block_events = cuts.events, blocks = cuts.count;
+    // A block of a large matrix takes long, so it is done a stretch at a time.
     const int64_t stretch = kTileEvents * CeilDiv(kMostPartialWords, words);
 
     std::vector<double> partials(blocks * words);
     for (int64_t done = 0; done < block_events; done += stretch) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      GW_RETURN_IF_ERROR(pool_.ForEach(blocks, /*alone=*/false, cancellation, [&](int64_t block) {
-        const int64_t start = block * block_events + done;
-        const Rows rows{start, std::min({stretch, block_events - done, events.count - start})};
-        return AddProducts(pass, rows, uniforms.data(), partials.data() + block * words);
-      }));
+      GW_RETURN_IF_ERROR(pool_.ForEach(
+          blocks, /*alone=*/false, cancellation, [&](int64_t block, const Cancellation& own) {
+            const int64_t start = block * block_events + done;
+            const Rows rows{start, std::min({stretch, block_events - done, events.count - start})};
+            return AddProducts(pass, rows, uniforms.data(), partials.data() + block * words, own);
+          }));
     }
     AddPairwise(partials.data(), blocks, words);
     MirrorBlocks(plan().blocks, partials.data());
@@ -186,22 +227,41 @@ class CpuProgram : public PlannedProgram {
   size_t uniform_count() const { return plan().per_event.uniforms.outputs.size(); }
   Plane Scratch() const { return Plane(shape_.scratch_words * shape_.lanes); }
 
-  absl::Status ForEachBlock(Rows rows, const Cancellation& cancellation,
+  Cuts SumCuts(const Events& events) const {
+    const int64_t work = events.count * plan().per_event.body.size();
+    return Cut(events.count, std::clamp<int64_t>(work / kLeastBlockWork, 1, kMostBlocks));
+  }
+  Cuts ProductCuts(const Events& events) const {
+    const size_t words = compiler::Words(plan().blocks);
+    return Cut(events.count, std::clamp<int64_t>(kMostPartialWords / words, 4, kMostBlocks));
+  }
+  // For each point of a pass.
+  size_t PassWords(Cuts cuts) const {
+    return (cuts.count + shape_.lanes) * output_count() + uniform_count();
+  }
+
+  // For a loop that adds nothing up, and so can be cut anywhere: here into a slice or so at most.
+  absl::Status ForEachBlock(Rows rows, const compiler::Graph& body,
+                            const Cancellation& cancellation,
                             absl::FunctionRef<absl::Status(Rows)> task) const {
-    const int64_t size = BlockEvents(rows.count);
+    const int64_t slices = rows.count * body.size() / (16 * kLeastBlockWork);
+    const int64_t size = Cut(rows.count, std::max(kMostBlocks, slices)).events;
     return pool_.ForEach(
-        CeilDiv(rows.count, size), /*alone=*/false, cancellation, [&](int64_t block) {
+        CeilDiv(rows.count, size), /*alone=*/false, cancellation,
+        [&](int64_t block, const Cancellation& /*own*/) {
           return task({rows.first + block * size, std::min(size, rows.count - block * size)});
         });
   }
 
   // Hands `take` the events of `rows` that count, a tile at a time.
   absl::Status ForEachTile(const Pass& pass, Rows rows, Plane& scratch,
+                           const Cancellation& cancellation,
                            absl::FunctionRef<absl::Status(Tile)> take) const {
     const size_t stored_count = plan().stored_count();
     const bool refill = pass.stored == nullptr && stored_count > 0;
     Plane refilled(refill ? kTileEvents * stored_count : 0);
     TileSieve sieve(columns_read_, pass.columns.size(), stored_count, shape_.lanes);
+    Pacer pacer(cancellation, plan().per_dataset.body);
     const int64_t end = rows.first + rows.count;
     for (int64_t first = rows.first; first < end; first += kTileEvents) {
       Tile tile{{first, std::min(kTileEvents, end - first)}, pass.columns.data()};
@@ -209,6 +269,7 @@ class CpuProgram : public PlannedProgram {
         GW_RETURN_IF_ERROR(
             Run(Sink::kStore, scratch,
                 {tile.rows, tile.columns, pass.store_uniforms.data(), {}, {}, refilled.data()}));
+        GW_RETURN_IF_ERROR(pacer.AfterTile());
       }
       if (pass.events.weights) tile.weights = pass.events.weights->data() + first;
       tile.stored =
@@ -221,18 +282,21 @@ class CpuProgram : public PlannedProgram {
 
   // The points take turns at a tile while it is in the processor's cache.
   absl::Status SumBlock(const Pass& pass, Rows block, size_t points, const double* uniforms,
-                        double* totals) const {
+                        double* totals, const Cancellation& cancellation) const {
+    Pacer pacer(cancellation, plan().per_event.body);
     Plane scratch = Scratch();
     Plane sums(points * output_count() * shape_.lanes);
     std::fill_n(sums.data(), sums.size(), 0.0);
-    GW_RETURN_IF_ERROR(ForEachTile(pass, block, scratch, [&](Tile tile) -> absl::Status {
-      for (size_t point = 0; point < points; ++point) {
-        tile.uniforms = uniforms + point * uniform_count();
-        tile.out = sums.data() + point * output_count() * shape_.lanes;
-        GW_RETURN_IF_ERROR(Run(Sink::kSum, scratch, tile));
-      }
-      return absl::OkStatus();
-    }));
+    GW_RETURN_IF_ERROR(
+        ForEachTile(pass, block, scratch, cancellation, [&](Tile tile) -> absl::Status {
+          for (size_t point = 0; point < points; ++point) {
+            tile.uniforms = uniforms + point * uniform_count();
+            tile.out = sums.data() + point * output_count() * shape_.lanes;
+            GW_RETURN_IF_ERROR(Run(Sink::kSum, scratch, tile));
+            GW_RETURN_IF_ERROR(pacer.AfterTile());
+          }
+          return absl::OkStatus();
+        }));
     for (size_t k = 0; k < points * output_count(); ++k) {
       double* lanes = sums.data() + k * shape_.lanes;
       AddPairwise(lanes, shape_.lanes, 1);
@@ -241,15 +305,15 @@ class CpuProgram : public PlannedProgram {
     return absl::OkStatus();
   }
 
-  absl::Status AddProducts(const Pass& pass, Rows rows, const double* uniforms,
-                           double* words) const {
+  absl::Status AddProducts(const Pass& pass, Rows rows, const double* uniforms, double* words,
+                           const Cancellation& cancellation) const {
     // Columns a power of two apart would all compete for the same few lines of the cache.
     constexpr int64_t kStride = kTileEvents + 8;
     Plane scratch = Scratch();
     Plane buffer((output_count() + 1) * kStride);
     std::vector<double*> columns(output_count());
     for (size_t k = 0; k < columns.size(); ++k) columns[k] = buffer.data() + (k + 1) * kStride;
-    return ForEachTile(pass, rows, scratch, [&](Tile tile) -> absl::Status {
+    return ForEachTile(pass, rows, scratch, cancellation, [&](Tile tile) -> absl::Status {
       tile.uniforms = uniforms;
       tile.results = columns.data();
       GW_RETURN_IF_ERROR(Run(Sink::kResults, scratch, tile));
@@ -259,7 +323,7 @@ class CpuProgram : public PlannedProgram {
         tile.weights = buffer.data();
       }
       AddBlockSums(plan().blocks, columns, tile.weights, tile.rows.count, words);
-      return absl::OkStatus();
+      return cancellation.Check();
     });
   }
 
@@ -286,6 +350,7 @@ class CpuProgram : public PlannedProgram {
   const CodeShape shape_;
   ThreadPool& pool_;
   const std::vector<size_t> columns_read_ = ColumnsRead(plan().per_event.body);
+  bool gives_products_ = false;
   std::array<LoopFunction, 3> loops_{};  // By sink.
 };
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "server/backends/cpu/imports.h"
 #include "server/compiler/accumulate.h"
+#include "server/compiler/checkpoint.h"
 #include "server/compiler/hasten.h"
 
 // LLVM's time grows faster than a function's length, so a long body is cut into segments. Each is a
@@ -88,6 +89,7 @@ class LoopEmitter {
 
     std::string loop;
     for (; (segment_ + 1) * kSegmentSteps < steps_.size(); ++segment_) {
+      compiler::Checkpoint();
       const std::string call = StrCat("void @", LoopName(sink_), ".", segment_, "(",
                                       absl::StrJoin(arguments, ", "), ")");
       absl::StrAppend(&source.text, "\ndefine internal fastcc ", call, " noinline nounwind {\n",

@@ -15,6 +15,9 @@ namespace {
 // overlaps with arithmetic, and long loops have too few threads to reach the peak of that.
 constexpr compiler::Costs kCosts{.column = 15};
 
+// Enough to keep a GPU busy while the host works between launches.
+constexpr int kCallsPerGpu = 4;
+
 // With no GPUs, the draft cannot be loaded.
 Draft MakeDraft(const ir::Kernel& kernel, Use use, const CompileJob& blank_job,
                 const cuda::Gpus* gpus) {
@@ -35,7 +38,10 @@ Draft MakeDraft(const ir::Kernel& kernel, Use use, const CompileJob& blank_job,
 class CudaBackend : public Backend {
  public:
   CudaBackend(std::unique_ptr<cuda::Driver> driver, cuda::Gpus gpus, CompileJob blank_job)
-      : driver_(std::move(driver)), gpus_(std::move(gpus)), blank_job_(std::move(blank_job)) {}
+      : Backend(kCallsPerGpu * static_cast<int>(gpus.size())),
+        driver_(std::move(driver)),
+        gpus_(std::move(gpus)),
+        blank_job_(std::move(blank_job)) {}
 
   std::string name() const override { return "cuda"; }
   absl::Status Health() const override { return driver_->Health(); }

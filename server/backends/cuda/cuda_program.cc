@@ -18,6 +18,8 @@ constexpr int64_t kSliceWords = 64 << 10;
 constexpr int64_t kLeastSliceRows = 256;
 // Bounds the pinned memory that the results of one launch take.
 constexpr size_t kMostLaunchJobs = 512;
+// In nodes times events: about a slice for a multiprocessor with 64 lanes of float64.
+constexpr int64_t kSliceWork = 100'000'000;
 
 // Returns where the GPU finds the uniforms.
 absl::StatusOr<CUdeviceptr> SendUniforms(std::span<const double> uniforms, Workspace& work) {
@@ -89,17 +91,31 @@ class CudaProgram : public PlannedProgram {
     return PlacementOf(events).Keep(fixed, cancellation);
   }
 
+  uint64_t WorkingBytes(const Events& /*events*/, size_t points) const override {
+    const uint64_t words =
+        use_.gives_products() ? compiler::Words(plan().blocks) : points * output_count();
+    return words * sizeof(double);
+  }
+
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
     std::vector<double> totals(points.count * output_count());
     const auto add = [&](std::span<const Round> rounds, const Loans& loans) -> absl::Status {
-      const size_t most = loops_[0].MostPoints(rounds[0][0].events);
-      for (size_t first = 0; first < points.count; first += most) {
+      const int64_t chunk_events = rounds[0][0].events;
+      for (size_t first = 0, count = 0; first < points.count; first += count) {
         GW_RETURN_IF_ERROR(cancellation.Check());
-        const size_t count = std::min(most, points.count - first);
-        GW_RETURN_IF_ERROR(AddSums(rounds, loans, EventUniforms(points, first, count), count,
-                                   totals.data() + first * output_count()));
+        // A GPU runs what is queued to its end, so little is queued while another tenant is about.
+        const bool shared = cancellation.turn() != nullptr && cancellation.turn()->shared();
+        count = std::min(loops_[0].MostPoints(chunk_events), points.count - first);
+        if (shared) count = std::min(count, PointsInASlice(chunk_events));
+        const std::vector<double> uniforms = EventUniforms(points, first, count);
+        const size_t at_once = shared ? 1 : rounds.size();
+        for (size_t round = 0; round < rounds.size(); round += at_once) {
+          if (round > 0) GW_RETURN_IF_ERROR(cancellation.Check());
+          GW_RETURN_IF_ERROR(AddSums(rounds.subspan(round, at_once), loans, uniforms, count,
+                                     totals.data() + first * output_count()));
+        }
       }
       return absl::OkStatus();
     };
@@ -142,6 +158,11 @@ class CudaProgram : public PlannedProgram {
  private:
   Placement PlacementOf(const Events& events) const {
     return {gpus_, loops_, plan(), events, use_.gives_products() ? output_count() : 0};
+  }
+
+  size_t PointsInASlice(int64_t events) const {
+    const int64_t work = std::max<int64_t>(1, events * plan().per_event.body.size());
+    return std::max<int64_t>(1, kSliceWork * gpus_[0]->gpu().device().compute_units / work);
   }
 
   absl::Status QueueSlice(const Events& events, Rows rows, const Loops& loops,

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "server/backends/cuda/loop_shape.h"
 #include "server/backends/cuda/operation_text.h"
+#include "server/compiler/checkpoint.h"
 
 // All threads of a block go round the loop equally often, so the compiler can see that a warp is
 // whole wherever its lanes exchange addends. A thread that is past the last event repeats that
@@ -94,6 +95,7 @@ class LoopEmitter {
     }
     std::string loop;
     for (; piece_ < shape_.pieces.size(); ++piece_) {
+      compiler::Checkpoint();
       if (!is_cut()) {
         loop = Piece();
         continue;

@@ -42,6 +42,11 @@ class ReferenceProgram : public Program {
     return absl::OkStatus();
   }
 
+  uint64_t WorkingBytes(const Events& /*events*/, size_t /*points*/) const override {
+    const uint64_t size = use_.gives_products() ? 1 + kernel_->free_count() : 0;
+    return size * size * (sizeof(long double) + sizeof(double));
+  }
+
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* /*stored*/,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
@@ -97,6 +102,8 @@ class ReferenceProgram : public Program {
 
 class ReferenceBackend : public Backend {
  public:
+  ReferenceBackend() : Backend(AllowedCores()) {}
+
   std::string name() const override { return "reference"; }
   Device device() const override { return {ProcessorName(), "interpreter", 1}; }
   bool has_hessians() const override { return false; }

@@ -1,0 +1,25 @@
+// Lets a compile be stopped inside any pass, with no pass having to hand on a status.
+//
+// A checkpoint unwinds the stack, as running out of memory does. Nothing that a pass makes outlives
+// the compile, so nothing is left half made.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+#include "absl/functional/function_ref.h"
+
+namespace gradwire::compiler {
+
+enum class Ending { kDone, kStopped, kTooLarge };
+
+// Runs `work` on this thread, until `stop` is set or a graph has over `most_nodes` nodes.
+Ending RunWithCheckpoints(const std::atomic<bool>& stop, size_t most_nodes,
+                          absl::FunctionRef<void()> work);
+
+// For each step of a loop that may be long, with the size of any graph that it grows. It does
+// nothing outside RunWithCheckpoints.
+void Checkpoint(size_t nodes = 0);
+
+}  // namespace gradwire::compiler

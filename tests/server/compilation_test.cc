@@ -1,0 +1,98 @@
+// The limits on a compile, and stopping one.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "server/compiler/checkpoint.h"
+#include "tests/conformance/engine.h"
+
+namespace gradwire::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using namespace std::chrono_literals;
+
+[[noreturn]] void Endless() {
+  while (true) {
+    compiler::Checkpoint();
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+Model Chain(int length) {
+  Expr value = Column("x");
+  for (int k = 0; k < length; ++k) value = Sin(value * Parameter("a", 1));
+  return Scalar(value);
+}
+
+TEST(Compilation, LoweringStopsWhenTheCallerGoes) {
+  backends::Slots slots(1);
+  std::atomic<bool> started = false;
+  runtime::Usage usage;
+  const runtime::Caller caller{"", backends::Cancellation([&] { return started.load(); }), &usage};
+  const absl::Status status = runtime::Compilation(slots, {}, caller).Run([&] {
+    started = true;
+    Endless();
+  });
+  EXPECT_TRUE(absl::IsCancelled(status));
+  EXPECT_GE(usage.compiling, backends::kPollInterval);
+  EXPECT_EQ(slots.Of("").threads(), 0);
+}
+
+TEST(Compilation, LoweringIsUnderTheTimeLimit) {
+  backends::Slots slots(1);
+  EXPECT_THAT(runtime::Compilation(slots, {.time = 30ms}, {}).Run([] { Endless(); }).ToString(),
+              HasSubstr("longer than the limit of 0.03 s"));
+}
+
+TEST(Compilation, LongOneLosesPriorityAndItsCallerDoesNot) {
+  const int before = getpriority(PRIO_PROCESS, 0);
+  if (before == 19) GTEST_SKIP() << "the priority can fall no further";
+  backends::Slots slots(1);
+  const absl::Status status = runtime::Compilation(slots, {.time = 1min}, {}).Run([&] {
+    while (getpriority(PRIO_PROCESS, gettid()) <= before) {
+      compiler::Checkpoint();
+      std::this_thread::sleep_for(10ms);
+    }
+  });
+  EXPECT_EQ(status, absl::OkStatus());
+  EXPECT_EQ(getpriority(PRIO_PROCESS, 0), before);
+}
+
+TEST(Compilation, WaitsOnlyForItsOwnTenantsCompiles) {
+  backends::Slots slots(1);
+  const runtime::CompileLimits limits;
+  const runtime::Caller large{"large"}, small{"small"};
+  const runtime::Caller queued{
+      "large", backends::Cancellation([&] { return slots.Of("large").threads() == 2; })};
+  runtime::Compilation running(slots, limits, large);
+  ASSERT_TRUE(running.Start().ok());
+  EXPECT_TRUE(runtime::Compilation(slots, limits, small).Run([] {}).ok());
+  EXPECT_TRUE(absl::IsCancelled(runtime::Compilation(slots, limits, queued).Run([] { FAIL(); })));
+}
+
+TEST(Compilation, BackendsLoweringHasCheckpoints) {
+  Engine engine(Unwrap(Engine::MakeBackend("cpu")));
+  const runtime::KnownKernel known = engine.Add(Chain(100));
+  const auto ending = [&](bool stop, size_t most_nodes) {
+    return compiler::RunWithCheckpoints(std::atomic(stop), most_nodes, [&] {
+      Unwrap(engine.runtime().backend.Generate(known.kernel, {}));
+    });
+  };
+  EXPECT_EQ(ending(false, 1000), compiler::Ending::kDone);
+  EXPECT_EQ(ending(true, 1000), compiler::Ending::kStopped);
+  EXPECT_EQ(ending(false, 100), compiler::Ending::kTooLarge);
+}
+
+TEST(Compilation, GraphPastTheMemoryLimitIsRefusedBeforeAnyCompilerRuns) {
+  Engine engine(Unwrap(Engine::MakeBackend("cpu")),
+                {.cache = {.compile_limits = {.memory_bytes = 1 << 20}}});
+  const auto refused = engine.runtime().kernels.Prepare({}, engine.Add(Chain(3000)), {});
+  EXPECT_THAT(refused.status().ToString(), HasSubstr("memory limit of 1 MiB"));
+  EXPECT_EQ(engine.runtime().totals().compiles, 0);
+}
+
+}  // namespace
+}  // namespace gradwire::testing
