@@ -4,5 +4,5 @@ add_subdirectory(backends)
 add_subdirectory(runtime)
 add_subdirectory(service)
 
-add_executable(gradwire-server main.cc runtime_flags.cc)
+add_executable(gradwire-server main.cc runtime_flags.cc service_flags.cc)
 target_link_libraries(gradwire-server PRIVATE gradwire_service absl::flags absl::flags_parse)

@@ -1,14 +1,16 @@
 // gradwire-server: reads the flags, serves, and waits to be told to stop.
 
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <string>
+#include <utility>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
@@ -23,13 +25,14 @@
 #include "server/runtime/runtime.h"
 #include "server/runtime_flags.h"
 #include "server/service/grpc_server.h"
+#include "server/service/library_logs.h"
+#include "server/service_flags.h"
 
-ABSL_FLAG(std::string, listen, "127.0.0.1:50051",
-          "host:port or unix:path. Port 0 picks a free one. There is no authentication");
 ABSL_FLAG(std::string, backend, "auto", "auto, cuda, cpu or reference");
 ABSL_FLAG(uint16_t, threads, 0, "Threads for one call on the CPU backend. 0: all cores allowed");
 ABSL_FLAG(bool, exit_with_stdin, false, "Stop when standard input ends, as when a parent dies");
-ABSL_FLAG(std::string, log_level, "info", "info, warning or error");
+ABSL_FLAG(std::string, log_level, "info", "debug, info, warning or error");
+ABSL_FLAG(uint32_t, drain_seconds, 20, "How long work in hand may go on after SIGTERM or SIGINT");
 
 namespace gradwire {
 namespace {
@@ -38,14 +41,17 @@ using runtime::Severity;
 
 absl::Status ApplyLogLevel() {
   const std::string level = absl::GetFlag(FLAGS_log_level);
-  constexpr std::pair<const char*, Severity> kLevels[] = {
-      {"info", Severity::kInfo}, {"warning", Severity::kWarning}, {"error", Severity::kError}};
+  constexpr std::pair<const char*, Severity> kLevels[] = {{"debug", Severity::kDebug},
+                                                          {"info", Severity::kInfo},
+                                                          {"warning", Severity::kWarning},
+                                                          {"error", Severity::kError}};
   for (const auto& [name, severity] : kLevels) {
     if (level != name) continue;
     runtime::SetLeastSeverity(severity);
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError("--log_level must be info, warning or error, not " + level);
+  return absl::InvalidArgumentError("--log_level must be debug, info, warning or error, not " +
+                                    level);
 }
 
 // Must come before any thread starts, so that all inherit the mask.
@@ -55,32 +61,77 @@ int CatchStopSignals() {
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signalfd(-1, &signals, SFD_CLOEXEC);
+  return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-// Fails if the backend is lost, so that whatever started this process starts another.
-absl::Status WaitForStop(const runtime::File& signals, runtime::Runtime& runtime) {
-  constexpr int kHealthMilliseconds = 100;
-  constexpr int kChecksPerSweep = 100;
+bool TakeSignal(const runtime::File& signals) {
+  signalfd_siginfo taken;
+  return read(signals.descriptor(), &taken, sizeof(taken)) > 0;
+}
+
+// Each connection takes one, and the usual 1,024 are soon gone.
+void AllowManyOpenFiles() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Returns how long the work in hand may go on. Fails if the backend is lost.
+absl::StatusOr<std::chrono::seconds> WaitForStop(const runtime::File& signals,
+                                                 runtime::Runtime& runtime,
+                                                 service::Server& server) {
+  constexpr int kTickMilliseconds = 200;
+  constexpr int kTicksPerSweep = 50;
   pollfd sources[] = {{signals.descriptor(), POLLIN},
                       {absl::GetFlag(FLAGS_exit_with_stdin) ? STDIN_FILENO : -1, POLLIN}};
-  for (uint64_t checks = 1;; ++checks) {
+  for (uint64_t ticks = 1;; ++ticks) {
     GW_RETURN_IF_ERROR(runtime.backend.Health());
-    if (checks % kChecksPerSweep == 0) runtime.datasets.DropExpired();
-    if (poll(sources, std::size(sources), kHealthMilliseconds) <= 0) continue;
+    server.Tend();
+    if (ticks % kTicksPerSweep == 0) runtime.datasets.DropExpired();
+    if (poll(sources, std::size(sources), kTickMilliseconds) <= 0) continue;
+    if (TakeSignal(signals)) return std::chrono::seconds(absl::GetFlag(FLAGS_drain_seconds));
     char ignored[256];
-    if (sources[0].revents != 0 || read(STDIN_FILENO, ignored, sizeof(ignored)) <= 0) {
-      return absl::OkStatus();
-    }
+    // The parent has gone, so nobody waits for an answer.
+    if (read(STDIN_FILENO, ignored, sizeof(ignored)) <= 0) return std::chrono::seconds(0);
   }
 }
 
-absl::Status Serve() {
+// Returns the exit status: 1 if the backend is lost, so that whatever started this process starts
+// another.
+int RunUntilStopped(const runtime::File& signals, runtime::Runtime& runtime,
+                    service::Server& server) {
+  const absl::StatusOr<std::chrono::seconds> grace = WaitForStop(signals, runtime, server);
+  if (!grace.ok()) runtime::Log(Severity::kError, std::string(grace.status().message()));
+  const int exit_status = grace.ok() ? 0 : 1;
+  const auto end = std::chrono::steady_clock::now() + grace.value_or(std::chrono::seconds(0));
+  if (!server.Drain(
+          [&] { return std::chrono::steady_clock::now() < end && !TakeSignal(signals); })) {
+    runtime::Log(Severity::kWarning, "exiting without waiting for a cancelled call to end");
+    std::_Exit(exit_status);
+  }
+  return exit_status;
+}
+
+void Announce(const service::Addresses& addresses) {
+  std::cout << "listening on " << addresses.calls << '\n';
+  if (!addresses.health.empty()) std::cout << "health on " << addresses.health << '\n';
+  if (!addresses.metrics.empty()) std::cout << "metrics on " << addresses.metrics << '\n';
+  std::cout << std::flush;
+  runtime::Log(Severity::kInfo, "listening",
+               {{"address", addresses.calls}, {"version", GRADWIRE_VERSION}});
+}
+
+// Returns the exit status, or why the server could not start.
+absl::StatusOr<int> Serve() {
   const runtime::File signals(CatchStopSignals());
   if (!signals.is_open()) return runtime::LastSystemError("catching signals");
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);  // If a parent left it ignored, no compile could be waited for.
   GW_RETURN_IF_ERROR(ApplyLogLevel());
+  service::CaptureLibraryLogs();
+  AllowManyOpenFiles();
+  GW_ASSIGN_OR_RETURN(service::ServerOptions service_options, ServiceOptions());
 
   GW_ASSIGN_OR_RETURN(
       const backends::Choice choice,
@@ -94,9 +145,9 @@ absl::Status Serve() {
   GW_ASSIGN_OR_RETURN(const auto options, RuntimeOptions(device));
   runtime::Runtime runtime(*choice.backend, options);
   GW_ASSIGN_OR_RETURN(const auto server,
-                      service::StartServer(absl::GetFlag(FLAGS_listen), runtime, choice.reason));
-  std::cout << "listening on " << server->address() << '\n' << std::flush;
-  return WaitForStop(signals, runtime);
+                      service::StartServer(std::move(service_options), runtime, choice.reason));
+  Announce(server->addresses());
+  return RunUntilStopped(signals, runtime, *server);
 }
 
 }  // namespace
@@ -114,9 +165,10 @@ int main(int argc, char** argv) {
   absl::SetFlagsUsageConfig(usage);
   const std::vector<char*> rest = absl::ParseCommandLine(argc, argv);
 
-  const absl::Status status =
+  const absl::StatusOr<int> exit_status =
       rest.size() > 1 ? absl::InvalidArgumentError(absl::StrCat("unexpected argument ", rest[1]))
                       : gradwire::Serve();
-  if (!status.ok()) std::cerr << "gradwire-server: " << status.message() << '\n';
-  return status.ok() ? 0 : 1;
+  if (exit_status.ok()) return *exit_status;
+  std::cerr << "gradwire-server: " << exit_status.status().message() << '\n';
+  return 1;
 }

@@ -11,9 +11,22 @@ add_library(gradwire_calls STATIC
 target_compile_definitions(gradwire_calls PUBLIC GRADWIRE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(gradwire_calls PUBLIC gradwire_runtime)
 
+# Its CMake package would also need cURL, for a part that is not used.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+
 add_library(gradwire_service STATIC
+  admission.cc
+  authentication.cc
   grpc_server.cc
-  listen_address.cc)
+  grpc_service.cc
+  library_logs.cc
+  listen_address.cc
+  metrics.cc
+  secret_file.cc
+  tls.cc
+  tokens.cc)
 target_link_libraries(gradwire_service
   PUBLIC gradwire_calls
-  PRIVATE gradwire_grpc gRPC::grpc++_reflection)
+  PRIVATE absl::cleanup absl::random_random gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto
+          PkgConfig::PROMETHEUS)

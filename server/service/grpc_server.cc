@@ -1,197 +1,197 @@
 #include "server/service/grpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 
-#include <chrono>
-#include <random>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/str_format.h"
 #include "gradwire/status_macros.h"
-#include "gradwire/v1/service.grpc.pb.h"
 #include "server/runtime/log.h"
 #include "server/service/calls.h"
+#include "server/service/grpc_service.h"
 #include "server/service/listen_address.h"
-#include "server/service/lookup.h"
-#include "server/service/unknown_fields.h"
+#include "server/service/metrics.h"
 
 namespace gradwire::service {
 namespace {
 
-using grpc::ServerContext;
+using std::chrono::milliseconds;
 
-template <typename Request, typename Response>
-using GrpcStream = grpc::ServerReaderWriter<Response, Request>;
+// Room beyond the limits on calls, so that it is Admission which refuses one, and says why.
+constexpr int kSpareCalls = 256;
 
-template <typename Request, typename Response>
-class CheckedStream : public Stream<Request, Response> {
- public:
-  CheckedStream(GrpcStream<Request, Response>& stream, const std::string& instance)
-      : stream_(stream), instance_(instance) {}
-
-  absl::StatusOr<bool> Read(Request& request) override {
-    if (!stream_.Read(&request)) return false;
-    GW_RETURN_IF_ERROR(RefuseUnknownFields(request));
-    return true;
+// Linking the reflection library adds its service to every server.
+class WithoutReflection final : public grpc::ServerBuilderOption {
+  void UpdateArguments(grpc::ChannelArguments*) override {}
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
+    const std::string name = grpc::reflection::ProtoServerReflectionPlugin().name();
+    std::erase_if(*plugins, [&](const auto& plugin) { return plugin->name() == name; });
   }
-
-  absl::Status Write(Response& response) override {
-    response.set_server_instance(instance_);
-    return stream_.Write(response) ? absl::OkStatus() : absl::CancelledError("the client has gone");
-  }
-
- private:
-  GrpcStream<Request, Response>& stream_;
-  const std::string& instance_;
 };
 
-std::string NewInstanceName() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x", random(), random());
+std::shared_ptr<grpc::ServerCredentials> CredentialsFor(const std::optional<Tls>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls->client_authorities.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                      : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->client_authorities;
+  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate_chain});
+  return grpc::SslServerCredentials(options);
 }
 
-// Status text travels in gRPC's small metadata, and some clients insist that it is UTF-8.
-std::string Shortened(std::string message) {
-  size_t end = 1500;
-  if (message.size() <= end) return message;
-  while (end > 0 && (message[end] & 0xC0) == 0x80) --end;
-  return message.substr(0, end) + "...";
-}
-
-class Service final : public v1::EvaluationService::Service {
+// One address, and the gRPC server on it.
+class Port {
  public:
-  Service(runtime::Runtime& runtime, std::string backend_reason)
-      : runtime_(runtime), backend_reason_(std::move(backend_reason)) {}
+  struct Bounds {
+    int message_bytes, connection_calls, threads;
+    uint64_t buffer_bytes;
+    milliseconds keepalive;
+  };
 
-  grpc::Status Compile(ServerContext* context, const v1::CompileRequest* request,
-                       v1::CompileResponse* response) override {
-    return Unary(*context, *request, *response);
+  ~Port() {
+    if (!server_) return;
+    server_->GetHealthCheckService()->Shutdown();
+    // Time for the last replies to leave. gRPC would wait for idle clients to hang up, too.
+    server_->Shutdown(std::chrono::system_clock::now() + milliseconds(100));
   }
-  grpc::Status Evaluate(ServerContext* context,
-                        GrpcStream<v1::EvaluateRequest, v1::EvaluateResponse>* stream) override {
-    return Streaming(*context, *stream);
+
+  // Fills in the port of `address`.
+  absl::Status Open(grpc::ServerBuilder& builder, std::string& address,
+                    const std::optional<Tls>& tls, const Bounds& bounds) {
+    GW_RETURN_IF_ERROR(CheckAddressIsFree(address));
+    int port = 0;
+    builder.AddListeningPort(address, CredentialsFor(tls), &port);
+    // Or a second server would silently take half of the first one's clients.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    Bound(builder, bounds);
+    server_ = builder.BuildAndStart();
+    if (!server_) return CannotListen(address);
+    address = WithPort(address, port);
+    server_->GetHealthCheckService()->SetServingStatus("liveness", true);
+    SetReady(true);
+    return absl::OkStatus();
   }
-  grpc::Status Upload(ServerContext* context,
-                      GrpcStream<v1::UploadRequest, v1::UploadResponse>* stream) override {
-    return Streaming(*context, *stream);
-  }
-  grpc::Status Release(ServerContext* context, const v1::ReleaseRequest* request,
-                       v1::ReleaseResponse* response) override {
-    return Unary(*context, *request, *response);
-  }
-  grpc::Status Derive(ServerContext* context, const v1::DeriveRequest* request,
-                      v1::DeriveResponse* response) override {
-    return Unary(*context, *request, *response);
-  }
-  grpc::Status Sum(ServerContext* context, const v1::SumRequest* request,
-                   v1::SumResponse* response) override {
-    return Unary(*context, *request, *response);
-  }
-  grpc::Status SumStream(ServerContext* context,
-                         GrpcStream<v1::SumRequest, v1::SumResponse>* stream) override {
-    return Streaming(*context, *stream);
-  }
-  grpc::Status Explain(ServerContext* context, const v1::ExplainRequest* request,
-                       v1::ExplainResponse* response) override {
-    return Unary(*context, *request, *response);
-  }
-  grpc::Status Status(ServerContext* context, const v1::StatusRequest* request,
-                      v1::StatusResponse* response) override {
-    return Unary(*context, *request, *response);
+
+  void SetReady(bool ready) {
+    if (!server_) return;
+    for (const char* name : {"", "readiness", kServiceName}) {
+      server_->GetHealthCheckService()->SetServingStatus(name, ready);
+    }
   }
 
  private:
-  template <typename Request, typename Response>
-  grpc::Status Unary(ServerContext& context, const Request& request, Response& response) {
-    return Serve(context, [&](const Call& call) {
-      GW_RETURN_IF_ERROR(RefuseUnknownFields(request));
-      response.set_server_instance(instance_);
-      return Handle(call, request, response);
-    });
+  static void Bound(grpc::ServerBuilder& builder, const Bounds& bounds) {
+    builder.SetMaxReceiveMessageSize(bounds.message_bytes);
+    // gRPC inflates a message before it looks at the size.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.SetResourceQuota(
+        grpc::ResourceQuota().Resize(bounds.buffer_bytes).SetMaxThreads(bounds.threads));
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, bounds.connection_calls);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
+
+    const auto keepalive = static_cast<int>(bounds.keepalive.count());
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    // Half of what the protocol promises, so that a punctual client is never cut off.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
   }
 
-  template <typename Request, typename Response>
-  grpc::Status Streaming(ServerContext& context, GrpcStream<Request, Response>& stream) {
-    CheckedStream<Request, Response> checked(stream, instance_);
-    return Serve(context, [&](const Call& call) { return Handle(call, checked); });
-  }
-
-  grpc::Status Serve(ServerContext& context, absl::FunctionRef<absl::Status(const Call&)> handle) {
-    const backends::Cancellation cancellation([&] { return context.IsCancelled(); });
-    absl::Status status;
-    try {
-      status = handle({runtime_, backend_reason_, {.cancellation = cancellation}});
-    } catch (const std::bad_alloc&) {
-      status = absl::ResourceExhaustedError("the server is out of memory");
-    }
-    if (status.ok()) return grpc::Status::OK;
-
-    const std::string message = Shortened(std::string(status.message()));
-    if (absl::IsInternal(status)) runtime::Log(runtime::Severity::kError, message);
-    v1::ErrorDetail detail = DetailOf(status);
-    detail.set_server_instance(instance_);
-    context.AddTrailingMetadata("gradwire-error-bin", detail.SerializeAsString());
-    return {static_cast<grpc::StatusCode>(status.code()), message};
-  }
-
-  runtime::Runtime& runtime_;
-  const std::string backend_reason_;
-  const std::string instance_ = NewInstanceName();
+  std::unique_ptr<grpc::Server> server_;
 };
 
 class GrpcServer : public Server {
  public:
-  GrpcServer(runtime::Runtime& runtime, std::string backend_reason)
-      : service_(runtime, std::move(backend_reason)) {}
-
-  ~GrpcServer() override {
-    if (!server_) return;
-    server_->GetHealthCheckService()->Shutdown();
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));
+  GrpcServer(ServerOptions options, runtime::Runtime& runtime, std::string backend_reason)
+      : options_(std::move(options)),
+        admission_(options_.limits),
+        metrics_(Metrics::Create(
+            [&] { return Metrics::Readings{runtime.totals(), admission_.open_calls()}; })),
+        service_(MakeService(options_, admission_, *metrics_, runtime, std::move(backend_reason))) {
   }
 
-  absl::Status Start(const std::string& address) {
-    GW_RETURN_IF_ERROR(CheckListenAddress(address));
+  absl::Status Start() {
+    Addresses& addresses = options_.addresses;
+    if (!addresses.metrics.empty()) {
+      GW_ASSIGN_OR_RETURN(addresses.metrics, metrics_->Expose(addresses.metrics));
+    }
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
-    builder.RegisterService(&service_);
-    builder.SetMaxReceiveMessageSize(kMostMessageBytes);
-    // Or a second server would silently take half of the first one's clients.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // Half of what the protocol promises, so that a punctual client is never cut off.
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-    server_ = builder.BuildAndStart();
-    if (!server_) {
-      return absl::UnavailableError("cannot listen on " + address +
-                                    ": it is in use, or is no address of this machine");
-    }
-    server_->GetHealthCheckService()->SetServingStatus(v1::EvaluationService::service_full_name(),
-                                                       true);
-    address_ = WithPort(address, port);
-    return absl::OkStatus();
+    GW_RETURN_IF_ERROR(OpenForCalls());
+    return addresses.health.empty() ? absl::OkStatus() : OpenForHealth();
   }
 
-  const std::string& address() const override { return address_; }
+  const Addresses& addresses() const override { return options_.addresses; }
+
+  void Tend() override {
+    if (options_.tokens) options_.tokens->Refresh();
+    admission_.InterruptStalled();
+  }
+
+  bool Drain(absl::FunctionRef<bool()> may_wait) override {
+    admission_.Close();
+    calls_.SetReady(false);
+    health_.SetReady(false);
+    runtime::Log(runtime::Severity::kInfo, "draining",
+                 {{"open_calls", static_cast<double>(admission_.open_calls())}});
+    while (may_wait()) {
+      if (admission_.AwaitEmpty(milliseconds(10))) return true;
+      admission_.InterruptStalled();
+    }
+    admission_.InterruptAll();
+    return admission_.AwaitEmpty(std::chrono::seconds(1));
+  }
 
  private:
-  Service service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::string address_;
+  absl::Status OpenForCalls() {
+    grpc::ServerBuilder builder;
+    builder.RegisterService(service_.get());
+    // It would not ask for a token, and each of its streams holds a thread.
+    if (options_.tokens) builder.SetOption(std::make_unique<WithoutReflection>());
+    const Admission::Limits& limits = options_.limits;
+    return calls_.Open(builder, options_.addresses.calls, options_.tls,
+                       {.message_bytes = kMostMessageBytes,
+                        .connection_calls = static_cast<int>(limits.tenant_calls) + kSpareCalls,
+                        .threads = static_cast<int>(limits.calls) + kSpareCalls,
+                        .buffer_bytes = options_.network_bytes,
+                        .keepalive = options_.keepalive});
+  }
+
+  // With bounds of its own, so that probes are answered however busy the other port is.
+  absl::Status OpenForHealth() {
+    grpc::ServerBuilder builder;
+    builder.RegisterCallbackGenericService(&unimplemented_);  // gRPC wants some service.
+    builder.SetOption(std::make_unique<WithoutReflection>());
+    return health_.Open(builder, options_.addresses.health, std::nullopt,
+                        {.message_bytes = 4096,
+                         .connection_calls = 16,
+                         .threads = 16,
+                         .buffer_bytes = 64 << 20,
+                         .keepalive = options_.keepalive});
+  }
+
+  ServerOptions options_;
+  Admission admission_;
+  const std::unique_ptr<Metrics> metrics_;
+  const std::unique_ptr<grpc::Service> service_;
+  grpc::CallbackGenericService unimplemented_;
+  Port health_, calls_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> StartServer(const std::string& address,
+absl::StatusOr<std::unique_ptr<Server>> StartServer(ServerOptions options,
                                                     runtime::Runtime& runtime,
                                                     std::string backend_reason) {
-  auto server = std::make_unique<GrpcServer>(runtime, std::move(backend_reason));
-  GW_RETURN_IF_ERROR(server->Start(address));
+  auto server =
+      std::make_unique<GrpcServer>(std::move(options), runtime, std::move(backend_reason));
+  GW_RETURN_IF_ERROR(server->Start());
   return server;
 }
 

@@ -1,24 +1,12 @@
 """Starting and stopping the binary, and the kernel cache across restarts."""
 
-import os
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gradwire._private_server import find_binary
+from operated import failure_to_start
 from raw_service import Service, product_kernel, term, value
-
-
-def failure_to_start(*flags):
-    """Returns what a server that must not start says."""
-    command = [find_binary(), "--exit_with_stdin", "--listen=127.0.0.1:0", *flags]
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    run = subprocess.run(command, input="", capture_output=True, text=True, env=hidden, timeout=60)
-    assert run.returncode > 0
-    assert run.stdout == ""
-    return run.stderr
 
 
 def use(server):

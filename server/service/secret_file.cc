@@ -1,0 +1,25 @@
+#include "server/service/secret_file.h"
+
+#include <sys/stat.h>
+
+#include "absl/strings/str_cat.h"
+#include "server/runtime/file.h"
+
+namespace gradwire::service {
+
+absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::string& path) {
+  constexpr uint64_t kMostBytes = 16 << 20;
+  const std::string subject = absl::StrCat(flag, "=", path);
+  const runtime::File file = runtime::File::OpenToRead(path);
+  struct stat info = {};
+  if (!file.is_open() || fstat(file.descriptor(), &info) != 0) {
+    return runtime::LastSystemError(subject);
+  }
+  // A pipe would seem empty.
+  if (!S_ISREG(info.st_mode)) return absl::InvalidArgumentError(subject + ": not a regular file");
+  absl::StatusOr<std::string> text = file.ReadAll(kMostBytes);
+  if (text.ok()) return text;
+  return absl::InvalidArgumentError(absl::StrCat(subject, ": ", text.status().message()));
+}
+
+}  // namespace gradwire::service
