@@ -11,10 +11,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gradwire import _differences
 from gradwire._columns import Array
 from gradwire._dataset import Dataset
 from gradwire._points import Points
@@ -31,7 +32,6 @@ ORDERS = (
     service_pb2.DERIVATIVES_GRADIENT,
     service_pb2.DERIVATIVES_HESSIAN,
 )
-_DIFFERENCE = 1e-6  # The step of a numerical Hessian, relative to the parameter.
 
 
 class Fault(NamedTuple):
@@ -186,25 +186,13 @@ def summed(
     seeds = request.resampling and request.resampling.seeds(resample_as or dataset)
     ask = Ask(kernel._sent, dataset, summand, ORDERS[request.order], chain.points, moments, seeds)
     if request.order < 2 or (request.exact and kernel._has_hessian):
-        return (yield [ask])[0]
+        return (yield from _asked(ask))
 
     ask = ask._replace(derivatives=service_pb2.DERIVATIVES_GRADIENT)
-    free = chain.points.free
-    count, side = free.shape
-    if side == 0:
-        (centre,) = yield [ask]
-        return centre._replace(sum=replace(centre.sum, hessian=np.zeros((count, 0, 0))))
-    steps = _DIFFERENCE * np.maximum(np.abs(free), 0.01)[:, :, None] * np.eye(side)
-    beside = np.stack([free[:, None] + steps, free[:, None] - steps], axis=1)
-    centre, around = yield [
-        ask,
-        ask._replace(
-            points=Points(beside.reshape(-1, side), chain.points.fixed, True),
-            moments=False,
-            seeds=seeds and [seed for seed in seeds for _ in range(2 * side)],
-        ),
-    ]
-    slopes = around.sum.gradient.reshape(count, 2, side, side)
-    with np.errstate(all="ignore"):
-        half = (slopes[:, 0] - slopes[:, 1]) / (4 * steps.sum(axis=2, keepdims=True))
-    return centre._replace(sum=replace(centre.sum, hessian=half + half.transpose(0, 2, 1)))
+    tasks: list[Task[Any]] = [_asked(ask), _differences.hessians(ask)]
+    centre, hessians = yield from together(tasks)
+    return Answer(replace(centre.sum, hessian=hessians), centre.weight_sums)
+
+
+def _asked(ask: Ask) -> Task[Answer]:
+    return (yield [ask])[0]

@@ -28,7 +28,8 @@ def constraint(
 ) -> Expression:
     """A Gaussian constraint, 0.5 * ((value - mean) / sigma)**2, to add to a likelihood.
 
-    For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given.
+    For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given. A
+    periodic parameter is measured from its mean the short way round.
     """
     listed = value if isinstance(value, Sequence) else [value]
     values = [floating("constraint", v, REAL) for v in listed]
@@ -52,10 +53,31 @@ def constraint(
             raise InvalidArgumentError(
                 "a constraint's covariance must be positive definite"
             ) from None
-    offsets = [v - m for v, m in zip(values, means, strict=True)]
+    offsets = [_offset(v, m) for v, m in zip(values, means, strict=True)]
     pulls = [f.add(*(row[k] * offsets[k] for k in np.flatnonzero(row))) for row in whitening]
     term = 0.5 * f.add(*(pull**2 for pull in pulls))
     return Constraint(term._operation, term._operands, term.kind)
+
+
+def is_measurement(term: Expression) -> bool:
+    """Whether it is a constraint or a sum of them, which may start from 0 as sum() does."""
+    waiting = [term]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Constraint) or node._operation == "real_constant":
+            continue
+        if node._operation != "add":
+            return False
+        waiting.extend(node._operands)
+    return True
+
+
+def _offset(value: Expression, mean: float) -> Expression:
+    offset = value - mean
+    if value._operation != "parameter" or not value._attribute.periodic:
+        return offset
+    low, high = value._attribute.bounds
+    return f.sub(offset, (high - low) * f.floor(offset / (high - low) + 0.5))
 
 
 def _finite(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:

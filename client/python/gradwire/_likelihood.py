@@ -233,6 +233,7 @@ class Likelihood:
                     matrix[:, places[:, None], places] += own
             unit = np.ones(count) if jet.unit is None else jet.unit
             whole.unit = unit if whole.unit is None else np.fmin(whole.unit, unit)
+            whole.events = whole.events + jet.events
             whole.faults, whole.spikes = jet.faults | whole.faults, jet.spikes | whole.spikes
         return whole
 

@@ -11,7 +11,7 @@ import numpy as np
 from gradwire._chain import Fault, Request, arguments, faults_in, summed
 from gradwire._columns import Array
 from gradwire._connection import Connection
-from gradwire._constraints import Constraint
+from gradwire._constraints import is_measurement
 from gradwire._dataset import Dataset, reference_to
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import REAL, Expression, Operand, as_intensity, describe, floating
@@ -56,6 +56,7 @@ class Jet:
     variance: Array | None = None  # Of the gradient, between repetitions of the experiment.
     constrained: Array | None = None  # The constraints' share of that.
     unit: Array | None = None  # The change in value that counts as 1 would with no weights.
+    events: Array | float = 0.0  # The effective size of the data.
     spikes: dict[int, Spike] = field(default_factory=dict)
 
 
@@ -138,6 +139,9 @@ class SamplePart:
                 assert logs.moments is not None
                 jet.variance = chain.outer(_score_variance(logs.moments, centre))
                 jet.unit = logs.moments.weight_squares / np.abs(weight_sums)
+                jet.events = np.nan_to_num(np.abs(weight_sums) / jet.unit)
+            else:
+                jet.events = data.row_count
         jet.faults |= chain.faults
         return jet
 
@@ -181,8 +185,8 @@ class TermPart:
     """An expression of parameters, which the server takes as a sum over one event."""
 
     def __init__(self, connection: Connection, term: Operand, role: str = "a constraint") -> None:
-        self.known_measurement = isinstance(term, Constraint)
         expression = floating(role, term, REAL)
+        self.known_measurement = is_measurement(expression)
         self.kernel = Kernel(connection, expression, [use_message("value", gradient=True)])
         if self.kernel.column_names:
             raise InvalidArgumentError(

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import gradwire as gw
+from gradwire import _tasks
+from gradwire.v1 import service_pb2
 
 x, a, b = gw.column("x"), gw.parameter("a", 0.5), gw.parameter("b", 2.0)
 sigma = gw.parameter("sigma", 1.0, bounds=(0.1, None))
@@ -197,6 +199,74 @@ def test_errors_come_from_differences_where_there_is_no_exact_hessian(client):
     found = gw.fit(client.likelihood(given, data=client.upload({"x": SLOPED})))
     scores = SLOPED / (1 + found.values["a"] * SLOPED)
     assert found.errors["a"] == pytest.approx(1 / np.linalg.norm(scores), rel=1e-6)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(0, 1e-13), (9460.3, 5e-5), (0, 1e8)])
+def test_differences_find_the_scale_of_each_parameter(client, centre, width):
+    mass, gamma = gw.parameter("m", centre + width / 2), gw.parameter("g", 2 * width)
+    below = (x - mass) ** 2 + gamma**2
+    slopes = [2 * gamma * (x - mass) / below**2, 1 / below - 2 * gamma**2 / below**2]
+    order = [p.name for p in (gamma / below).parameters]
+    given = gw.gradient_kernel(gamma / below, [slopes["mg".index(name)] for name in order])
+    quantiles = np.tan(np.pi * (np.arange(400) + 0.5) / 400 - np.pi / 2)
+    found = gw.fit(client.likelihood(given, client.upload({"x": centre + width * quantiles})))
+    # A Cauchy event's information is 1 / (2 width^2) on each.
+    assert found.errors == pytest.approx(dict.fromkeys("mg", width / 200**0.5), rel=0.01, abs=0)
+
+
+@pytest.mark.parametrize("passing", [False, True])
+def test_only_a_lasting_refusal_of_the_hessian_leads_to_differences(client, monkeypatch, passing):
+    nll, real = client.likelihood(gaussian(a, sigma), client.upload({"x": NORMAL})), _tasks.exchange
+
+    def refuse(asks):
+        if any(ask.derivatives == service_pb2.DERIVATIVES_HESSIAN for ask in asks):
+            error = gw.ResourceExhaustedError("no room")
+            error.waiting_may_help = passing
+            raise error
+        return real(asks)
+
+    monkeypatch.setattr(_tasks, "exchange", refuse)
+    if passing:
+        with pytest.raises(gw.ResourceExhaustedError, match="no room"):
+            gw.fit(nll)
+    else:
+        found = gw.fit(nll)
+        assert "differences of the gradient" in found.notes[0]
+        assert found.errors["a"] == pytest.approx(NORMAL.std() / math.sqrt(2000), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"bounds": (-4, 4)}, {"bounds": (-math.pi, math.pi), "periodic": True}]
+)
+def test_magnitude_does_not_stick_at_0_behind_the_wrong_phase(client, settings):
+    size, phase = gw.parameter("r", 0.1, bounds=(0, 1)), gw.parameter("phase", 0, **settings)
+    angles = np.random.default_rng(9).vonmises(1.0, 0.5, 2000)
+    nll = client.likelihood(1 + size * gw.cos(x - phase), client.upload({"x": angles}))
+    near = gw.fit(nll, [0.4, 1.0])
+    for start in [0, -2.1], [0.05, -2.1]:
+        found = gw.fit(nll, start)
+        assert found.valid
+        assert found.objective == pytest.approx(near.objective, abs=1e-3)
+
+
+def test_constraint_on_a_phase_goes_the_short_way_round(client):
+    phase = gw.parameter("phase", -3.0, bounds=(-math.pi, math.pi), periodic=True)
+    data = client.likelihood(gw.exp(100 * gw.cos(x - phase)), client.upload({"x": [-3.0]}))
+    between = (3.1 - 2 * math.pi - 3.0) / 2  # The two are equally precise.
+    found = gw.fit(data + gw.constraint(phase, 3.1, 0.1))
+    assert (found.values["phase"], found.notes) == (pytest.approx(between, abs=1e-3), ())
+    # This term does not repeat, so wrapping the value would leave the minimum.
+    found = gw.fit(data + 50 * (phase - 3.1) ** 2)
+    assert found.values["phase"] == pytest.approx(between + 2 * math.pi, abs=1e-3)
+    assert "does not repeat" in found.notes[0]
+
+
+def test_sandwich_notes_too_few_events_but_not_a_sum_of_constraints(client):
+    few = client.upload({"x": NORMAL[:50]}, weights=np.r_[1000, np.ones(49)])
+    assert "worth only 1.1 events" in gw.fit(client.likelihood(gaussian(a, 2.0), few)).notes[0]
+    nll = client.likelihood(gaussian(a, b), client.upload({"x": NORMAL}, weights=np.full(2000, 2)))
+    assert gw.fit(nll + sum([gw.constraint(a, 1, 1), gw.constraint(b, 2, 1)])).notes == ()
+    assert "extended=True" in gw.fit(nll + (gw.constraint(a, 1, 1) + b)).notes[0]
 
 
 @pytest.mark.parametrize("by_name", [False, True])

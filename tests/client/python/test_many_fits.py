@@ -109,6 +109,31 @@ def test_spike_is_never_the_best(client):
     assert (sound.status, spike.status) == ("minimum", "spike")
     assert spike.objective < sound.objective
     assert found.best is sound
+    assert "1 of 2 starts went lower" in sound.notes[0]
+
+
+def test_bootstrap_says_what_may_spoil_its_errors(client):
+    # A replica with no event on one side has no minimum.
+    lopsided = client.likelihood(1 + mean * x, client.upload({"x": [-1.0, 1.0, 1.0]}))
+    assert "replicas did not converge" in gw.fit_many(lopsided, bootstrap=30, seed=1).best.notes[0]
+    root = gw.parameter("root", 10.0)
+    by_hand = client.likelihood(root**2 * x, client.upload({"x": np.ones(400)})) + root**2
+    assert gw.fit_many(by_hand).best.notes == ()
+    assert "extended=True" in gw.fit_many(by_hand, bootstrap=2).best.notes[0]
+
+
+def test_bins_share_the_kernel_that_sizes_their_simulation(client, monkeypatch):
+    mc, compiled, real = client.upload({"x": 3 * NORMAL}), [], client._connection.compile
+    bins = [client.likelihood(GAUSS, client.upload({"x": NORMAL + k / 9}), mc) for k in range(5)]
+    monkeypatch.setattr(
+        client._connection, "compile", lambda *a, **k: compiled.append(a) or real(*a, **k)
+    )
+    for found in gw.fit_many(bins):
+        density = np.exp(-0.5 * (3 * NORMAL - found.best.values["mean"]) ** 2)
+        assert found.best.effective_mc_size == pytest.approx(
+            density.sum() ** 2 / (density @ density)
+        )
+    assert len(compiled) == 1
 
 
 def test_interrupt_leaves_no_thread_behind(client, monkeypatch):
@@ -182,6 +207,18 @@ def test_bootstrap_of_a_phase_ignores_its_wrapping(client):
     found = gw.fit_many(nll, bootstrap=50, seed=5)
     assert {np.sign(replica.values["phase"]) for replica in found.replicas} == {-1, 1}
     assert found.bootstrap_errors["phase"] < 0.03
+
+
+def test_bootstrap_of_a_derived_phase_does_not_jump_at_pi(client):
+    real, y = gw.parameter("real", -1.0), gw.column("y")
+    events = client.upload({"x": NORMAL - NORMAL.mean(), "y": NORMAL[::-1] - NORMAL.mean() - 1})
+    nll = client.likelihood(GAUSS * gw.exp(-0.5 * (y - real) ** 2), events)
+    found = gw.fit_many(nll, bootstrap=50, seed=5)
+    followed = np.degrees(np.angle(-found.bootstrap_values @ [1j, 1]))
+    for phase in gw.arg(gw.complex(real, mean)), gw.atan2(mean, real):
+        estimate = found.propagate(phase * 180 / math.pi)
+        assert abs(estimate.value) == pytest.approx(180, abs=0.1)
+        assert estimate.error == pytest.approx(followed.std(ddof=1))
 
 
 def test_progress_counts_the_fits(client, capsys):

@@ -69,6 +69,35 @@ def test_untagged_amplitude_is_a_component_of_its_own(waves):
     assert_allclose(ours, expected_shares(result), rtol=1e-7)
 
 
+def test_components_may_mix_parts_and_tags_beside_an_untagged_amplitude(waves):
+    _, mc, result = waves
+    model = gw.norm_sqr(S + P.tagged("P", "all")) + (flat * x**2).tagged("flat", "all")
+    _, p, incoherent, interference = expected_shares(result)[:, 0]
+    found = result.fractions(model, mc, {"P": "P", "all": "all", "twice": ["P", "all"]})
+    for name, share in {"P": p, "all": p + incoherent, "twice": p + incoherent}.items():
+        assert (found[name].value, found[name, "(untagged)"].value) == pytest.approx(
+            (share, interference)
+        )
+    with pytest.raises(KeyError, match="share a part"):
+        found["P", "all"]
+
+
+def test_what_a_bound_holds_has_no_error(client, tmp_path):
+    size = gw.parameter("size", 0.3, bounds=(0, None))
+    model = gw.exp(mean * x).tagged("smooth") + (size * gw.exp(-50 * x**2)).tagged("peak")
+    mc = client.upload({"x": MC})
+    nll = client.likelihood(model, client.upload({"x": MC[abs(MC) > 0.05]}), mc)
+    many = gw.fit_many(nll, bootstrap=10, seed=1)
+    many.save(tmp_path / "fits.json")
+    assert math.isnan(many.bootstrap_errors["size"])
+    for found in many.best, many, gw.load_result(tmp_path / "fits.json").best:
+        shares = found.fractions(model, mc)
+        assert np.isnan([shares["peak"].error, shares["smooth"].error]).all()
+        assert found.propagate(mean + size, client=client).error > 0.01
+    low, high = many.best.profile("size", np.linspace(0, 0.02, 9)).interval()
+    assert low == 0 < high < 0.02
+
+
 def test_fractions_of_a_mixture_keep_each_normalisation_whole(waves):
     model, mc, result = waves
     found = result.fractions(model / gw.integral(model, mc), mc)
@@ -96,6 +125,8 @@ def test_propagation_uses_the_fixed_values_of_the_fit(client):
     assert result.propagate(mean * sigma) == pytest.approx(expected, rel=1e-3)
     with pytest.raises(gw.Error, match="no fitted parameter 're'"):
         result.propagate(re)
+    with pytest.raises(gw.Error, match="'mean' was fitted, but is fixed in this expression"):
+        result.propagate(mean.fix("mean"))
     with pytest.raises(gw.Error, match="parameters alone"):
         result.propagate(mean * x)
     with pytest.raises(gw.Error, match="is nan at the fitted point"):
@@ -113,6 +144,20 @@ def test_profile_is_the_known_curve_and_compiles_nothing(client):
     reach = NORMAL.std() * math.sqrt(math.expm1(4 / 200))
     assert scan.interval(2) == pytest.approx(NORMAL.mean() + np.array([-reach, reach]), abs=1e-4)
     assert np.isnan(scan.interval(5)).all()
+
+
+def test_interval_holds_when_no_value_is_at_the_minimum(client):
+    data = client.upload({"x": NORMAL})
+    centre, error = NORMAL.mean(), 2 / math.sqrt(200)
+    free = gw.fit(client.likelihood(GAUSS.fix(sigma=2.0), data))
+    # With the mean fixed away from its best value, the scan has to find that for itself.
+    model = GAUSS.fix(sigma=2.0, mean=centre + 1.3 * error) * gw.exp(-(flat**2))
+    fixed = gw.fit(client.likelihood(model, data))
+    for result in free, fixed:
+        scan = result.profile("mean", centre + error * np.array([-2, 0.5, 2]))
+        assert scan.interval() == pytest.approx((centre - error, centre + error), abs=1e-4)
+        assert "not the lowest" not in str(scan)
+    assert np.isnan(fixed.profile("mean", centre + error * np.array([1, 2, 3])).interval()).all()
 
 
 def test_profile_under_weights_is_rescaled_or_says_that_it_is_not(client):
@@ -151,6 +196,12 @@ def test_saved_results_open_whole(client, waves, tmp_path):
     assert loaded.propagate(re * im, client=client) == result.propagate(re * im)
     with pytest.raises(gw.Error, match="has no likelihood"):
         loaded.profile("re")
+
+
+def test_seed_may_be_written_with_a_point(tmp_path):
+    saved = json.loads((Path(__file__).parent / "saved/fit_set_v1.json").read_text())
+    (tmp_path / "fits.json").write_text(json.dumps(saved | {"seed": 7.0}))
+    assert repr(gw.load_result(tmp_path / "fits.json").seed) == "7"
 
 
 def test_files_of_version_1_open():

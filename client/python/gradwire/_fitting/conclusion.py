@@ -22,6 +22,11 @@ from gradwire._parts import Spike, TermPart
 
 _SPIKE = "the fit ran into a spike: the intensity is near 0 for an event of negative weight"
 _MOST_NAMED = 12
+_EVENTS_A_PARAMETER = 10  # With fewer, the sandwich's own scatter is large, and it runs small.
+UNKNOWN_TERM = (
+    "the errors take each added expression for -ln L of a separate measurement; "
+    "for an expected yield, use extended=True"
+)
 
 
 def conclude(objective: Objective, ending: Ending) -> FitResult:
@@ -36,6 +41,7 @@ def conclude(objective: Objective, ending: Ending) -> FitResult:
     if objective.replica is not None:  # Its weights are counts, which the sandwich would square.
         return result
 
+    result = _unwrapped_if_not_periodic(objective, result, curvature)
     weighted = any(sample.data.weighted for sample in problem.likelihood.samples)
     matrix = inverse = curvature.inverse()
     if weighted:
@@ -48,7 +54,12 @@ def conclude(objective: Objective, ending: Ending) -> FitResult:
         result,
         covariance=covariance,
         error_method="sandwich" if weighted else "hessian",
-        _spread=Spread(matrix, curvature.flat_directions(), inverse.diagonal().copy()),
+        _spread=Spread(
+            matrix,
+            curvature.flat_directions(),
+            inverse.diagonal().copy(),
+            curvature.steps_off_bounds(),
+        ),
     )
     return replace(result, notes=(*_doubts(problem, result, curvature), *result.notes))
 
@@ -95,6 +106,29 @@ def _wrapped(parameter: Parameter, value: float) -> float:
     return value
 
 
+def _unwrapped_if_not_periodic(
+    objective: Objective, result: FitResult, curvature: Curvature
+) -> FitResult:
+    """Or the values would not be those at which the objective and the errors were found."""
+    names, wrapped = result.parameter_names, np.array(list(result.values.values()))
+    moved = np.flatnonzero(wrapped != curvature.point)
+    if not len(moved):
+        return result
+    if abs(objective.step(wrapped).value - result.objective) < 1e-3 * curvature.local.unit:
+        return result
+    note = (
+        "left outside their bounds, because the likelihood does not repeat with the period that "
+        f"they declare: {_listed(names[k] for k in moved)}"
+    )
+    values = dict(zip(names, curvature.point.tolist(), strict=True))
+    return replace(result, values=values, notes=(*result.notes, note))
+
+
+def has_unknown_term(problem: Problem) -> bool:
+    parts = problem.likelihood._parts
+    return any(isinstance(part, TermPart) and not part.known_measurement for part in parts)
+
+
 def _doubts(problem: Problem, result: FitResult, curvature: Curvature) -> Iterator[str]:
     free, errors = problem.likelihood._space.free, result.errors
     if result.undetermined:
@@ -113,11 +147,14 @@ def _doubts(problem: Problem, result: FitResult, curvature: Curvature) -> Iterat
         yield f"within one error of a bound, so a profile says more than the error: {_listed(near)}"
     if not problem.has_exact_hessian:
         yield "the Hessian is from differences of the gradient, since no exact one is to be had"
-    terms = (part for part in problem.likelihood._parts if isinstance(part, TermPart))
-    if result.error_method == "sandwich" and not all(term.known_measurement for term in terms):
+    if result.error_method != "sandwich":
+        return
+    if has_unknown_term(problem):
+        yield UNKNOWN_TERM
+    if (events := curvature.local.events) < _EVENTS_A_PARAMETER * len(free):
         yield (
-            "the errors take each added expression for -ln L of a separate measurement; "
-            "for an expected yield, use extended=True"
+            f"the weighted data are worth only {events:.3g} events, too few for the sandwich or "
+            "a bootstrap, whose errors may be much too small"
         )
 
 

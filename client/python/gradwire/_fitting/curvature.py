@@ -119,6 +119,16 @@ class Curvature:
         directions[:, self._loose] = self._vectors[:, self._flat].T * self._scales
         return directions
 
+    def steps_off_bounds(self) -> Array:
+        """A row for each parameter at a bound: a step inward that raises the value by about 0.5."""
+        held = np.flatnonzero(self.on_bound)
+        gradient = self.local.gradient[held] / self.local.unit
+        diagonal = np.abs(self.local.hessian.diagonal()[held]) / self.local.unit
+        lengths = np.sign(gradient) / (np.abs(gradient) + np.sqrt(gradient**2 + diagonal))
+        steps = lengths[:, None] * np.eye(len(self.point))[held]
+        inward: Array = self._box.clip(self.point + steps) - self.point
+        return inward
+
     def undetermined(self) -> Array:
         """The places of the parameters that a flat direction moves."""
         shares = np.linalg.norm(self._vectors[:, self._flat], axis=1)

@@ -25,7 +25,7 @@ from gradwire._tags import Components
 if TYPE_CHECKING:
     from gradwire._client import Client
 
-_SAME = 1e-3  # Objectives that are closer than this are taken for one minimum.
+SAME = 1e-3  # Objectives that are closer than this are taken for one minimum.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,12 +58,14 @@ class FitSet:
 
     @property
     def bootstrap_covariance(self) -> Array:
-        """NaN with fewer than two replicas, and for parameters that are not determined."""
+        """NaN with fewer than two replicas, and for what is undetermined or stays at a bound."""
         rows = self.bootstrap_values
         if self.best is None or len(rows) < 2:
             return np.full((rows.shape[1],) * 2, math.nan)
         covariance = np.atleast_2d(np.cov(rows, rowvar=False))
         unknown = np.isin(self.best.parameter_names, self.best.undetermined)
+        probes = np.array([[p[name] for name in self.best.values] for p in self.best._probes])
+        unknown |= quantities.set_by_bounds(probes, np.sqrt(covariance.diagonal()))
         covariance[unknown, :] = covariance[:, unknown] = math.nan
         return covariance
 
@@ -94,7 +96,7 @@ class FitSet:
 
     def _need_best(self) -> FitResult:
         if self.best is None:
-            raise InvalidArgumentError(f"no fit converged: {self.results[0].notes[0]}")
+            raise InvalidArgumentError(f"no fit converged: {'; '.join(self.results[0].notes)}")
         return self.best
 
     @property
@@ -105,26 +107,28 @@ class FitSet:
         rows = self.bootstrap_values.tolist()
         points = [best.fixed | dict(zip(best.values, row, strict=True)) for row in rows]
 
+        probes = best._probes
+
         def errors(values: Array, gradients: Array) -> Array:
             if len(rows) < 2:
                 return np.full(values.shape[1], math.nan)
+            near, resampled = values[: len(probes)], values[len(probes) :]
+            with np.errstate(invalid="ignore"):
+                spread = resampled.std(axis=0, ddof=1)
             # Replicas hardly move along a flat direction, which would pass for a small error.
-            unknown = np.isnan(best._propagated(values, gradients)) & bool(best.undetermined)
-            return np.where(unknown, math.nan, values[1:].std(axis=0, ddof=1))
+            unknown = np.isnan(best._propagated(near[:1], gradients)) & bool(best.undetermined)
+            return np.where(unknown | quantities.set_by_bounds(near, spread), math.nan, spread)
 
-        return quantities.Basis([best.point, *points], best.parameter_names, errors)
+        return quantities.Basis([*probes, *points], best.parameter_names, errors)
 
     def _summary(self) -> Iterator[str]:
         yield f"{len(self.results)} starts: {_tally(self.results)}"
         if self.best is None:
             return
         gaps = sorted(r.objective - self.best.objective for r in self.results if r.converged)
-        reached = sum(gap < _SAME for gap in gaps)
+        reached = sum(gap < SAME for gap in gaps)
         runner_up = f", and the next is {gaps[reached]:.3g} higher" if gaps[reached:] else ""
         yield f"{reached} reached the lowest minimum{runner_up}"
-        stopped = (r for r in self.results if r.status in ("unconverged", "invalid"))
-        if any(r.objective < self.best.objective - _SAME for r in stopped):
-            yield "a fit that did not converge went lower still"
         if self.replicas:
             yield f"{len(self.replicas)} replicas of {self.resampled}: {_tally(self.replicas)}"
 

@@ -49,7 +49,10 @@ def _fit_set(fields: dict[str, Any]) -> FitSet:
     if not periods.keys() <= results[0].values.keys():
         raise ValueError("'periods' names a parameter that the results lack")
     resampled = _one_of(fields, "resampled", (None, "data", "mc", "both"))
-    return FitSet(results, replicas, resampled, _typed(fields["seed"], int, "seed"), periods)
+    seed = fields["seed"]
+    if type(seed) is float and seed.is_integer() and seed < 2**53:  # A tool may write 1 as 1.0.
+        seed = int(seed)
+    return FitSet(results, replicas, resampled, _typed(seed, int, "seed"), periods)
 
 
 def _result(fields: dict[str, Any]) -> FitResult:
@@ -65,6 +68,7 @@ def _result(fields: dict[str, Any]) -> FitResult:
             _matrix(stored["covariance"], side, side, "spread"),
             _matrix(stored["flat"], None, side, "flat"),
             _matrix([stored["hessian_variances"]], 1, side, "hessian_variances")[0],
+            _matrix(stored.get("held", []), None, side, "held"),
         )
     size = fields["effective_mc_size"]
     return FitResult(

@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from gradwire._columns import Array
-from gradwire._errors import InvalidArgumentError
-from gradwire._fitting.conclusion import conclude, failure
-from gradwire._fitting.fit_set import FitSet
+from gradwire._errors import Error, InvalidArgumentError, UnavailableError
+from gradwire._fitting.conclusion import UNKNOWN_TERM, conclude, failure, has_unknown_term
+from gradwire._fitting.fit_set import SAME, FitSet
 from gradwire._fitting.lockstep import run_in_step
 from gradwire._fitting.objective import Asker, Objective, Problem
 from gradwire._fitting.result import FitResult
@@ -30,6 +30,7 @@ Resample: TypeAlias = Literal["data", "mc", "both"]
 
 _STARTS, _REPLICAS, _CONSTRAINTS = range(3)  # Streams of random numbers.
 _RETREATS = 10
+_MOST_LOST = 0.1  # The share of replicas that may fail to converge with no note.
 
 
 class _Outcome(NamedTuple):
@@ -46,6 +47,8 @@ class _Job:
     refuge: Array | None = None  # What to draw back toward, if the start is invalid.
 
     def __call__(self, ask: Asker) -> _Outcome:
+        if self.problem.refusal is not None:
+            raise self.problem.refusal
         objective = Objective(self.problem, ask, self.replica, self.tilt)
         ending = search(
             objective, self._valid_start(objective), box_of(self.problem.likelihood._space.free)
@@ -129,7 +132,17 @@ def fit_many(
             replica_jobs.append(winner and list(_replicas(problem, winner, keys, resample, rng)))
         replicas = _run([jobs or [] for jobs in replica_jobs], bar.update)
 
-    sized = iter(with_simulation_sizes([winner.result for winner in winners if winner]))
+    sized = iter(
+        with_simulation_sizes(
+            [
+                _with_doubts(winner.result, outcomes, resampled, problem)
+                for winner, outcomes, resampled, problem in zip(
+                    winners, restarts, replicas, problems, strict=True
+                )
+                if winner
+            ]
+        )
+    )
     sets = [
         FitSet(
             results=tuple(next(sized) if o is winner else o.result for o in outcomes),
@@ -176,10 +189,10 @@ def _checked(
 def _opened(likelihood: Likelihood, fixed: tuple[float, ...], stack: ExitStack) -> Problem:
     try:
         return Problem.open(likelihood, fixed, stack)
-    except InvalidArgumentError as error:  # Its fits will fail for the same cause, and say so.
-        return Problem(
-            likelihood, fixed, notes=(f"the minimum was not checked for spikes: {error}",)
-        )
+    except UnavailableError:
+        raise
+    except Error as error:
+        return Problem(likelihood, fixed, refusal=error)
 
 
 def _run(
@@ -196,6 +209,28 @@ def _run(
 def _winner(outcomes: Sequence[_Outcome]) -> _Outcome | None:
     best = FitSet(tuple(outcome.result for outcome in outcomes)).best
     return next((outcome for outcome in outcomes if outcome.result is best), None)
+
+
+def _with_doubts(
+    best: FitResult, restarts: Sequence[_Outcome], replicas: Sequence[_Outcome], problem: Problem
+) -> FitResult:
+    """Adds the reasons for distrust that only the other fits show."""
+    notes = list(best.notes)
+    falls = [best.objective - outcome.result.objective for outcome in restarts]
+    if lower := [fall for fall in falls if fall > SAME]:
+        notes.append(
+            f"{len(lower)} of {len(restarts)} starts went lower, by up to {max(lower):.3g}, but "
+            "into a spike or to no minimum, so this may be a false minimum far from the true one"
+        )
+    lost = sum(not outcome.result.converged for outcome in replicas)
+    if lost > _MOST_LOST * len(replicas):
+        notes.append(
+            f"{lost} of {len(replicas)} replicas did not converge, and the bootstrap's errors, "
+            "which leave them out, may be too small"
+        )
+    if replicas and has_unknown_term(problem) and UNKNOWN_TERM not in notes:
+        notes.append(UNKNOWN_TERM)
+    return replace(best, notes=tuple(notes))
 
 
 def _replicas(

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradwire._chain import Fault, Request, Resampling
 from gradwire._columns import Array
-from gradwire._errors import ResourceExhaustedError
+from gradwire._errors import Error, ResourceExhaustedError
 from gradwire._leaves import weight
 from gradwire._likelihood import Likelihood
 from gradwire._parts import Negatives, Spike
@@ -29,6 +29,7 @@ class Problem:
     notes: tuple[str, ...] = ()
     resampled: frozenset[str] = frozenset()  # Dataset ids.
     exact: bool = True  # False once the server has refused the Hessian.
+    refusal: Error | None = None  # Why it could not be opened, if so.
 
     @classmethod
     def open(cls, likelihood: Likelihood, fixed: tuple[float, ...], stack: ExitStack) -> Problem:
@@ -67,6 +68,7 @@ class Local(NamedTuple):
     variance: Array
     constrained: Array
     unit: float
+    events: float
     spike: Spike | None
 
 
@@ -97,12 +99,9 @@ def answer(questions: Sequence[Question]) -> Task[list[Step] | list[Local]]:
         return steps
     assert jet.variance is not None and jet.constrained is not None and jet.unit is not None
     units = np.where(np.isfinite(jet.unit) & (jet.unit > 0), jet.unit, 1.0)
-    return [
-        Local(
-            *step, jet.hessian[k], jet.variance[k], jet.constrained[k], units[k], jet.spikes.get(k)
-        )
-        for k, step in enumerate(steps)
-    ]
+    events = np.broadcast_to(jet.events, len(steps))
+    rest = zip(jet.hessian, jet.variance, jet.constrained, units, events, strict=True)
+    return [Local(*steps[k], *own, jet.spikes.get(k)) for k, own in enumerate(rest)]
 
 
 def ask_alone(question: Question) -> Step | Local:
@@ -139,7 +138,9 @@ class Objective:
         question = Question(self.problem, True, point, self.replica)
         try:
             found = self._ask(question)
-        except ResourceExhaustedError:
+        except ResourceExhaustedError as error:
+            if error.waiting_may_help:  # A result must not depend on how busy the server was.
+                raise
             # The code for a Hessian is several times as long as that for a gradient.
             self.problem.exact = False
             found = self._ask(question)

@@ -22,7 +22,10 @@ from gradwire._fitting.objective import Asker, Objective, Problem
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.search import Ending, box_of, search
 from gradwire._fitting.tables import table
+from gradwire._leaves import Parameter
 from gradwire._progress import progress_bar
+
+_BELOW = 1e-3  # A fall that is more than the fits' own tolerance.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,38 +36,73 @@ class Profile:
     scale: float  # 1 without weights. With them, what makes a rise of 0.5 the sandwich's error.
     calibrated: bool  # Whether a rise of 0.5 is one standard deviation.
     points: Array  # The free parameters at each value.
+    _fitted: float  # The fit's value of the parameter, where `delta` is 0.
+    _free: bool  # Whether the fit varied it.
+    _bounds: tuple[float, float]
 
     def interval(self, sigmas: float = 1.0) -> tuple[float, float]:
-        """Where `delta` first reaches sigmas**2 / 2 on either side of its lowest point.
+        """Where `delta` first rises by sigmas**2 / 2 on either side of its minimum.
 
-        An end that the scan does not reach is NaN.
+        An end is the parameter's bound if the scan gets there first, and NaN if it reaches neither.
         """
         if not self.calibrated:
             raise InvalidArgumentError("the profile is not calibrated, so it gives no interval")
-        if np.isnan(self.delta).all():
+        if not 0 < sigmas < math.inf:
+            raise InvalidArgumentError(f"sigmas must be positive but is {sigmas!r}")
+        values, delta = self._with_minimum()
+        if np.isnan(delta).all():
             return math.nan, math.nan
-        lowest = int(np.nanargmin(self.delta))
+        lowest = int(np.nanargmin(delta))
         # The root of a parabola is straight, which makes interpolating exact for one.
-        heights = np.sqrt(2 * (self.delta - min(0, self.delta[lowest])))
+        heights = np.sqrt(2 * (delta - delta[lowest]))
 
-        def crossing(outward: range) -> float:
+        def crossing(outward: range, last: float, bound: float) -> float:
             for k in outward:
                 inner = k - outward.step
                 if not heights[k] < sigmas:
                     share = (sigmas - heights[inner]) / (heights[k] - heights[inner])
-                    return float(self.values[inner] + share * (self.values[k] - self.values[inner]))
-            return math.nan
+                    return float(values[inner] + share * (values[k] - values[inner]))
+            return bound if last == bound else math.nan
 
-        if not heights[lowest] < sigmas:
-            return math.nan, math.nan
-        return crossing(range(lowest - 1, -1, -1)), crossing(range(lowest + 1, len(heights)))
+        return (
+            crossing(range(lowest - 1, -1, -1), values[0], self._bounds[0]),
+            crossing(range(lowest + 1, len(values)), values[-1], self._bounds[1]),
+        )
+
+    def _with_minimum(self) -> tuple[Array, Array]:
+        """The scan with a point at its minimum, which may lie between two of `values`.
+
+        It is all NaN if the minimum lies beyond them.
+        """
+        values, delta = self.values, self.delta
+        distances = np.abs(values - self._fitted)
+        if distances.min() > 1e-6 * distances.max():
+            place = np.searchsorted(values, self._fitted)
+            values, delta = np.insert(values, place, self._fitted), np.insert(delta, place, 0)
+        if np.isnan(delta).all() or (self._free and not (delta < -_BELOW).any()):
+            return values, delta
+        k = int(np.nanargmin(delta))
+        if values[k] in self._bounds:
+            return values, delta
+        if k in (0, len(values) - 1) or np.isnan(delta[k - 1 : k + 2]).any():
+            return values, np.full(len(values), math.nan)
+        (left, right), rises = values[[k - 1, k + 1]] - values[k], delta[[k - 1, k + 1]] - delta[k]
+        curvature = (rises[1] / right - rises[0] / left) / (right - left)
+        if not curvature > 0:
+            return values, delta
+        shift = (right - rises[1] / right / curvature) / 2
+        place = k + (shift > 0)
+        return (
+            np.insert(values, place, values[k] + shift),
+            np.insert(delta, place, delta[k] - curvature * shift**2),
+        )
 
     def _footnotes(self) -> Iterator[str]:
         if not self.calibrated:
             yield "note: NOT calibrated: with weights, a rise of 0.5 is not one standard deviation"
         elif self.scale != 1:
             yield f"note: rescaled by {self.scale:.4g} for the weights"
-        if (self.delta < -1e-3).any():
+        if self._free and (self.delta < -_BELOW).any():
             yield "note: the scan went below the fit, which is therefore not the lowest minimum"
 
     def __repr__(self) -> str:
@@ -83,7 +121,8 @@ def profile(
         raise InvalidArgumentError(
             f"a profile needs a fit with errors, but this one is {result.status}"
         )
-    grid = _grid(result, name, values, width)
+    settings = next(p for p in space.parameters if p.name == name)
+    grid = _grid(result, settings, values, width)
     k, best = space.place[name], space.resolve(result.point)
     free, error = name in result.values, result.errors.get(name, math.nan)
 
@@ -110,7 +149,12 @@ def profile(
     scale = float(spread.hessian_variances[k] / error**2) if weighted and error > 0 else 1.0
     rises = [e.value - result.objective if e.curvature else math.nan for e in endings]
     points = np.array([ending.point for ending in endings])
-    return Profile(name, grid, scale * np.array(rises), scale, not weighted or error > 0, points)
+    fitted = result.point[name]
+    if settings.periodic:  # In the period that was scanned.
+        period = settings.bounds[1] - settings.bounds[0]
+        fitted += period * round(((grid[0] + grid[-1]) / 2 - fitted) / period)
+    delta, calibrated = scale * np.array(rises), not weighted or error > 0
+    return Profile(name, grid, delta, scale, calibrated, points, fitted, free, _limits(settings))
 
 
 def _refit(problem: Problem, box: Box, starts: list[Array], ask: Asker) -> Ending:
@@ -121,9 +165,12 @@ def _refit(problem: Problem, box: Box, starts: list[Array], ask: Asker) -> Endin
     return ending
 
 
-def _grid(result: FitResult, name: str, values: int | ArrayLike, width: float) -> Array:
-    settings = next(p for p in result.likelihood.parameters if p.name == name)
-    low, high = (-math.inf, math.inf) if settings.periodic else settings.bounds
+def _limits(settings: Parameter) -> tuple[float, float]:
+    return (-math.inf, math.inf) if settings.periodic else settings.bounds
+
+
+def _grid(result: FitResult, settings: Parameter, values: int | ArrayLike, width: float) -> Array:
+    name, (low, high) = settings.name, _limits(settings)
     if isinstance(values, int | np.integer):
         centre, reach = result.point[name], width * result.errors.get(name, math.nan)
         if values < 3 or not 0 < width < math.inf:

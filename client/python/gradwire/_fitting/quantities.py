@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradwire import _functions as f
 from gradwire._chain import Request
 from gradwire._columns import Array
 from gradwire._connection import Connection
@@ -35,13 +37,13 @@ class Estimate(NamedTuple):
 class Basis(NamedTuple):
     """Where to evaluate quantities, and how to get their errors from that."""
 
-    points: Sequence[Mapping[str, float]]  # The fit's, and then any replicas'.
+    points: Sequence[Mapping[str, float]]  # The fit's, and then those that `errors` needs.
     names: tuple[str, ...]  # The fit's free parameters.
     # Takes values[point, quantity] and gradients[point, quantity, name].
     errors: Callable[[Array, Array], Array]
 
     def bound(self, expression: Expression, extra: Collection[str] = ()) -> Expression:
-        """Fixes what the fit had fixed, at its value. What only the expression fixes stays so."""
+        """Fixes what the fit had fixed, at its value. A fixed parameter that it lacks stays so."""
         point, free = self.points[0], set(self.names)
 
         def settle(node: Expression) -> Expression:
@@ -50,6 +52,11 @@ class Basis(NamedTuple):
             name = node._attribute.name
             if name in point and name not in free:
                 return parameter(name, point[name], fixed=True)
+            if name in free and node._attribute.fixed:
+                raise InvalidArgumentError(
+                    f"parameter {name!r} was fitted, but is fixed in this expression; "
+                    f".free({name!r}) takes the fitted value, and .rename keeps the fixed one"
+                )
             if name not in point and name not in extra and not node._attribute.fixed:
                 raise unknown_name("fitted parameter", name, point)
             return node
@@ -77,14 +84,47 @@ class Basis(NamedTuple):
         return list(map(Estimate, values[0].tolist(), self.errors(values, gradients).tolist()))
 
 
+def set_by_bounds(values: Array, errors: Array) -> Array:
+    """Which quantities owe their small errors to a parameter's being held at a bound.
+
+    `values` has a row for the fit, and then one for a step of about one error off each bound.
+    """
+    with np.errstate(invalid="ignore"):
+        shifts = np.abs(values[1:] - values[0])
+        mostly: Array = (shifts > 3 * errors + 1e-12 * np.abs(values[0])).any(axis=0)
+    return mostly
+
+
+def frozen(expression: Expression, point: Mapping[str, float], prefix: str = "") -> Expression:
+    """With the parameters of `point` fixed there, and `prefix` before their names."""
+
+    def fix(node: Expression) -> Expression:
+        if node._operation != "parameter" or node._attribute.name not in point:
+            return node
+        return parameter(prefix + node._attribute.name, point[node._attribute.name], fixed=True)
+
+    return rewrite([expression], fix)[0]
+
+
+def _with_phases_near(point: Mapping[str, float], expression: Expression) -> Expression:
+    """Keeps each phase within half a turn of its value at `point`, so that none jumps at pi."""
+
+    def follow(node: Expression) -> Expression:
+        if node._operation not in ("arg", "atan2"):
+            return node
+        return node + math.tau * f.floor((frozen(node, point, "@best ") - node) / math.tau + 0.5)
+
+    return rewrite([expression], follow, stop_at={"integral"})[0]
+
+
 def propagate(connection: Connection, given: Operand | Mapping[str, Operand], basis: Basis) -> Any:
     named = dict(given) if isinstance(given, Mapping) else {"the quantity": given}
     if not named:
         return {}
-    parts = [
-        TermPart(connection, basis.bound(floating("propagate", value, REAL)), "a derived quantity")
-        for value in named.values()
-    ]
+    expressions = [basis.bound(floating("propagate", value, REAL)) for value in named.values()]
+    if len(basis.points) > 1:
+        expressions = [_with_phases_near(basis.points[0], e) for e in expressions]
+    parts = [TermPart(connection, e, "a derived quantity") for e in expressions]
     jets = run(together([p.jet(basis.at(p.kernel._space), Request(1), None) for p in parts]))
     gradients = []
     for name, part, jet in zip(named, parts, jets, strict=True):

@@ -41,6 +41,7 @@ class Spread(NamedTuple):
     covariance: Array  # Finite: flat directions and parameters at a bound are left out.
     flat: Array  # The flat directions, one a row.
     hessian_variances: Array  # The diagonal of the inverse Hessian, whatever the weights.
+    held: Array  # For each parameter at a bound, a step inward of about one error.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,7 +164,14 @@ class FitResult:
 
     @property
     def _basis(self) -> quantities.Basis:
-        return quantities.Basis([self.point], self.parameter_names, self._propagated)
+        return quantities.Basis(self._probes, self.parameter_names, self._propagated)
+
+    @property
+    def _probes(self) -> list[dict[str, float]]:
+        """The fitted point, and then one that is a step off each bound."""
+        best = np.array(list(self.values.values()))
+        beside = [] if self._spread is None else (best + self._spread.held).tolist()
+        return [self.point, *(self.fixed | dict(zip(self.values, p, strict=True)) for p in beside)]
 
     def _propagated(self, values: Array, gradients: Array) -> Array:
         """The errors of quantities, from their gradients. NaN for one that is not determined."""
@@ -173,10 +181,9 @@ class FitResult:
         with np.errstate(invalid="ignore"):
             errors = np.sqrt(np.maximum(((slopes @ self._spread.covariance) * slopes).sum(1), 0))
             drift = np.linalg.norm(slopes @ self._spread.flat.T, axis=1)
-        # One that only parameters at a bound can move would seem to be exact.
         stuck = (errors == 0) & slopes.any(axis=1) & (drift == 0)
         known = (drift <= 1e-5 * errors + 1e-12 * np.abs(values[0])) & ~stuck
-        return np.where(known, errors, math.nan)
+        return np.where(known & ~quantities.set_by_bounds(values, errors), errors, math.nan)
 
     def _heading(self) -> Iterable[str]:
         verdict = "valid minimum" if self.valid else f"NOT a valid minimum ({self.status})"

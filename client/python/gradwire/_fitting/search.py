@@ -20,6 +20,7 @@ Status: TypeAlias = Literal["minimum", "singular", "spike", "unconverged", "inva
 _DESCENTS = 5
 _POLISHES = 4
 _HALVINGS = 20
+_AS_LOW = 0.01
 _TOLERANCE = 1e-4  # Minuit's, which asks it for an estimated distance of 1e-7.
 
 
@@ -66,6 +67,8 @@ class _Search:
                 return Ending("invalid", point, here.value, note)
             if local.spike is None:
                 curvature = self._polish(self._judge(point, local))
+                if curvature.is_minimum and curvature.on_bound.any():
+                    curvature = self._turned(curvature)
                 point, local = curvature.point, curvature.local
             if local.spike is not None:
                 return Ending("spike", point, local.value, spike=local.spike)
@@ -151,6 +154,33 @@ class _Search:
                 break
             curvature = polished
         return curvature
+
+    def _turned(self, curvature: Curvature) -> Curvature:
+        """A point as low that is no minimum, if turning idle phases by half a turn gives one.
+
+        A magnitude at its bound of 0 leaves its phase idle, and only seems to be pressed there: at
+        the opposite phase its slope has the other sign.
+        """
+        point, local, box = curvature.point, curvature.local, self._box
+        held = curvature.on_bound
+        pressed = np.ones(int(held.sum()), bool)
+        for k in curvature.undetermined().tolist():
+            low, high = self._objective.problem.likelihood._space.free[k].bounds
+            half = (high - low) / 2 if math.isfinite(high - low) else math.pi
+            trial = point.copy()
+            trial[k] += half if trial[k] + half <= box.high[k] else -half
+            step = self._objective.step(trial)
+            if abs(step.value - local.value) < _AS_LOW * local.unit:
+                still = step.gradient[held] * local.gradient[held] > 0
+                if still.sum() < pressed.sum():
+                    point, pressed = trial, still
+        if pressed.all():
+            return curvature
+        there = self._objective.examine(point)
+        if there.fault is not None or there.spike is not None:
+            return curvature
+        turned = self._judge(point, there)
+        return curvature if turned.is_minimum else turned
 
     def _escape(self, curvature: Curvature) -> tuple[Array, Step] | None:
         """A lower point. MIGRAD finds none from a saddle, or from exactly on a bound."""

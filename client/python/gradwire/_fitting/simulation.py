@@ -6,26 +6,32 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from gradwire import _functions as f
 from gradwire._chain import Request, total
 from gradwire._dataset import Dataset
 from gradwire._errors import Error
 from gradwire._expression import Expression
+from gradwire._fitting.quantities import frozen
 from gradwire._fitting.result import FitResult
-from gradwire._graph import rewrite, walk
+from gradwire._graph import walk
 from gradwire._kernel import Kernel, use_message
-from gradwire._leaves import parameter, weight
+from gradwire._leaves import weight
 from gradwire._lowering import GradientKernel
 from gradwire._parts import Sample
 from gradwire._tasks import Task, run_each, together
 
 _AMPLE = 10  # Simulated events for each real one, past which their share of an error is about 5%.
 
+# By the id of an intensity, which the bins of an analysis share.
+_Kernels: TypeAlias = dict[int, Kernel]
+
 
 def with_simulation_sizes(results: Sequence[FitResult]) -> list[FitResult]:
-    """Takes one round trip for all the sums, after one for each kernel."""
-    sizes = run_each([partial(_sizes, result) for result in results])
+    """Takes one round trip for all the sums, after one for each distinct model."""
+    kernels: _Kernels = {}
+    sizes = run_each([partial(_sizes, result, kernels) for result in results])
     return [_annotated(result, found) for result, found in zip(results, sizes, strict=True)]
 
 
@@ -44,13 +50,13 @@ def _annotated(result: FitResult, sizes: list[tuple[float, float]] | Error) -> F
     return replace(result, effective_mc_size=min(size for size, _ in sizes), notes=notes)
 
 
-def _sizes(result: FitResult) -> Task[list[tuple[float, float]]]:
+def _sizes(result: FitResult, kernels: _Kernels) -> Task[list[tuple[float, float]]]:
     """For each normalisation, the effective sizes of the simulation and of the data."""
     tasks = []
     for sample in result.likelihood.samples:
         for integrand, dataset in _normalisations(sample):
-            tasks.append(_effective_size(_frozen(integrand, result.point), dataset))
-            tasks.append(_effective_size(None, sample.data))
+            tasks.append(_effective_size(integrand, dataset, result.point, kernels))
+            tasks.append(_effective_size(None, sample.data, {}, kernels))
     sizes = yield from together(tasks)
     pairs = zip(sizes[::2], sizes[1::2], strict=True)
     return [(simulated, real) for simulated, real in pairs if 0 < simulated < math.inf]
@@ -65,24 +71,20 @@ def _normalisations(sample: Sample) -> Iterator[tuple[Expression, Dataset]]:
             yield node._operands[0], node._attribute
 
 
-def _frozen(expression: Expression, point: Mapping[str, float]) -> Expression:
-    """With every parameter fixed, the server stores one column, and not one for each amplitude."""
-
-    def fix(node: Expression) -> Expression:
-        if node._operation != "parameter":
-            return node
-        return parameter(node._attribute.name, point[node._attribute.name], fixed=True)
-
-    return rewrite([expression], fix)[0]
-
-
-def _effective_size(intensity: Expression | None, dataset: Dataset) -> Task[float]:
+def _effective_size(
+    intensity: Expression | None, dataset: Dataset, point: Mapping[str, float], kernels: _Kernels
+) -> Task[float]:
     """(sum of w I)^2 / sum of (w I)^2."""
     if intensity is None and not dataset.weighted:
         return dataset.row_count
-    factor = 1.0 if intensity is None else intensity
-    both = f.complex(factor, weight() * factor * factor)
-    kernel = Kernel(dataset._connection, both, [use_message("value", gradient=False)])
-    sums, _ = yield from total(kernel, dataset, kernel._space.resolve(None), Request(0))
+    if id(intensity) not in kernels:
+        # With every parameter fixed, the server stores one column, and not one for each amplitude.
+        factor = 1.0 if intensity is None else frozen(intensity, point)
+        both = f.complex(factor, weight() * factor * factor)
+        uses = [use_message("value", gradient=False)]
+        kernels[id(intensity)] = Kernel(dataset._connection, both, uses)
+    kernel = kernels[id(intensity)]
+    at = kernel._space.resolve({name: point[name] for name in kernel._space.fixed_names})
+    sums, _ = yield from total(kernel, dataset, at, Request(0))
     first, second = float(sums.value[0].real), float(sums.value[0].imag)
     return first / second * first if second > 0 else math.nan
