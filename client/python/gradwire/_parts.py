@@ -122,8 +122,8 @@ class SamplePart:
             if request.order == 2:
                 jet.hessian = -logs.hessian
             if mc is not None:
-                centre = self._normalise(jet, answers[1].sum, weight_sums)
                 jet.faults = faults_in(answers[1].sum, mc, _BAD_MC) | jet.faults
+                centre = self._normalise(jet, answers[1].sum, weight_sums)
             if subset is not None:
                 assert jet.hessian is not None
                 for k, step in spike_directions(logs, answers[-1].sum, jet.hessian).items():

@@ -112,3 +112,10 @@ def test_likelihood_compiles_what_its_steps_use_and_no_more(start_server):
         nll.value_and_gradient()
         assert client.status().cache.compiles == compiles > 0
         assert not client.compile(a * x).cached
+
+
+def test_a_simulated_event_that_is_not_finite_is_named(client):
+    data, mc = client.upload({"x": [1.0, 2.0]}), client.upload({"x": [1.0, 2.0, np.nan]})
+    nll = client.likelihood(gw.exp(gw.parameter("a", 1) * gw.column("x")), data=data, mc=mc)
+    with pytest.raises(gw.Error, match="row 2"):
+        gw.fit(nll)
