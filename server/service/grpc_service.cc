@@ -7,6 +7,7 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/method_handler.h>
 
+#include <atomic>
 #include <cassert>
 #include <chrono>
 #include <list>
@@ -126,6 +127,7 @@ class OpenCall {
       if (IsCancelled()) return absl::CancelledError();
       return false;
     }
+    last_asked_ = Admission::Clock::now();
     GW_RETURN_IF_ERROR(shared_.admission.CheckOpen());
     GW_RETURN_IF_ERROR(identity_.CheckStillValid());
     ++requests_;
@@ -161,7 +163,7 @@ class OpenCall {
     admitted_ = true;
     const runtime::Caller caller{
         .tenant = identity_.tenant(),
-        .cancellation = backends::Cancellation([this] { return IsCancelled(); }),
+        .cancellation = backends::Cancellation([this] { return WasCancelledLately(); }),
         .usage = &step_};
     return method_.handle({shared_.runtime, shared_.backend_reason, caller, &shared_.limits},
                           *this);
@@ -186,9 +188,18 @@ class OpenCall {
     return std::chrono::system_clock::now() + margin >= deadline_;
   }
 
-  // For any thread.
   bool IsCancelled() const {
     return !ticket_.interruption().ok() || IsOverdue() || context_.IsCancelled();
+  }
+
+  // For any thread. Asking gRPC polls the network, which a short step should not pay for.
+  bool WasCancelledLately() {
+    if (cancelled_) return true;
+    const Admission::Clock::time_point now = Admission::Clock::now();
+    if (now - last_asked_.load() < std::chrono::milliseconds(1)) return false;
+    last_asked_ = now;
+    if (IsCancelled()) cancelled_ = true;
+    return cancelled_;
   }
 
   absl::Status WhyCancelled() const {
@@ -233,6 +244,8 @@ class OpenCall {
   const std::string id_ = NewId();
   const Admission::Clock::time_point start_ = Admission::Clock::now();
   const std::chrono::system_clock::time_point deadline_ = context_.deadline();
+  std::atomic<Admission::Clock::time_point> last_asked_ = start_;
+  std::atomic<bool> cancelled_ = false;
   Identity identity_;
   Admission::Ticket ticket_;
   bool admitted_ = false;
