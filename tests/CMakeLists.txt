@@ -1,7 +1,9 @@
 find_package(GTest CONFIG REQUIRED)
 
 # Tests are many and small: building them is what takes the time.
-add_compile_options(-O1)
+if(NOT GRADWIRE_SANITIZE)
+  add_compile_options(-O1)
+endif()
 
 # gradwire_test(name SOURCES ... LIBRARIES ...) builds bin/name and registers it with CTest.
 function(gradwire_test name)
@@ -18,3 +20,4 @@ add_subdirectory(emulator)
 add_subdirectory(conformance)
 add_subdirectory(gpu)
 add_subdirectory(server)
+add_subdirectory(fuzz)

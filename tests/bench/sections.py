@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import grpc
+import numpy as np
 
+import fairness as two_tenants
 import gradwire as gw
 import many_fits
 import numpy_reference
@@ -288,6 +290,21 @@ def wide(run: Run) -> None:
         _check_with_numpy(served, samples)
 
 
+def large(run: Run) -> None:
+    """A kernel of 200,000 operations, to its first gradient on 100 events"""
+    shifts, xs = np.linspace(0, 1, 50_000), np.linspace(0, 1, 100)
+    x, rate = gw.column("x"), gw.parameter("rate", 0.7)
+    model = sum(gw.sin(rate * (x + shift)) for shift in shifts.tolist())  # Four for each term.
+    with cold_server(run.backend) as client, client.upload({"x": xs}) as data:
+        start = time.perf_counter()
+        result = client.compile(model, summand="value", gradient=True).sum(data, gradient=True)
+        run.report.figure("sines", "first gradient", time.perf_counter() - start, "s")
+        run.report.figure("sines", "peak memory", peak_mib(client), "MiB")
+    shifted = np.add.outer(xs, shifts)
+    expected = [np.sin(0.7 * shifted).sum(), (shifted * np.cos(0.7 * shifted)).sum()]
+    check_close("the sum of sines", [result.value, *result.gradient], expected, 1e-10)
+
+
 def fits(run: Run) -> None:
     """40 bins x 50 restarts of a six-wave fit, through a proxy that adds 20 ms a round trip."""
     many_fits.measure(run.report, run.backend)
@@ -301,10 +318,15 @@ def files(run: Run) -> None:
     upload_file.measure_upload(run.report, rows, run.backend)
 
 
+def fairness(run: Run) -> None:
+    """A step on 2,000 events, while another tenant runs one-second sums and compiles"""
+    two_tenants.measure(run.report, run.backend)
+
+
 SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        fits, files,
+        large, fits, files, fairness,
     )
 }  # fmt: skip
