@@ -96,6 +96,10 @@ std::string DatasetHasher::Id(uint64_t row_count) const {
   return hash.Text(weighted_ ? weights_.Hex() : "").Hex();
 }
 
+std::string SourceName(const std::string& id, uint64_t first_row) {
+  return first_row == 0 ? id : id + "@" + std::to_string(first_row);
+}
+
 std::string AddColumnsId(const std::string& source_id, const std::string& kernel_id,
                          std::span<const double> free_values,
                          std::span<const double> fixed_values) {

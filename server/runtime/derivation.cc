@@ -28,6 +28,7 @@ struct Derivation {
   const KnownKernel& kernel;
   const backends::Points& points;
   const Hold& hold;
+  uint64_t first_row;
 
   MemoryBudget::Share& memory() const { return runtime.dataset_memory.Of(caller.tenant); }
 
@@ -40,7 +41,8 @@ struct Derivation {
       return absl::InvalidArgumentError(
           absl::StrCat("a dataset is derived at one point, but ", points.count, " were given"));
     }
-    const std::string id = id_of(source.id, kernel.id, points.free, points.fixed);
+    const std::string id =
+        id_of(ir::SourceName(source.id, first_row), kernel.id, points.free, points.fixed);
     GW_ASSIGN_OR_RETURN(auto existing, runtime.datasets.Use(caller, id, hold));
     if (existing) return existing;
 
@@ -53,7 +55,7 @@ struct Derivation {
   absl::Status ForEachRun(
       absl::FunctionRef<absl::Status(const Evaluation&, const Run&)> take) const {
     GW_ASSIGN_OR_RETURN(const backends::Events events,
-                        EventSource(runtime, caller, source).For(*kernel.kernel));
+                        EventSource(runtime, caller, source, first_row).For(*kernel.kernel));
     GW_ASSIGN_OR_RETURN(Evaluation evaluation,
                         Evaluation::Prepare(runtime, caller, kernel, backends::Yield::kValue));
     return evaluation.ForEachRun(events, points,
@@ -147,9 +149,10 @@ absl::StatusOr<Dataset> Gather(const Derivation& step, const std::vector<uint64_
 }  // namespace
 
 Stored AddColumns(Runtime& runtime, const Caller& caller, const Dataset& source,
-                  const KnownKernel& kernel, const backends::Points& points, const Hold& hold) {
+                  const KnownKernel& kernel, const backends::Points& points, const Hold& hold,
+                  uint64_t first_row) {
   GW_ASSIGN_OR_RETURN(auto columns, NewColumns(*kernel.kernel, source));
-  const Derivation step{runtime, caller, source, kernel, points, hold};
+  const Derivation step{runtime, caller, source, kernel, points, hold, first_row};
   return step.Store(ir::AddColumnsId, [&]() -> absl::StatusOr<Dataset> {
     DatasetWriter writer(std::move(columns), /*weighted=*/false, step.memory());
     GW_RETURN_IF_ERROR(writer.Reserve(source.row_count));
@@ -165,9 +168,10 @@ Stored AddColumns(Runtime& runtime, const Caller& caller, const Dataset& source,
 }
 
 Stored Select(Runtime& runtime, const Caller& caller, const Dataset& source,
-              const KnownKernel& kernel, const backends::Points& points, const Hold& hold) {
+              const KnownKernel& kernel, const backends::Points& points, const Hold& hold,
+              uint64_t first_row) {
   GW_RETURN_IF_ERROR(CheckOneOutput("a selection", *kernel.kernel, ir::Kind::Bool()));
-  const Derivation step{runtime, caller, source, kernel, points, hold};
+  const Derivation step{runtime, caller, source, kernel, points, hold, first_row};
   return step.Store(ir::SelectId, [&]() -> absl::StatusOr<Dataset> {
     const int64_t words = backends::CeilDiv(source.row_count, kWordBits);
     Reservation for_bits(step.memory());
@@ -189,9 +193,10 @@ Stored Select(Runtime& runtime, const Caller& caller, const Dataset& source,
 }
 
 Stored Reweight(Runtime& runtime, const Caller& caller, const Dataset& source,
-                const KnownKernel& kernel, const backends::Points& points, const Hold& hold) {
+                const KnownKernel& kernel, const backends::Points& points, const Hold& hold,
+                uint64_t first_row) {
   GW_RETURN_IF_ERROR(CheckOneOutput("a reweighting", *kernel.kernel, ir::Kind::Real()));
-  const Derivation step{runtime, caller, source, kernel, points, hold};
+  const Derivation step{runtime, caller, source, kernel, points, hold, first_row};
   return step.Store(ir::ReweightId, [&]() -> absl::StatusOr<Dataset> {
     const auto reservation = std::make_shared<Reservation>(step.memory());
     GW_RETURN_IF_ERROR(reservation->Resize(source.row_count, 1));
@@ -205,8 +210,8 @@ Stored Reweight(Runtime& runtime, const Caller& caller, const Dataset& source,
         weights[event] = old == 0 ? 0.0 : old * factor;
         if (std::isfinite(weights[event])) continue;
         return absl::InvalidArgumentError(absl::StrCat("weights must be finite, but that of ",
-                                                       source.NameRow(event, 0), " would be ", old,
-                                                       " times ", factor));
+                                                       source.NameRow(event, first_row),
+                                                       " would be ", old, " times ", factor));
       }
       return absl::OkStatus();
     }));

@@ -30,7 +30,8 @@ absl::StatusOr<Upload> Upload::Start(Runtime& runtime, const Caller& caller, Hea
   runtime.datasets.DropExpired();
   Upload upload(runtime, caller, std::move(header));
   auto writer = std::make_shared<DatasetWriter>(upload.header_.columns, upload.header_.weighted,
-                                                runtime.dataset_memory.Of(caller.tenant));
+                                                runtime.dataset_memory.Of(caller.tenant),
+                                                upload.header_.first_row);
   GW_RETURN_IF_ERROR(writer->Reserve(upload.header_.row_count.value_or(0)));
   upload.writer_ = runtime.datasets.Park(std::move(writer));
   return upload;

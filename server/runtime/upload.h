@@ -23,7 +23,8 @@ class Upload {
     bool weighted = false;
     Hold hold;
     std::optional<uint64_t> row_count;
-    std::string id;  // Empty if not known.
+    std::string id;          // Empty if not known.
+    uint64_t first_row = 0;  // For messages.
   };
 
   // Keeps references to the runtime and the caller.

@@ -32,8 +32,8 @@ absl::Status Handle(const Call& call, UploadStream& stream) {
     return absl::InvalidArgumentError("an upload must start with a header");
   const v1::UploadHeader& sent = request.header();
   GW_ASSIGN_OR_RETURN(auto columns, ReadColumns(sent.columns(), call.runtime.limits));
-  runtime::Upload::Header header{std::move(columns), sent.weighted(), ReadHold(sent.hold()),
-                                 std::nullopt, sent.dataset_id()};
+  runtime::Upload::Header header{std::move(columns), sent.weighted(),   ReadHold(sent.hold()),
+                                 std::nullopt,       sent.dataset_id(), sent.first_row()};
   if (sent.has_row_count()) header.row_count = sent.row_count();
 
   GW_RETURN_IF_ERROR(runtime::DatasetStore::CheckNewHold(header.hold));
@@ -73,9 +73,9 @@ absl::Status Handle(const Call& call, const v1::DeriveRequest& request,
     const auto source = lookup.Dataset(request.source());
     GW_RETURN_IF_ERROR(lookup.status());
     const runtime::Work work(call.runtime.backend, call.caller);
-    GW_ASSIGN_OR_RETURN(const auto derived,
-                        derive(call.runtime, work.caller(), *source, kernel,
-                               ReadPoints(step.points()), ReadHold(request.hold())));
+    GW_ASSIGN_OR_RETURN(const auto derived, derive(call.runtime, work.caller(), *source, kernel,
+                                                   ReadPoints(step.points()),
+                                                   ReadHold(request.hold()), request.first_row()));
     *response.mutable_dataset() = InfoOf(*derived);
     return absl::OkStatus();
   };

@@ -82,7 +82,7 @@ TEST(DatasetMemory, FollowsColumnsThatADerivedDatasetShares) {
   const std::string source = engine.Upload(sample)->id;
   const std::string derived =
       Unwrap(AddColumns(server, {}, *engine.Upload(sample),
-                        engine.Add(Outputs({Sqrt(Column("x"))})), {}, {"holder"}))
+                        engine.Add(Outputs({Sqrt(Column("x"))})), {}, {"holder"}, 0))
           ->id;
   engine.Sum(Scalar(Parameter("a") * Exp(Column("x"))), sample, {.as_written = true});
   EXPECT_GE(server.stored_columns.bytes(), 8 * 1600);

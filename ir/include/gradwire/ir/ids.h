@@ -32,6 +32,9 @@ class DatasetHasher {
   Sha256 weights_;
 };
 
+// What stands for a source's id in those below, when a step numbers its rows from `first_row`.
+std::string SourceName(const std::string& id, uint64_t first_row);
+
 // The id of `source_id` with the outputs of a cache kernel added.
 std::string AddColumnsId(const std::string& source_id, const std::string& kernel_id,
                          std::span<const double> free_values, std::span<const double> fixed_values);
