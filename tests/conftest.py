@@ -84,6 +84,12 @@ def start_server():
     yield from _servers()
 
 
+@pytest.fixture(scope="module")
+def start_module_server():
+    """The same, for all the tests of a file."""
+    yield from _servers()
+
+
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))

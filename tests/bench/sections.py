@@ -17,6 +17,7 @@ import fairness as two_tenants
 import gradwire as gw
 import many_fits
 import numpy_reference
+import replicas as several_servers
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
 from models import FITS, WIDE, Fit, Samples, resonance_ladder
@@ -323,10 +324,15 @@ def fairness(run: Run) -> None:
     two_tenants.measure(run.report, run.backend)
 
 
+def replicas(run: Run) -> None:
+    """Single-threaded replicas on one machine, against one such server"""
+    several_servers.measure(run.report, run.fits, run.scale, run.backend)
+
+
 SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        large, fits, files, fairness,
+        large, fits, files, fairness, replicas,
     )
 }  # fmt: skip

@@ -16,20 +16,20 @@ from models import Array, Fit, Samples
 
 
 @contextlib.contextmanager
-def cold_server(backend: Any) -> Iterator[gw.Client]:
+def cold_server(backend: Any, threads: int | None = None) -> Iterator[gw.Client]:
     """A new process with an empty kernel cache, so that no figure depends on what ran before."""
     with (
         tempfile.TemporaryDirectory(prefix="gradwire-bench-") as cache,
         # NVRTC keeps a cache of its own.
         mock.patch.dict(os.environ, GRADWIRE_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1"),
-        gw.local(backend=backend) as client,
+        gw.local(backend=backend, threads=threads) as client,
     ):
         yield client
 
 
 def peak_mib(client: gw.Client) -> float:
     """The most host memory that a private server has held. NaN if the system does not say."""
-    server = client._connection._server
+    server = client._cluster.servers[0]._server
     assert server is not None
     found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server._process.pid}/status").read_text())
     return int(found[1]) / 1024 if found else np.nan

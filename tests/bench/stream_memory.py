@@ -52,7 +52,7 @@ def main() -> int:
             np.testing.assert_allclose(result.gradients[:, 1], -HEIGHT * x * decay, rtol=1e-14)
             answered += len(result.values)
         seconds, backend = time.perf_counter() - start, client.status().backend
-        server = client._connection._server
+        server = client._cluster.servers[0]._server
         assert server is not None
         peaks = {"client": peak_mib(os.getpid()), "server": peak_mib(server._process.pid)}
 

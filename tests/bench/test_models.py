@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 import bench  # noqa: F401  Importing it checks every module but the peers.
+import gradwire as gw
 import numpy_reference
 from floors import WORK, floor_of, given_rates
 from measuring import WrongAnswerError, check_close
 from models import FITS, WIDE, resonance_ladder
 from peers import PeerError, child_process
+from replicas import check_agreement
 from served import Served
 
 
@@ -51,3 +53,13 @@ def test_a_peer_that_is_missing_or_dies_is_only_an_error():
         os.kill(pid, signal.SIGKILL)
         with pytest.raises(PeerError, match="its process died"):
             child.ask("call", "os", "getpid")
+
+
+def test_three_replicas_agree_with_one_server(client, shared_server, start_server):
+    cache = f"--cache_dir={shared_server.cache}"
+    with gw.connect([start_server(cache).address for _ in range(3)]) as three:
+        for fit in FITS.values():
+            samples = fit.samples(50_000 / fit.data_events)
+            sharded = Served(three, fit, samples)
+            assert sharded.data.shard_count == 6
+            assert check_agreement(sharded, Served(client, fit, samples)) <= 1e-12

@@ -78,7 +78,7 @@ class Call:
 
 def intercept(client, handle):
     """Sends each attempt at a call through `handle(name, attempt, request)`."""
-    connection = client._connection
+    connection = client._cluster.servers[0]
     for name in "upload", "compile", "derive", "sum":
         attempt = getattr(connection, name)
         setattr(connection, name, lambda request, n=name, a=attempt: handle(n, a, request))

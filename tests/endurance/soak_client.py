@@ -12,14 +12,18 @@ import grpc
 import numpy as np
 
 import gradwire as gw
+from gradwire._addresses import Target
 from gradwire._channel import Channel
-from gradwire._connection import Connection
 from gradwire._errors import waiting_may_help
 from gradwire.v1 import service_pb2
 
 Code = grpc.StatusCode
 x, a, b = gw.column("x"), gw.parameter("a", 1.0), gw.parameter("b", 0.0)
 REAL_X = {"name": "x", "kind": {"base": "BASE_KIND_REAL"}, "encoding": "ENCODING_FLOAT64"}
+
+
+def channel_for(settings):
+    return Channel(settings, Target(settings.address, settings.address))
 
 
 class WrongAnswerError(Exception):
@@ -119,7 +123,7 @@ class SoakClient:
     def reconnect(self):
         if self._client is not None:
             self._client.close()
-        self._client = gw.Client(Connection(self._settings))
+        self._client = gw.Client(self._settings)
         if (tenant := self._client.status().tenant) != self._tenant:
             raise WrongAnswerError(f"the tenant is {tenant!r}, not {self._tenant!r}")
         self._kernel = self._client.compile(model(2.0), summand="value", gradient=True)
@@ -188,14 +192,14 @@ class SoakClient:
         requests = self._upload_requests(self._xs, len(self._xs) + 1)
         length, code = self._rng.choice([(2, Code.ABORTED), (3, Code.DATA_LOSS)])
         with refused(code):
-            list(self._client._connection.upload(iter(requests[:length])))
+            list(self._client._cluster.servers[0].upload(iter(requests[:length])))
 
     def disconnect(self):
         """Leaves a dataset held and a large answer unread, and closes the socket."""
         xs, _ = self._events()
-        with contextlib.closing(Channel(self._settings)) as channel:
+        with contextlib.closing(channel_for(self._settings)) as channel:
             try:
-                upload = channel.method("Upload", stream=True)
+                upload = channel.method("Upload")
                 dataset = list(upload(iter(self._upload_requests(xs, len(xs)))))[-1].dataset
                 header = {
                     "kernel_id": self._kernel.id,
@@ -203,7 +207,7 @@ class SoakClient:
                     "points": {"count": 200, "free_values": [1.0, 0.0] * 200},
                 }
                 request = service_pb2.EvaluateRequest(header=header)
-                first = next(channel.method("Evaluate", stream=True)(iter([request])))
+                first = next(channel.method("Evaluate")(iter([request])))
             except grpc.RpcError as failure:
                 if failure.code() != Code.NOT_FOUND and not waiting_may_help(failure):
                     raise
@@ -234,13 +238,13 @@ class SoakClient:
         )
         codes = Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.RESOURCE_EXHAUSTED, Code.INTERNAL
         with refused(*codes):  # gRPC itself calls a message that it cannot parse INTERNAL.
-            self._client._connection.sum(request)
+            self._client._cluster.servers[0].sum(request)
 
     def intrude(self):
         """Asks for this client's own sum with a token that the server never issued."""
         settings = dataclasses.replace(self._settings, token=self._rng.randbytes(16).hex())
-        with contextlib.closing(Channel(settings)) as channel, refused(Code.UNAUTHENTICATED):
-            channel.method("Sum", encoded=True)(self._sum_request())
+        with contextlib.closing(channel_for(settings)) as channel, refused(Code.UNAUTHENTICATED):
+            channel.method("Sum")(self._sum_request())
 
 
 def run_clients(plans, seconds):

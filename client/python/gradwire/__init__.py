@@ -11,6 +11,7 @@ from gradwire._errors import (
     Diagnostic,
     Error,
     InvalidArgumentError,
+    LoadBalancerError,
     ResourceExhaustedError,
     UnavailableError,
 )
@@ -134,6 +135,7 @@ __all__ = [
     "Kernel",
     "Likelihood",
     "LikelihoodExplanation",
+    "LoadBalancerError",
     "MissingPackageError",
     "Moments",
     "Parameter",

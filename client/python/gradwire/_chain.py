@@ -65,7 +65,7 @@ class Resampling(NamedTuple):
         """Selections from one upload share them, so that an event has one count in a replica."""
         if dataset.id not in self.dataset_ids:
             return None
-        origin = int(dataset._recipe.origin.id[:16], 16)
+        origin = int(dataset._origin.id[:16], 16)
         return [key ^ origin for key in self.keys]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from gradwire._addresses import Target
 from gradwire._connection_settings import ConnectionSettings, Tls, stays_on_this_machine
 from gradwire._errors import (
     AuthenticationError,
@@ -21,6 +22,8 @@ from gradwire._waiting import seconds_left
 from gradwire.v1 import service_pb2
 
 _SERVICE = "/gradwire.v1.EvaluationService"
+
+STREAMS = "Evaluate", "Upload"
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -58,36 +61,44 @@ def check_not_forked() -> None:
 class Channel:
     """Thread-safe."""
 
-    def __init__(self, settings: ConnectionSettings) -> None:
+    def __init__(self, settings: ConnectionSettings, target: Target) -> None:
         global _grpc_process
         check_not_forked()
-        self._settings = settings
+        self._settings, self._address = settings, target.address
         self._metadata: tuple[tuple[str, str], ...] | None = None
         self.read_token()
         pems = None if settings.tls is None else _read_pems(settings.tls)
         # gRPC would send even a loopback address to $http_proxy.
-        proxy = not stays_on_this_machine(settings.address)
-        options = [*_OPTIONS, ("grpc.enable_http_proxy", int(proxy))]
+        proxy = target.address == target.name and not stays_on_this_machine(target.address)
+        options: list[tuple[str, int | str]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(proxy))]
+        if target.address != target.name:  # Its certificate is for the name.
+            options.append(("grpc.default_authority", target.name))
+            options.append(("grpc.ssl_target_name_override", target.name))
         _grpc_process = os.getpid()
         if pems is None:
-            self._channel = grpc.insecure_channel(settings.address, options)
+            self._channel = grpc.insecure_channel(target.address, options)
         else:
             credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = grpc.secure_channel(settings.address, credentials, options)
+            self._channel = grpc.secure_channel(target.address, credentials, options)
 
     def read_token(self) -> None:
         if (token := self._settings.read_token()) is not None:
             self._metadata = (("authorization", f"Bearer {token}"),)
 
-    def method(self, name: str, stream: bool = False, encoded: bool = False) -> Callable[..., Any]:
-        """One attempt at a call. With `encoded`, its requests are bytes."""
+    def method(self, name: str, wait: bool = True) -> Callable[..., Any]:
+        """One attempt at a call. Without `wait`, a unary one returns a future.
+
+        A Sum's request is bytes.
+        """
+        stream, encoded = name in STREAMS, name == "Sum"
         shape: Callable[..., Any]
         shape = self._channel.stream_stream if stream else self._channel.unary_unary
-        send = shape(
+        send: Any = shape(
             f"{_SERVICE}/{name}",
             None if encoded else getattr(service_pb2, f"{name}Request").SerializeToString,
             getattr(service_pb2, f"{name}Response").FromString,
         )
+        send = send if wait or stream else send.future
 
         def attempt(request: Any, timeout: float | None = None) -> Any:
             return send(request, seconds_left(timeout), self._metadata)
@@ -96,7 +107,7 @@ class Channel:
 
     def lasting_fault(self, failure: grpc.RpcError) -> Error | None:
         """The error for a failure to connect that no waiting will cure."""
-        address, words = self._settings.address, failure.details() or ""
+        address, words = self._address, failure.details() or ""
         if self._settings.tls is not None and failure.code() == grpc.StatusCode.UNAVAILABLE:
             for pattern, fault in _TLS_FAULTS.items():
                 if re.search(pattern, words, re.IGNORECASE):
@@ -112,7 +123,7 @@ class Channel:
             if self._metadata
             else "refused this client, which has no token (GRADWIRE_TOKEN, GRADWIRE_TOKEN_FILE)"
         )
-        return from_failure(failure, f"the server at {self._settings.address} {context}: ")
+        return from_failure(failure, f"the server at {self._address} {context}: ")
 
     def no_answer(self, failure: grpc.RpcError) -> Error:
         """The error for a first call that did not reach a server, with the likely cause."""
@@ -129,7 +140,7 @@ class Channel:
         else:
             advice = "it hung up, as one does that has no TLS, or distrusts our certificate: "
         return self.lasting_fault(failure) or UnavailableError(
-            f"no gradwire server answers at {self._settings.address}: {advice}{words}"
+            f"no gradwire server answers at {self._address}: {advice}{words}"
         )
 
     def close(self) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
 
 from gradwire._channel import check_not_forked
-from gradwire._connection import Connection
+from gradwire._cluster import Cluster
 from gradwire._connection_settings import (
     PATIENCE_SECONDS,
+    SILENCE_SECONDS,
     ConnectionSettings,
     FilePath,
     switch,
@@ -18,12 +20,15 @@ from gradwire._connection_settings import (
     token_settings,
 )
 from gradwire._dataset import Dataset
+from gradwire._errors import InvalidArgumentError
 from gradwire._expression import Expression, Operand
 from gradwire._files.planning import Unset, plan_upload
 from gradwire._kernel import Kernel, Summand, use_message
 from gradwire._likelihood import Likelihood
 from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
+from gradwire._shard_uploads import check_shard_count
+from gradwire._shards import upload_shards
 from gradwire.v1 import service_pb2
 
 # Only this process's other threads could make room on a private server.
@@ -31,14 +36,36 @@ _PRIVATE_OVERLOAD_SECONDS = 2.0
 
 
 class Client:
-    """A connection to a server. `gw.connect` and `gw.local` make one. Thread-safe."""
+    """A connection to a server or to replicas. `gw.connect` and `gw.local` make one. Thread-safe.
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    It pickles as its settings, with any token that is not in a file. The copy connects when it is
+    first used, so a scheduler that only passes it on needs no way to the servers.
+    """
+
+    def __init__(self, source: Cluster | ConnectionSettings) -> None:
+        self._opened = source if isinstance(source, Cluster) else None
+        self._settings = source.settings if isinstance(source, Cluster) else source
+        self._opening = threading.Lock()
+        self._closed = False
+
+    @property
+    def _cluster(self) -> Cluster:
+        with self._opening:
+            if self._opened is None:
+                if self._closed:
+                    raise InvalidArgumentError("the client is closed")
+                self._opened = Cluster(self._settings)
+            return self._opened
 
     @property
     def address(self) -> str:
-        return self._connection.address
+        """As it was given. Several are joined by commas."""
+        return ",".join(self._settings.addresses)
+
+    @property
+    def replicas(self) -> dict[str, bool]:
+        """Each server's address, and whether it is in use: one that stops answering is not."""
+        return {server.address: server.up for server in self._cluster.servers}
 
     def compile(
         self,
@@ -53,7 +80,7 @@ class Client:
         Each use of a kernel has its own code. The options pick the one to compile now: per-event
         results, or with `summand` a sum of values or logarithms. The rest compile when called.
         """
-        return Kernel(self._connection, model, [use_message(summand, gradient, hessian)])
+        return Kernel(self._cluster, model, [use_message(summand, gradient, hessian)])
 
     def upload(
         self,
@@ -64,6 +91,7 @@ class Client:
         columns: Iterable[str] | None = None,
         tree: str | None = None,
         progress: bool | None = None,
+        shards: int | None = None,
     ) -> Dataset:
         """Puts events on the server. Leave their source unchanged while the dataset is in use.
 
@@ -71,11 +99,13 @@ class Client:
         these. Only what `model` reads and `columns` names is sent, or else all that can be.
         `weights` is an array, a column's name or None, and must be given if a file or a table has a
         column named "weight". `tree` chooses among a ROOT file's trees. `progress` turns the bar on
-        or off; by default a long upload shows one on a terminal.
+        or off; by default a long upload shows one on a terminal. `shards` is the number of pieces
+        to spread over replicas, if not the one that the row count implies.
         """
-        connection = self._connection
-        recipe = plan_upload(source, weights, model, columns, tree, progress)
-        return Dataset(connection, recipe, lambda hold: recipe.send(connection, hold))
+        check_shard_count(shards)
+        origin = plan_upload(source, weights, model, columns, tree, progress)
+        pieces = upload_shards(self._cluster, origin, shards)
+        return Dataset(self._cluster, pieces, origin, origin.id)
 
     def likelihood(
         self,
@@ -90,15 +120,21 @@ class Client:
         With S = sum(w I) over `mc`, it is -sum(w ln I) + sum(w) ln S over `data`, or
         S - sum(w ln I) if `extended`. With no `mc` it is -sum(w ln I), and I must be normalised.
         """
-        return Likelihood(self._connection, model, data, mc, extended)
+        return Likelihood(self._cluster, model, data, mc, extended)
 
     def status(self) -> service_pb2.StatusResponse:
-        """The server's version, backend, devices and limits, and our tenant's use of it."""
-        return self._connection.call(lambda: self._connection.status(service_pb2.StatusRequest()))
+        """A server's version, backend, devices and limits, and our tenant's use of it."""
+        return self._cluster.call(lambda server: server.status(service_pb2.StatusRequest()))
+
+    def statuses(self) -> dict[str, service_pb2.StatusResponse]:
+        """The same for each replica that is up, by address."""
+        return self._cluster.ask_all("Status", service_pb2.StatusRequest())
 
     def close(self) -> None:
         """Releases this client's datasets, and stops its server if that is private."""
-        self._connection.close()
+        self._closed = True
+        if self._opened is not None:
+            self._opened.close()
 
     def __enter__(self) -> Client:
         return self
@@ -106,12 +142,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[type[Client], tuple[ConnectionSettings]]:
+        return Client, (self._settings,)
+
     def __repr__(self) -> str:
         return f"<gradwire.Client of {self.address}>"
 
 
 def connect(
-    address: str,
+    address: str | Iterable[str],
     *,
     token: str | None = None,
     token_file: FilePath | None = None,
@@ -122,8 +161,12 @@ def connect(
     allow_plaintext_token: bool | None = None,
     reconnect_timeout: float = PATIENCE_SECONDS,
     overload_timeout: float = PATIENCE_SECONDS,
+    replica_timeout: float = SILENCE_SECONDS,
 ) -> Client:
     """Connects to "host:port" or "unix:/path", and fails at once if that is not possible.
+
+    With a list of addresses, or a name that has several, datasets are spread over those replicas.
+    One that is silent for `replica_timeout` seconds is done without until it answers again.
 
     A token, or a file with one, says who is calling. `tls` encrypts the connection, as does any of
     the PEM files: `tls_ca` to check the server by, and `tls_cert` with `tls_key` for mutual TLS.
@@ -133,15 +176,17 @@ def connect(
     A later call waits `reconnect_timeout` seconds for a server that has gone, and
     `overload_timeout` seconds for one that is too busy or too full.
     """
+    listed = isinstance(address, Iterable) and not isinstance(address, str | bytes)
     settings = ConnectionSettings(
-        address,
+        tuple(address) if listed else address,  # type: ignore[arg-type]
         *token_settings(token, token_file),
         tls=tls_settings(tls, tls_ca, tls_cert, tls_key),
         allow_plaintext_token=bool(switch("allow_plaintext_token", allow_plaintext_token)),
         reconnect_timeout=reconnect_timeout,
         overload_timeout=overload_timeout,
+        replica_timeout=replica_timeout,
     )
-    return Client(Connection(settings))
+    return Client(Cluster(settings))
 
 
 def local(
@@ -154,4 +199,4 @@ def local(
     check_not_forked()
     server = PrivateServer(flags)
     settings = ConnectionSettings(server.address, overload_timeout=_PRIVATE_OVERLOAD_SECONDS)
-    return Client(Connection(settings, server))
+    return Client(Cluster(settings, server))

@@ -204,10 +204,11 @@ class Table:
         row_bytes = sum(column.row_bytes for column in self.columns) + 8 * self.weighted
         self.batch_rows = max(1, MESSAGE_BYTES // max(row_bytes, 8))
 
-    def batches(self, first: int = 0) -> Iterator[data_pb2.Batch]:
-        """Yields the rows from `first` on, in messages of about MESSAGE_BYTES."""
-        for start in range(first, self.row_count, self.batch_rows):
-            stop = min(start + self.batch_rows, self.row_count)
+    def batches(self, first: int = 0, end: int | None = None) -> Iterator[data_pb2.Batch]:
+        """Yields the rows from `first` up to `end`, in messages of about MESSAGE_BYTES."""
+        end = self.row_count if end is None else end
+        for start in range(first, end, self.batch_rows):
+            stop = min(start + self.batch_rows, end)
             batch = data_pb2.Batch(
                 row_count=stop - start, columns=[c.encode(start, stop) for c in self.columns]
             )

@@ -13,7 +13,9 @@ from gradwire._errors import InvalidArgumentError
 FilePath: TypeAlias = "str | os.PathLike[str]"
 
 PATIENCE_SECONDS = 60.0
+SILENCE_SECONDS = 10.0
 
+_DAY = 24 * 3600
 _TOKEN_BYTES = 4096
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
@@ -31,32 +33,42 @@ class Tls:
 class ConnectionSettings:
     """All that it takes to connect again, in any process. A pickle of it holds `token`."""
 
-    address: str
+    address: str | tuple[str, ...]
     token: str | None = field(default=None, repr=False)
     token_file: str | None = None
     tls: Tls | None = None
     allow_plaintext_token: bool = False
     reconnect_timeout: float = PATIENCE_SECONDS
     overload_timeout: float = PATIENCE_SECONDS
+    replica_timeout: float = SILENCE_SECONDS
 
     def __post_init__(self) -> None:
-        if not isinstance(self.address, str) or not self.address:
-            raise InvalidArgumentError(
-                f"expected 'host:port' or 'unix:/path' but got {self.address!r}"
-            )
-        for name in "reconnect_timeout", "overload_timeout":
+        if not self.addresses:
+            raise InvalidArgumentError("the list of addresses is empty")
+        for address in self.addresses:
+            if not isinstance(address, str) or not address:
+                raise InvalidArgumentError(
+                    f"expected 'host:port' or 'unix:/path' but got {address!r}"
+                )
+        for name in "reconnect_timeout", "overload_timeout", "replica_timeout":
             seconds = getattr(self, name)
             if not isinstance(seconds, int | float) or not seconds >= 0:
                 raise InvalidArgumentError(f"{name} must be seconds but is {seconds!r}")
+        if not 0 < self.replica_timeout <= _DAY:
+            raise InvalidArgumentError("replica_timeout must be above 0, and at most a day")
         if self.token is not None:
             _check_token(self.token, "the token")
-        protected = self.tls is not None or stays_on_this_machine(self.address)
-        if (self.token or self.token_file) and not (protected or self.allow_plaintext_token):
+        exposed = [a for a in self.addresses if self.tls is None and not stays_on_this_machine(a)]
+        if (self.token or self.token_file) and exposed and not self.allow_plaintext_token:
             raise InvalidArgumentError(
-                f"the token would travel to {self.address} unencrypted; turn on TLS, or on a "
+                f"the token would travel to {exposed[0]} unencrypted; turn on TLS, or on a "
                 "network that you trust, set allow_plaintext_token "
                 "(GRADWIRE_ALLOW_PLAINTEXT_TOKEN=1)"
             )
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.address if isinstance(self.address, tuple) else (self.address,)
 
     def read_token(self) -> str | None:
         if self.token_file is None:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gradwire import _bins, _leaves
-from gradwire._connection import Connection, Resendable
+from gradwire._cluster import Cluster
 from gradwire._errors import Error, InvalidArgumentError
 from gradwire._expression import REAL, Operand, as_expression, describe, floating
+from gradwire._ids import derived_id
 from gradwire._points import Point, Points
-from gradwire._recipes import Derivation, Recipe, Step, restore
-from gradwire._uploads import new_hold
-from gradwire.v1 import data_pb2
+from gradwire._recipes import Step
+from gradwire._shards import Shard, derive_shards, release_shards
+from gradwire._uploads import Upload
 
 if TYPE_CHECKING:
     from gradwire._kernel import Kernel
@@ -31,37 +34,28 @@ class Dataset:
     """
 
     def __init__(
-        self,
-        connection: Connection,
-        recipe: Recipe,
-        send: Callable[[data_pb2.Hold], data_pb2.DatasetInfo],
-        needs: Sequence[Resendable] = (),
+        self, cluster: Cluster, shards: Sequence[Shard], origin: Upload, dataset_id: str
     ) -> None:
-        self._connection = connection
-        self._recipe = recipe
-        hold = new_hold()
-        try:
-            connection.holds.flush()  # What the user has dropped may be in the way.
-            self._info = connection.call(lambda: send(hold), needs)
-        except BaseException:
-            if recipe.id:  # A file has none until all of it has been read.
-                connection.holds.release_later((recipe.id, hold.holder))
-            raise
-        self._reference = data_pb2.DatasetReference(id=recipe.id, hold=hold)
-        claim = recipe.id, hold.holder
-        connection.holds.add(claim)
-        self._let_go = weakref.finalize(self, connection.holds.release_later, claim)
+        self._cluster, self._shards, self._origin, self._id = cluster, shards, origin, dataset_id
+        self._let_go = weakref.finalize(self, release_shards, shards)
         self._let_go.atexit = False
-        self._uploaded_row_count = self._info.row_count
+        self._info = shards[0].info
+        self._row_count = self._uploaded_row_count = sum(s.info.row_count for s in shards)
+        self._weight_sum: float = reduce(add, (shard.info.weight_sum for shard in shards))
 
     @property
     def id(self) -> str:
-        """A SHA-256 hash of the content or the recipe."""
-        return self._recipe.id
+        """A SHA-256 hash of the content or the recipe, however it is sharded."""
+        return self._id
 
     @property
     def row_count(self) -> int:
-        return self._info.row_count
+        return self._row_count
+
+    @property
+    def shard_count(self) -> int:
+        """1, unless the client has replicas to spread it over."""
+        return len(self._shards)
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -74,7 +68,7 @@ class Dataset:
     @property
     def weight_sum(self) -> float:
         """The sum of the weights, or the row count if there are none."""
-        return self._info.weight_sum
+        return self._weight_sum
 
     def derive(self, columns: Mapping[str, Operand] | Kernel, point: Point = None) -> Dataset:
         """A new dataset with more columns: a dict of expressions by name, or a cache kernel."""
@@ -85,7 +79,7 @@ class Dataset:
             raise InvalidArgumentError(
                 "derive takes a kernel or a dict of expressions, as in derive({name: expression})"
             )
-        reference_to(self, kernel._connection)
+        check_usable(self, kernel._cluster)
         return self._derived("add_columns", kernel, _one_point("derive", kernel, point))
 
     def where(self, condition: Operand, point: Point = None) -> Dataset:
@@ -150,40 +144,40 @@ class Dataset:
                 f"{self._uploaded_row_count} rows were uploaded, numbered from 0, so there is no "
                 f"row {row!r:.80}"
             )
-        return self._recipe.origin.locate(int(row))
+        return self._origin.locate(int(row))
 
     def release(self) -> None:
         """Gives up this handle's hold. Other handles, and derived datasets, go on working."""
         self._let_go()
-        self._connection.holds.flush()
+        self._cluster.flush_releases()
 
     def _compile(self, outputs: Mapping[str, Operand]) -> Kernel:
         from gradwire._kernel import Kernel  # That module imports this one.
 
-        reference_to(self, self._connection)
-        return Kernel(self._connection, outputs, ())
+        check_usable(self, self._cluster)
+        return Kernel(self._cluster, outputs, ())
 
     def _derived(self, step: Step, kernel: Kernel, points: Points) -> Dataset:
-        connection = self._connection
-        source_hold = reference_to(self, connection).hold
+        check_usable(self, self._cluster)
         check_columns(self, kernel)
-        # Not `kernel` itself, which would keep the datasets of its integrals held.
-        recipe = Derivation(step, self._recipe, kernel._sent, next(points.messages()))
+        point = next(points.messages())
         try:
-            derived = Dataset(
-                connection,
-                recipe,
-                lambda hold: recipe.send(connection, hold, source_hold),
-                needs=(kernel, self),
-            )
+            # Not `kernel` itself, which would keep the datasets of its integrals held.
+            shards = derive_shards(self._cluster, self._shards, step, kernel._sent, point)
         except Error as error:
             locate_rows(error, [self])
             raise
+        derived = Dataset(
+            self._cluster, shards, self._origin, derived_id(step, self.id, kernel.id, point)
+        )
         derived._uploaded_row_count = self._uploaded_row_count
         return derived
 
-    def _resend(self) -> None:
-        restore(self._connection, self._recipe, reference_to(self, self._connection).hold)
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "a dataset cannot be pickled, nor can a likelihood or an integral over one; send the "
+            "client and the arrays or the path, and upload in the worker"
+        )
 
     def __enter__(self) -> Dataset:
         return self
@@ -208,12 +202,12 @@ def check_columns(dataset: Dataset, kernel: Kernel) -> None:
     known = {*present, _leaves.WEIGHT_COLUMN, _leaves.ROW_COLUMN}
     for name in kernel.column_names:
         if name not in known:
-            raise dataset._recipe.origin.missing_column(name, present)
+            raise dataset._origin.missing_column(name, present)
 
 
 def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
     """Rewrites a server's message, so that a row of one of `datasets` is named as in its file."""
-    by_id = {dataset.id[:12]: dataset for dataset in datasets}
+    by_id = {shard.id[:12]: dataset for dataset in datasets for shard in dataset._shards}
 
     def place(match: re.Match[str]) -> str:
         return by_id[match[2]].locate(int(match[1])) if match[2] in by_id else match[0]
@@ -221,14 +215,13 @@ def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
     error.args = (re.sub(r"row (\d+) of dataset ([0-9a-f]{12})", place, str(error)),)
 
 
-def reference_to(dataset: Dataset, connection: Connection) -> data_pb2.DatasetReference:
-    """Checks that a call on `connection` can use `dataset`, and returns how to name it."""
+def check_usable(dataset: Dataset, cluster: Cluster) -> None:
+    """Fails unless a call on `cluster` can use `dataset`."""
     if not isinstance(dataset, Dataset):
         raise InvalidArgumentError(
             f"expected a dataset from client.upload but got {type(dataset).__name__}"
         )
-    if dataset._connection is not connection:
+    if dataset._cluster is not cluster:
         raise InvalidArgumentError(f"dataset {dataset.id[:12]} belongs to another client")
     if not dataset._let_go.alive:
         raise InvalidArgumentError(f"dataset {dataset.id[:12]} has been released")
-    return dataset._reference

@@ -1,16 +1,21 @@
 """A cache kernel's outputs for a resident dataset, in blocks that the caller does not keep."""
 
+import contextlib
 from collections.abc import Callable, Generator
 from typing import TypeAlias, TypeVar
 
+import grpc
 import numpy as np
 
 from gradwire._columns import Array, wire_dtype
-from gradwire._dataset import Dataset, reference_to
+from gradwire._connection import Connection
+from gradwire._dataset import Dataset, check_usable
 from gradwire._errors import Error
-from gradwire._evaluation import _Call, point_messages
+from gradwire._evaluate_call import EvaluateCall, point_messages
 from gradwire._kernel import Kernel
 from gradwire._points import Point
+from gradwire._recovery import Recovery
+from gradwire._shards import Shard
 from gradwire.v1 import service_pb2
 
 _T = TypeVar("_T")
@@ -22,9 +27,8 @@ Blocks: TypeAlias = Generator[tuple[int, dict[str, Array]], None, None]
 def reduce_blocks(
     kernel: Kernel, dataset: Dataset, point: Point, reduce: Callable[[Blocks], _T]
 ) -> _T:
-    """Returns `reduce` of the blocks. If the server restarts, it is called again from the first."""
-    connection = kernel._connection
-    reference = reference_to(dataset, connection)
+    """Returns `reduce` of the blocks. If a server goes, it is called again from the first."""
+    check_usable(dataset, kernel._cluster)
     points = kernel._space.resolve(point)
     dtypes = {out.name: wire_dtype(out.kind, out.encoding) for out in kernel._signature.outputs}
 
@@ -35,14 +39,17 @@ def reduce_blocks(
         contents = zip(dtypes.items(), response.outputs, strict=True)
         return {name: np.frombuffer(content, dtype) for (name, dtype), content in contents}
 
-    def blocks() -> Blocks:
+    def of_shard(shard: Shard, server: Connection) -> Blocks:
         first = 0
-        for group in point_messages(points, connection):
+        for group in point_messages(points, kernel._cluster):
             header = service_pb2.EvaluateHeader(
-                kernel_id=kernel.id, points=group, dataset=reference
+                kernel_id=kernel.id,
+                points=group,
+                dataset=shard.reference,
+                first_row=shard.first_row,
             )
-            reached = dict.fromkeys(range(group.count), 0)
-            call = _Call(connection, header)
+            reached = dict.fromkeys(range(group.count), shard.first_row)
+            call = EvaluateCall(server, header)
             try:
                 while (response := call.receive()) is not None:
                     if reached.get(response.point) != response.first_row:
@@ -51,15 +58,20 @@ def reduce_blocks(
                     yield first + response.point, outputs(response)
             finally:
                 call.cancel()
-            if set(reached.values()) != {dataset.row_count}:
-                raise Error(f"the server did not answer each of {dataset.row_count} rows once")
+            if set(reached.values()) != {shard.first_row + shard.info.row_count}:
+                raise Error(f"the server did not answer each of {shard.info.row_count} rows once")
             first += group.count
 
-    def attempt() -> _T:
-        stream = blocks()
-        try:
-            return reduce(stream)
-        finally:
-            stream.close()
+    def blocks() -> Blocks:
+        for shard in dataset._shards:
+            asked.append(shard.home())
+            yield from of_shard(shard, asked[-1])
 
-    return connection.call(attempt, (kernel, dataset))
+    asked: list[Connection] = []
+    recovery = Recovery()
+    while True:
+        try:
+            with contextlib.closing(blocks()) as stream:
+                return reduce(stream)
+        except grpc.RpcError as failure:
+            recovery.prepare_retry(asked[-1], failure, (kernel, *dataset._shards))

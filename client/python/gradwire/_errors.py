@@ -58,13 +58,21 @@ class DeadlineExceededError(UnavailableError):
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
+class LoadBalancerError(UnavailableError):
+    """Something between this client and the servers sends its calls to different ones."""
+
+    code = grpc.StatusCode.FAILED_PRECONDITION
+
+
 class DataChangedError(Error):
     """A dataset had to be sent again, and its arrays no longer hold what was uploaded."""
 
     code = grpc.StatusCode.DATA_LOSS
 
 
-_CLASSES = {cls.code: cls for cls in Error.__subclasses__() + UnavailableError.__subclasses__()}
+_CLASSES = {
+    c.code: c for c in (*Error.__subclasses__(), AuthenticationError, DeadlineExceededError)
+}
 
 
 def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:

@@ -333,6 +333,17 @@ class Expression(ModelMethods):
             "gw.min and gw.max for min and max"
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from gradwire._graph import flatten, unflatten  # It imports this file.
+
+        return unflatten, (flatten(self),)
+
+    def __copy__(self) -> Expression:
+        return self
+
+    def __deepcopy__(self, _: object) -> Expression:
+        return self
+
     def __repr__(self) -> str:
         attribute = "" if self._attribute is None else f" {self._attribute!r:.200}"
         return f"<gradwire.Expression {self._operation}{attribute}: {describe(self)}>"

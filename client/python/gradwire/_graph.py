@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
+from typing import TypeAlias
 
-from gradwire._expression import Expression
+from gradwire._expression import Expression, Kind, Shape
+
+_Row: TypeAlias = tuple[type[Expression], str, list[int], Kind, Shape, object]
 
 
 def walk(*roots: Expression, stop_at: Container[str] = ()) -> Iterator[Expression]:
@@ -42,3 +45,20 @@ def rewrite(
                 )
         done[id(node)] = change(rebuilt)
     return [done[id(root)] for root in roots]
+
+
+def flatten(root: Expression) -> list[_Row]:
+    """A table that pickle can take, where it would recurse through the nodes themselves."""
+    nodes = list(walk(root))
+    places = {id(node): k for k, node in enumerate(nodes)}
+    return [
+        (type(n), n._operation, [places[id(o)] for o in n._operands], n.kind, n.shape, n._attribute)
+        for n in nodes
+    ]
+
+
+def unflatten(rows: list[_Row]) -> Expression:
+    nodes: list[Expression] = []
+    for make, operation, places, kind, shape, attribute in rows:
+        nodes.append(make(operation, tuple(nodes[k] for k in places), kind, shape, attribute))
+    return nodes[-1]

@@ -35,7 +35,7 @@ class Binner:
                 raise unknown_name(f"{role} column", name, dataset.column_names)
         outputs = {"x": expression, "factor": factor, "weight": weight(), "row": row()}
         self._role, self._dataset = role, dataset
-        self._kernel = Kernel(dataset._connection, outputs, [use_message(None, gradient=False)])
+        self._kernel = Kernel(dataset._cluster, outputs, [use_message(None, gradient=False)])
 
     def span(self) -> tuple[float, float]:
         """The least and greatest finite value. With none, the first is above the second."""

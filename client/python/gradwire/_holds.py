@@ -33,6 +33,7 @@ class Holds:
         self._release = release
         self._disconnect = disconnect
         self._claims: set[Claim] = set()
+        self._owed: set[Claim] = set()  # Releases that did not get through.
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
         self._process = os.getpid()
         self._thread = threading.Thread(
@@ -47,9 +48,15 @@ class Holds:
 
     def add(self, claim: Claim) -> None:
         self._claims.add(claim)
+        self._owed.discard(claim)
 
     def release_later(self, claim: Claim) -> None:
         self._queue.put(claim)
+
+    def release_again(self) -> None:
+        """For a server that was out of reach, and may still hold what it held."""
+        for claim in self._owed.copy():
+            self._queue.put(claim)
 
     def flush(self) -> None:
         """Waits for the releases asked for so far, but not past a deadline."""
@@ -87,6 +94,7 @@ class Holds:
     def _send(self, claim: Claim) -> None:
         request = service_pb2.ReleaseRequest(dataset_id=claim[0], holder=claim[1])
         backoff = Backoff(_RELEASE_SECONDS)
+        self._owed.add(claim)
         while True:
             try:
                 self._release(request, timeout=_RELEASE_SECONDS)
@@ -95,3 +103,4 @@ class Holds:
                 if not (waiting_may_help(failure) and backoff.pause()):
                     raise
         self._claims.discard(claim)
+        self._owed.discard(claim)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gradwire import _functions as f
-from gradwire._dataset import Dataset, reference_to
+from gradwire._dataset import Dataset, check_usable
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import NUMBER, Expression, Operand, as_expression, floating
 from gradwire._graph import rewrite, walk
@@ -23,7 +23,7 @@ _PREFIX = "@integral"
 
 def integral(expression: Operand, dataset: Dataset) -> Expression:
     """The sum of w * `expression` over `dataset`: a value that depends on parameters alone."""
-    reference_to(dataset, getattr(dataset, "_connection", None))  # type: ignore[arg-type]
+    check_usable(dataset, getattr(dataset, "_cluster", None))  # type: ignore[arg-type]
     integrand = floating("integral", expression, NUMBER)
     if integrand.kind == "complex":
         return f.complex(integral(f.real(integrand), dataset), integral(f.imag(integrand), dataset))

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, NoReturn, TypeAlias
 
 import grpc
 import numpy as np
 
 from gradwire._chain import Chain, Request, arguments, summed
+from gradwire._cluster import Cluster
 from gradwire._columns import Columns, Table
 from gradwire._connection import Connection
-from gradwire._dataset import Dataset, check_columns, reference_to
+from gradwire._dataset import Dataset, check_columns, check_usable
 from gradwire._errors import Error, InvalidArgumentError
 from gradwire._evaluation import Evaluation, Evaluator
 from gradwire._integrals import lift_integrals
@@ -73,10 +74,8 @@ class Kernel:
     `parameter_names`. A 2-D array is many points, and adds a leading axis to each result.
     """
 
-    def __init__(
-        self, connection: Connection, model: Model, uses: Sequence[service_pb2.Use]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, cluster: Cluster, model: Model, uses: Sequence[service_pb2.Use]) -> None:
+        self._cluster = cluster
         # With integrals, the server holds `_inner`, in which each of them is a parameter.
         self._inner: Kernel | None = None
         self._integrals: dict[str, tuple[Kernel, Dataset]] = {}
@@ -86,11 +85,11 @@ class Kernel:
             return
         gradient = any(use.derivatives for use in uses)
         for name, (integrand, dataset) in lifted.integrals.items():
-            reference_to(dataset, connection)
-            kernel = Kernel(connection, integrand, [use_message("value", gradient)])
+            check_usable(dataset, cluster)
+            kernel = Kernel(cluster, integrand, [use_message("value", gradient)])
             kernel._check_columns(dataset, "integral")
             self._integrals[name] = kernel, dataset
-        inner = self._inner = Kernel(connection, lifted.model, uses)
+        inner = self._inner = Kernel(cluster, lifted.model, uses)
         self._space: ParameterSpace = ParameterSpace(lifted.parameters)
         self._form: str | None = inner._form
         self._id: str = inner._id
@@ -105,9 +104,9 @@ class Kernel:
         for use in uses:
             self._check_derivatives(use.derivatives)
         self._request = service_pb2.CompileRequest(kernel=kernel, uses=uses)
-        response = self._connection.call(lambda: self._connection.compile(self._request))
-        self._id, self._cached = response.kernel_id, response.cached
-        self._signature = response.signature
+        responses = list(self._cluster.ask_all("Compile", self._request).values())
+        self._id, self._signature = responses[0].kernel_id, responses[0].signature
+        self._cached = all(response.cached for response in responses)
         self._column_names = tuple(column.name for column in kernel.inputs)
 
     @property
@@ -210,7 +209,7 @@ class Kernel:
         request = service_pb2.ExplainRequest(
             kernel_id=self.id, use=use, gpu_architecture=gpu_architecture
         )
-        response = self._connection.call(lambda: self._connection.explain(request), (self,))
+        response = self._cluster.call(lambda server: server.explain(request), (self,))
         functions = tuple(
             GpuFunction(f.name, f.registers, f.stack_bytes, f.shared_bytes, f.resident_threads)
             for f in response.gpu_functions
@@ -225,13 +224,13 @@ class Kernel:
                 "a gradient kernel has no Hessian, since the server runs its derivatives as given; "
                 "compile its root alone, and the server will differentiate that twice"
             )
-        if "hessian" not in self._connection.features:
+        if "hessian" not in self._cluster.features:
             error = Error("this server's backend has no Hessians")
             error.code = grpc.StatusCode.UNIMPLEMENTED
             raise error
 
     def _check_columns(self, dataset: Dataset, role: str = "") -> None:
-        reference_to(dataset, self._connection)
+        check_usable(dataset, self._cluster)
         try:
             check_columns(dataset, self)
         except InvalidArgumentError as error:
@@ -244,7 +243,7 @@ class Kernel:
 
     @property
     def _has_hessian(self) -> bool:
-        return self._form == "scalar" and "hessian" in self._connection.features
+        return self._form == "scalar" and "hessian" in self._cluster.features
 
     def _chain(self, point: Point, gradient: bool) -> Chain:
         if gradient and self._form == "cache":
@@ -257,10 +256,16 @@ class Kernel:
         """The points as the server takes them."""
         return self._chain(point, gradient=False).points
 
-    def _resend(self) -> None:
-        kernel_id = self._connection.compile(self._sent._request).kernel_id
+    def _resend(self, server: Connection) -> None:
+        kernel_id = server.compile(self._sent._request).kernel_id
         if kernel_id != self.id:
             raise Error(f"the server made kernel {kernel_id} in place of {self.id}")
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "a kernel cannot be pickled, nor can a likelihood; send the client and the model, and "
+            "compile in the worker"
+        )
 
     def __repr__(self) -> str:
         return f"<gradwire.Kernel {self.id[:12]}: {self._form}, free {self.parameter_names}>"

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from gradwire._chain import ORDERS, Fault, Request
+from gradwire._cluster import Cluster
 from gradwire._columns import Array
-from gradwire._connection import Connection
 from gradwire._dataset import Dataset
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import Expression, Operand
@@ -59,18 +59,18 @@ class Likelihood:
 
     def __init__(
         self,
-        connection: Connection,
+        cluster: Cluster,
         model: Operand | GradientKernel,
         data: Dataset,
         mc: Dataset | None,
         extended: bool,
     ) -> None:
-        self._assemble([SamplePart(connection, model, data, mc, extended)])
+        self._assemble([SamplePart(cluster, model, data, mc, extended)])
 
     def _assemble(self, parts: Sequence[SamplePart | TermPart]) -> None:
         self._parts = tuple(parts)
         self._samples = tuple(part for part in parts if isinstance(part, SamplePart))
-        self._connection = parts[0].kernel._connection
+        self._cluster = parts[0].kernel._cluster
         self._space = ParameterSpace(
             merge_parameters(p for q in parts for p in q.kernel.parameters)
         )
@@ -78,13 +78,13 @@ class Likelihood:
 
     def __add__(self, other: Likelihood | Operand) -> Likelihood:
         if isinstance(other, Likelihood):
-            if other._connection is not self._connection:
+            if other._cluster is not self._cluster:
                 raise InvalidArgumentError("likelihoods of different clients cannot be added")
             more = other._parts
         elif type(other) is int and other == 0:  # As sum() starts.
             return self
         elif isinstance(other, Expression | numbers.Number):
-            more = (TermPart(self._connection, other),)
+            more = (TermPart(self._cluster, other),)
         else:
             return NotImplemented
         result = object.__new__(Likelihood)

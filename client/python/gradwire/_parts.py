@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire._chain import Fault, Request, arguments, faults_in, summed
+from gradwire._cluster import Cluster
 from gradwire._columns import Array
-from gradwire._connection import Connection
 from gradwire._constraints import is_measurement
-from gradwire._dataset import Dataset, reference_to
+from gradwire._dataset import Dataset, check_usable
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import REAL, Expression, Operand, as_intensity, describe, floating
 from gradwire._kernel import Kernel, use_message
@@ -67,7 +67,7 @@ Negatives = dict["SamplePart", Dataset]
 class SamplePart:
     def __init__(
         self,
-        connection: Connection,
+        cluster: Cluster,
         model: Operand | GradientKernel,
         data: Dataset,
         mc: Dataset | None,
@@ -93,8 +93,8 @@ class SamplePart:
             self.terms.append((mc, SUMMAND_VALUE))
             uses.append(use_message("value", gradient=True))
         for dataset, _ in self.terms:
-            reference_to(dataset, connection)
-        self.kernel = Kernel(connection, model, uses)
+            check_usable(dataset, cluster)
+        self.kernel = Kernel(cluster, model, uses)
         for role, (dataset, _) in zip(("data", "mc"), self.terms, strict=False):
             self.kernel._check_columns(dataset, role)
 
@@ -184,16 +184,16 @@ def _score_variance(moments: Moments, centre: Array | None) -> Array:
 class TermPart:
     """An expression of parameters, which the server takes as a sum over one event."""
 
-    def __init__(self, connection: Connection, term: Operand, role: str = "a constraint") -> None:
+    def __init__(self, cluster: Cluster, term: Operand, role: str = "a constraint") -> None:
         expression = floating(role, term, REAL)
         self.known_measurement = is_measurement(expression)
-        self.kernel = Kernel(connection, expression, [use_message("value", gradient=True)])
+        self.kernel = Kernel(cluster, expression, [use_message("value", gradient=True)])
         if self.kernel.column_names:
             raise InvalidArgumentError(
                 f"{role} must depend on parameters alone, but it reads column "
                 f"{self.kernel.column_names[0]!r}; gw.integral sums over events"
             )
-        self._one_event = _one_event(connection)
+        self._one_event = _one_event(cluster)
 
     def jet(self, points: Points, request: Request, negatives: Negatives | None) -> Task[Jet]:
         chain = yield from arguments(self.kernel, points, request)
@@ -204,7 +204,7 @@ class TermPart:
         return Jet(total.value, total.gradient, total.hessian, faults, constrained=total.hessian)
 
 
-def _one_event(connection: Connection) -> Dataset:
+def _one_event(cluster: Cluster) -> Dataset:
     from gradwire._client import Client  # It imports this file.
 
-    return Client(connection).upload({"one": np.ones(1)})
+    return Client(cluster).upload({"one": np.ones(1)})

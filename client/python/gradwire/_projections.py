@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from gradwire import _projection_plots
 from gradwire._columns import Array, real_array
-from gradwire._dataset import Dataset, reference_to
+from gradwire._dataset import Dataset, check_usable
 from gradwire._errors import InvalidArgumentError, unknown_name
 from gradwire._expression import REAL, Expression, as_expression, floating
 from gradwire._graph import rewrite, walk
@@ -105,7 +105,7 @@ def project(
             "the likelihood has no mc, so a projection needs over=, a dataset of events that are "
             "uniform in the variables in which the model is normalised"
         )
-    reference_to(simulation, data._connection)
+    check_usable(simulation, data._cluster)
     variable = column(expression) if isinstance(expression, str) else as_expression(expression)
     if label is None:
         label = variable._attribute.name if variable._operation == "input" else ""
@@ -137,7 +137,7 @@ def project(
     elif mc is None or simulation is mc:
         expected = total
     else:
-        expected = Kernel(data._connection, model, []).sum(mc).value
+        expected = Kernel(data._cluster, model, []).sum(mc).value
     return _compare(str(label), edges, seen, fitted, expected / total, list(curves))
 
 
@@ -196,7 +196,7 @@ def _at_point(
     integrals: dict[int, Expression] = {}
     for node in walk(*roots, stop_at={"integral"}):
         if node._operation == "integral":
-            value = Kernel(data._connection, node, []).evaluate({"any": [0]}).values[0]
+            value = Kernel(data._cluster, node, []).evaluate({"any": [0]}).values[0]
             integrals[id(node)] = parameter(f"@integral {len(integrals)}", value)
     return rewrite(roots, lambda node: integrals.get(id(node), node), stop_at={"integral"})
 

@@ -6,9 +6,11 @@ from typing import Literal, TypeAlias
 
 import grpc
 
-from gradwire._connection import Connection, Resendable
+from gradwire._connection import Connection
 from gradwire._errors import detail_of
 from gradwire._ids import derived_id
+from gradwire._recovery import Resendable
+from gradwire._shard_uploads import ShardUpload
 from gradwire._uploads import Upload, checked, new_hold
 from gradwire.v1 import data_pb2, service_pb2
 
@@ -19,30 +21,37 @@ class Derivation:
     """Refers to the source's recipe and not its handle, which the user is free to release."""
 
     def __init__(
-        self, step: Step, source: Recipe, kernel: Resendable, points: service_pb2.Points
+        self,
+        step: Step,
+        source: Recipe,
+        kernel: Resendable,
+        points: service_pb2.Points,
+        first_row: int,
     ) -> None:
         self.source = source
         self.kernel = kernel
-        self.origin: Upload = source.origin
-        self.id: str = derived_id(step, source.id, kernel.id, points)
-        self._step, self._points = step, points
+        self.id: str = derived_id(step, source.id, kernel.id, points, first_row)
+        self._step, self._points, self._first_row = step, points, first_row
 
-    def send(
-        self, connection: Connection, hold: data_pb2.Hold, source_hold: data_pb2.Hold | None = None
-    ) -> data_pb2.DatasetInfo:
+    def request(
+        self, hold: data_pb2.Hold, source_hold: data_pb2.Hold | None = None
+    ) -> service_pb2.DeriveRequest:
         source = data_pb2.DatasetReference(id=self.source.id, hold=source_hold)
-        request = service_pb2.DeriveRequest(source=source, hold=hold)
+        request = service_pb2.DeriveRequest(source=source, hold=hold, first_row=self._first_row)
         step = getattr(request, self._step)
         step.kernel_id = self.kernel.id
         step.points.CopyFrom(self._points)
-        return checked(self.id, connection.derive(request).dataset)
+        return request
+
+    def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
+        return checked(self.id, connection.derive(self.request(hold)).dataset)
 
 
-Recipe: TypeAlias = Upload | Derivation
+Recipe: TypeAlias = Upload | ShardUpload | Derivation
 
 
-def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> None:
-    """Sends a dataset again, after as many of its ancestors as the server lacks.
+def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
+    """Sends a dataset, after as many of its ancestors as the server lacks.
 
     An ancestor is held only until its child exists, so a chain needs room for two datasets.
     """
@@ -55,13 +64,13 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> None
         connection.holds.release_later((dataset_id, scaffold.holder))
 
     try:
-        while waiting:
+        while True:
             step = waiting[-1]
             connection.holds.flush()
             if isinstance(step, Derivation):
-                step.kernel._resend()
+                step.kernel._resend(connection)
             try:
-                step.send(connection, hold if step is recipe else scaffold)
+                info = step.send(connection, hold if step is recipe else scaffold)
             except grpc.RpcError as failure:
                 if (
                     not isinstance(step, Derivation)
@@ -73,8 +82,9 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> None
                 continue
             for ancestor in list(restored):
                 let_go(ancestor)
-            if waiting.pop() is not recipe:
-                restored.add(step.id)
+            if waiting.pop() is recipe:
+                return info
+            restored.add(step.id)
     finally:
         for ancestor in list(restored):
             let_go(ancestor)

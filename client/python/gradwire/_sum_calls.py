@@ -7,17 +7,20 @@ time. So requests are encoded here, and for a step all but the free values is en
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradwire._connection import Connection, Resendable
-from gradwire._dataset import Dataset, locate_rows, reference_to
+from gradwire._cluster import Cluster
+from gradwire._connection import Connection
+from gradwire._dataset import Dataset, check_usable, locate_rows
 from gradwire._errors import Error
 from gradwire._points import Points
-from gradwire._sums import Answer, Piece, to_answer
+from gradwire._recovery import Resendable
+from gradwire._shards import Shard
+from gradwire._sums import Answer, Piece, add_shards, add_step_shards, to_answer
 from gradwire.v1 import kernel_pb2, service_pb2
 
 if TYPE_CHECKING:
@@ -47,15 +50,22 @@ class Ask(NamedTuple):
     seeds: Sequence[int] | None = None  # Of the bootstrap, one for each point.
 
 
-class _Term(NamedTuple):
-    """Some of the points and matrix rows of an Ask."""
+@dataclass(slots=True)
+class _Term:
+    """Some of the points and matrix rows of an Ask, over one shard."""
 
     ask: Ask
-    piece: Piece  # Where its sums go.
+    shard: Shard
     point_count: int
     encoded: bytes
     matrix_bytes: int
     other_bytes: int
+
+    def home(self) -> Connection:
+        return self.shard.home()
+
+    def needs(self) -> Sequence[Resendable]:
+        return self.ask.kernel, self.shard
 
 
 class _Room(NamedTuple):
@@ -67,8 +77,8 @@ class _Room(NamedTuple):
     terms: int
 
 
-def _room(connection: Connection) -> _Room:
-    limit = connection.limit
+def _room(cluster: Cluster) -> _Room:
+    limit = cluster.limit
     # The server holds a response three times over, beside the sums' own memory.
     half = min(limit("result_bytes"), limit("tenant_call_memory_bytes") // 8) // 2
     return _Room(min(_MATRIX_BYTES, half), min(_OTHER_BYTES, half), limit("points"), limit("terms"))
@@ -78,33 +88,29 @@ def exchange(asks: Sequence[Ask]) -> list[Answer]:
     """Answers them in order. Their kernels must all be of one client."""
     if not asks:
         return []
-    pieces: list[list[Piece]] = [[] for _ in asks]
-    request: list[_Term] = []
-    matrix_bytes = other_bytes = points = 0
-    room = _room(asks[0].kernel._connection)
-    for ask, own_pieces in zip(asks, pieces, strict=True):
-        for term in _terms(ask, own_pieces, room):
-            if request and (
-                matrix_bytes + term.matrix_bytes > room.matrix_bytes
-                or other_bytes + term.other_bytes > room.other_bytes
-                or points + term.point_count > room.points
-                or len(request) == room.terms
-            ):
-                _fill_pieces(request)
-                request, matrix_bytes, other_bytes, points = [], 0, 0, 0
-            request.append(term)
-            matrix_bytes += term.matrix_bytes
-            other_bytes += term.other_bytes
-            points += term.point_count
-    if request:
-        _fill_pieces(request)
+    cluster = asks[0].kernel._cluster
+    room = _room(cluster)
+    pieces: list[list[list[Piece]]] = []  # By ask and shard.
+    terms: list[tuple[_Term, Piece]] = []
+    for ask in asks:
+        check_usable(ask.dataset, cluster)
+        pieces.append([[] for _ in ask.dataset._shards])
+        for shard, own_pieces in zip(ask.dataset._shards, pieces[-1], strict=True):
+            terms += _terms(ask, shard, own_pieces, room)
+    results = _send(cluster, [term for term, _ in terms], room)
+    for (term, piece), result in zip(terms, results, strict=True):
+        piece.sums.extend(result.points[:])
+        piece.weight_sums.extend([result.weight_sum] * term.point_count)
     return [
-        to_answer(ask.kernel._signature, own_pieces, ask.derivatives, ask.moments)
-        for ask, own_pieces in zip(asks, pieces, strict=True)
+        add_shards([to_answer(ask.kernel._signature, p, ask.derivatives, ask.moments) for p in own])
+        for ask, own in zip(asks, pieces, strict=True)
     ]
 
 
-def _terms(ask: Ask, pieces: list[Piece], room: _Room) -> Iterator[_Term]:
+def _terms(
+    ask: Ask, shard: Shard, pieces: list[Piece], room: _Room
+) -> Iterator[tuple[_Term, Piece]]:
+    """Yields each with the piece that its sums go to, which it adds to `pieces`."""
     free, fixed = ask.points.free, ask.points.fixed
     side = free.shape[1]
     parts = 1 + (ask.kernel._signature.derivative_kind.base == kernel_pb2.BASE_KIND_COMPLEX)
@@ -115,7 +121,7 @@ def _terms(ask: Ask, pieces: list[Piece], room: _Room) -> Iterator[_Term]:
     point_bytes = _POINT_FRAMING + 16 * side
     fitting = min(room.matrix_bytes // max(1, row_bytes * side), room.other_bytes // point_bytes)
     most_points = max(1, min(fitting, room.points))
-    head = _head(ask)
+    head = _head(ask, shard)
     for first in range(0, max(side, 1), run):
         rows = service_pb2.MatrixRows(first=first, count=min(run, side - first))
         which_rows = service_pb2.Term(matrix_rows=rows).SerializeToString() if run < side else b""
@@ -123,14 +129,15 @@ def _terms(ask: Ask, pieces: list[Piece], room: _Room) -> Iterator[_Term]:
         for bootstrap, points in _by_seed(ask):
             for group in points.groups(most_points):
                 start = _term_start(head + which_rows + bootstrap, len(group), side, fixed)
-                yield _Term(
+                term = _Term(
                     ask,
-                    pieces[-1],
+                    shard,
                     len(group),
                     start + group.astype(_DOUBLE, copy=False).tobytes(),
                     len(group) * rows.count * row_bytes,
                     _TERM_FRAMING + len(start) + len(group) * point_bytes,
                 )
+                yield term, pieces[-1]
 
 
 def _by_seed(ask: Ask) -> Iterator[tuple[bytes, Points]]:
@@ -146,10 +153,11 @@ def _by_seed(ask: Ask) -> Iterator[tuple[bytes, Points]]:
         start = stop
 
 
-def _head(ask: Ask) -> bytes:
+def _head(ask: Ask, shard: Shard) -> bytes:
     return service_pb2.Term(
         kernel_id=ask.kernel.id,
-        dataset=reference_to(ask.dataset, ask.kernel._connection),
+        dataset=shard.reference,
+        first_row=shard.first_row,
         summand=ask.summand,
         derivatives=ask.derivatives,
         moments=ask.moments,
@@ -174,55 +182,70 @@ def _opening(number: int, start: bytes, more: int) -> bytes:
     return bytes(head) + start
 
 
-def _fill_pieces(terms: Sequence[_Term]) -> None:
-    needs: dict[Resendable, None] = {}
-    for term in terms:
-        needs[term.ask.kernel] = needs[term.ask.dataset] = None
-    results = _send(
-        terms[0].ask.kernel._connection,
-        b"".join(term.encoded for term in terms),
-        list(needs),
-        [(term.ask.dataset.row_count, term.point_count) for term in terms],
-    )
-    for term, result in zip(terms, results, strict=True):
-        term.piece.sums.extend(result.points[:])
-        term.piece.weight_sums.extend([result.weight_sum] * term.point_count)
+def _send(cluster: Cluster, terms: Sequence[_Term], room: _Room) -> list[service_pb2.TermResult]:
+    """Returns each term's result, once all have one."""
+    results: dict[int, service_pb2.TermResult] = {}
 
+    def pack(waiting: Sequence[_Term]) -> tuple[int, bytes]:
+        count = matrix_bytes = other_bytes = points = 0
+        for term in waiting:
+            matrix_bytes += term.matrix_bytes
+            other_bytes += term.other_bytes
+            points += term.point_count
+            if count and (
+                matrix_bytes > room.matrix_bytes
+                or other_bytes > room.other_bytes
+                or points > room.points
+                or count == room.terms
+            ):
+                break
+            count += 1
+        return count, b"".join(term.encoded for term in waiting[:count])
 
-def _send(
-    connection: Connection,
-    request: bytes,
-    needs: Sequence[Resendable],
-    asked: list[tuple[int, int]],
-) -> list[service_pb2.TermResult]:
-    """Returns each term's result, having checked that it covers all the rows and points."""
+    def take(_: Connection, sent: Sequence[_Term], response: service_pb2.SumResponse) -> None:
+        answers = _checked(response, [_extent(term.shard, term.point_count) for term in sent])
+        results.update(zip(map(id, sent), answers, strict=True))
+
     try:
-        results = connection.call(partial(connection.sum, request), needs).terms[:]
+        cluster.spread("Sum", terms, pack, take)
     except Error as error:
-        locate_rows(error, [need for need in needs if isinstance(need, Dataset)])
+        locate_rows(error, {term.ask.dataset for term in terms})
         raise
-    answered = [(result.row_count, len(result.points)) for result in results]
+    return [results[id(term)] for term in terms]
+
+
+def _extent(shard: Shard, point_count: int) -> tuple[int, int, int]:
+    return shard.first_row, shard.info.row_count, point_count
+
+
+def _checked(
+    response: service_pb2.SumResponse, asked: list[tuple[int, int, int]]
+) -> list[service_pb2.TermResult]:
+    results = response.terms[:]
+    answered = [(result.first_row, result.row_count, len(result.points)) for result in results]
     if answered != asked:
         raise Error(
-            f"the server summed (rows, points) {answered!r:.200} in place of {asked!r:.200}"
+            f"the server summed (first row, rows, points) {answered!r:.200} in place of "
+            f"{asked!r:.200}"
         )
     return results
 
 
 class StepCall:
-    """Sums of one kernel at one point, with no matrices, in as little time as can be.
+    """Real sums of one kernel at one point, with no matrices, in as little time as can be.
 
     Thread-safe. The points of the asks are not read.
     """
 
     def __init__(self, asks: Sequence[Ask]) -> None:
         kernel = asks[0].kernel
-        self._connection = kernel._connection
+        self._cluster = kernel._cluster
         self._side = len(kernel.parameter_names)
         self._datasets = [ask.dataset for ask in asks]
-        self._needs: list[Resendable] = [kernel, *self._datasets]
-        self._heads = [_head(ask) for ask in asks]
-        self._asked = [(dataset.row_count, 1) for dataset in self._datasets]
+        self._parts = [(ask, shard) for ask in asks for shard in ask.dataset._shards]
+        self._needs: list[Resendable] = [kernel, *(shard for _, shard in self._parts)]
+        self._heads = [_head(*part) for part in self._parts]
+        self._asked = [_extent(shard, 1) for _, shard in self._parts]
         # One attribute, so that threads never see the halves of different pairs.
         self._last_template: tuple[tuple[float, ...] | None, list[bytes]] = None, []
 
@@ -233,6 +256,23 @@ class StepCall:
             template.append(b"")
             self._last_template = point.fixed, template
         for dataset in self._datasets:
-            reference_to(dataset, self._connection)  # It may have been released since.
-        request = point.free.astype(_DOUBLE, copy=False).tobytes().join(template)
-        return [r.points[0] for r in _send(self._connection, request, self._needs, self._asked)]
+            check_usable(dataset, self._cluster)  # It may have been released since.
+        values = point.free.astype(_DOUBLE, copy=False).tobytes()
+        if self._cluster.sharded:
+            return self._over_shards(template, values)
+        request = values.join(template)
+        try:
+            response = self._cluster.call(lambda server: server.sum(request), self._needs)
+        except Error as error:
+            locate_rows(error, self._datasets)
+            raise
+        return [result.points[0] for result in _checked(response, self._asked)]
+
+    def _over_shards(self, template: list[bytes], values: bytes) -> list[service_pb2.PointSum]:
+        size = _TERM_FRAMING + _POINT_FRAMING + 2 * len(values)
+        terms = [
+            _Term(ask, shard, 1, start + values, 0, size + len(start))
+            for (ask, shard), start in zip(self._parts, template, strict=False)
+        ]
+        sums = (result.points[0] for result in _send(self._cluster, terms, _room(self._cluster)))
+        return [add_step_shards(list(islice(sums, d.shard_count))) for d in self._datasets]

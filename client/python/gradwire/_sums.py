@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from functools import reduce
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,6 +145,44 @@ def _read_moments(pieces: Sequence[Piece], side: int) -> Moments:
         read_vectors(sums, "moments.gradient", side),
         read_matrices(pieces, "moments.outer", side),
     )
+
+
+def add_shards(answers: Sequence[Answer]) -> Answer:
+    """Adds them in order, which fixes the bits."""
+    if len(answers) == 1:
+        return answers[0]
+
+    def added(field: str) -> Any:
+        parts = list(map(attrgetter(field), answers))
+        with np.errstate(all="ignore"):
+            return None if parts[0] is None else reduce(add, parts)
+
+    rows = answers[0].sum.first_invalid_row
+    for later in answers[1:]:
+        rows = np.where(rows < 0, later.sum.first_invalid_row, rows)
+    moments = answers[0].sum.moments and Moments(
+        *(added(f"sum.moments.{name}") for name in ("weight_squares", "gradient", "outer"))
+    )
+    value, gradient, hessian = added("sum.value"), added("sum.gradient"), added("sum.hessian")
+    total = Sum(value, gradient, added("sum.invalid_count"), rows, hessian, moments)
+    return Answer(total, added("weight_sums"))
+
+
+def add_step_shards(sums: Sequence[service_pb2.PointSum]) -> service_pb2.PointSum:
+    """The same for real values and gradients at one point, in plain floats, which are faster."""
+    total = sums[0]
+    value, gradient = total.value, total.gradient[:]
+    for later in sums[1:]:
+        if len(later.gradient) != len(gradient):
+            raise wrong_size("gradient", len(later.gradient), len(gradient))
+        value += later.value
+        gradient = list(map(add, gradient, later.gradient[:]))
+        if later.HasField("invalid"):
+            if not total.HasField("invalid"):
+                total.invalid.first_row = later.invalid.first_row
+            total.invalid.count += later.invalid.count
+    total.value, total.gradient[:] = value, gradient
+    return total
 
 
 def shaped_sum(total: Sum, points: Points) -> Sum:

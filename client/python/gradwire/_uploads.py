@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import secrets
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
 from queue import SimpleQueue
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import grpc
 
@@ -51,6 +52,11 @@ class Content:
         self.row_count += batch.row_count
         return batch
 
+    def copy(self) -> Content:
+        twin = copy.copy(self)
+        twin._columns, twin._weights = [c.copy() for c in self._columns], self._weights.copy()
+        return twin
+
     @property
     def id(self) -> str:
         """That of the dataset of the rows so far."""
@@ -63,10 +69,7 @@ class Upload(ABC):
     """The recipe of a dataset that comes from the user."""
 
     id = ""
-
-    @property
-    def origin(self) -> Upload:
-        return self
+    progress: bool | None = None
 
     @abstractmethod
     def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
@@ -80,55 +83,74 @@ class Upload(ABC):
     def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError:
         """The error for a column that a kernel needs, and that is not among `present`."""
 
-    def _transfer(
-        self,
-        connection: Connection,
-        hold: data_pb2.Hold,
-        layout: Table,
-        row_count: int | None,
-        parts: Generator[Part, None, None],
-    ) -> data_pb2.DatasetInfo:
-        """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
-        header = service_pb2.UploadHeader(
-            columns=layout.schemas,
-            weighted=layout.weighted,
-            hold=hold,
-            row_count=row_count,
-            dataset_id=self.id,
-        )
-        waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
-        room = threading.Semaphore(_MESSAGES_WAITING)
+    @abstractmethod
+    def survey(self) -> tuple[Table, int]:
+        """The layout and the row count, even if that takes a pass. Only then can rows be read."""
 
-        def requests() -> Iterator[service_pb2.UploadRequest]:
-            yield service_pb2.UploadRequest(header=header)
-            while (request := waiting.get()) is not None:
-                room.release()
-                yield request
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> Iterator[data_pb2.Batch]:
+        """Some of the rows. Runs that are asked for in order cost one pass in all."""
 
-        def send_parts() -> None:
-            for part in parts:
-                while not call.done() and not room.acquire(timeout=0.1):
-                    pass
-                if call.done():
-                    return
-                if isinstance(part, data_pb2.Batch):
-                    waiting.put(service_pb2.UploadRequest(batch=part))
-                else:
-                    waiting.put(service_pb2.UploadRequest(commit=part))
-            waiting.put(None)
+    @abstractmethod
+    def changed(self, start: int, stop: int, reason: str = "") -> DataChangedError:
+        """The error for rows that are no longer what was uploaded."""
 
-        responses: Iterator[service_pb2.UploadResponse]
-        call = responses = connection.upload(requests())
-        try:
-            for response in responses:
-                if response.HasField("dataset"):
-                    return checked(self.id, response.dataset)
-                with contextlib.closing(parts):
-                    send_parts()
-        finally:
-            call.cancel()
-            waiting.put(None)
-        raise Error("the server ended an upload without making a dataset")
+
+class _Named(Protocol):
+    id: str  # It may be empty until the commit is made.
+
+
+def transfer(
+    recipe: _Named,
+    connection: Connection,
+    hold: data_pb2.Hold,
+    layout: Table,
+    row_count: int | None,
+    parts: Generator[Part, None, None],
+    first_row: int = 0,
+) -> data_pb2.DatasetInfo:
+    """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
+    header = service_pb2.UploadHeader(
+        columns=layout.schemas,
+        weighted=layout.weighted,
+        hold=hold,
+        row_count=row_count,
+        dataset_id=recipe.id,
+        first_row=first_row,
+    )
+    waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
+    room = threading.Semaphore(_MESSAGES_WAITING)
+
+    def requests() -> Iterator[service_pb2.UploadRequest]:
+        yield service_pb2.UploadRequest(header=header)
+        while (request := waiting.get()) is not None:
+            room.release()
+            yield request
+
+    def send_parts() -> None:
+        for part in parts:
+            while not call.done() and not room.acquire(timeout=0.1):
+                pass
+            if call.done():
+                return
+            if isinstance(part, data_pb2.Batch):
+                waiting.put(service_pb2.UploadRequest(batch=part))
+            else:
+                waiting.put(service_pb2.UploadRequest(commit=part))
+        waiting.put(None)
+
+    responses: Iterator[service_pb2.UploadResponse]
+    call = responses = connection.upload(requests())
+    try:
+        for response in responses:
+            if response.HasField("dataset"):
+                return checked(recipe.id, response.dataset)
+            with contextlib.closing(parts):
+                send_parts()
+    finally:
+        call.cancel()
+        waiting.put(None)
+    raise Error("the server ended an upload without making a dataset")
 
 
 class ArrayUpload(Upload):
@@ -136,7 +158,7 @@ class ArrayUpload(Upload):
 
     def __init__(self, table: Table, offered: Iterable[str], progress: bool | None) -> None:
         """`offered` are the names in the user's dict, of which `table` may have only some."""
-        self._table, self._offered, self._progress = table, set(offered), progress
+        self._table, self._offered, self.progress = table, set(offered), progress
         content = Content(table)
         for batch in table.batches():
             content.add(batch)
@@ -154,7 +176,7 @@ class ArrayUpload(Upload):
         )
 
     def _parts(self) -> Generator[Part, None, None]:
-        with progress_bar(self._progress, "uploading", self._table.row_count, "rows") as bar:
+        with progress_bar(self.progress, "uploading", self._table.row_count, "rows") as bar:
             for batch in self._table.batches():
                 yield batch
                 bar.update(batch.row_count)
@@ -163,15 +185,24 @@ class ArrayUpload(Upload):
     def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
         table = self._table
         try:
-            return self._transfer(connection, hold, table, table.row_count, self._parts())
+            return transfer(self, connection, hold, table, table.row_count, self._parts())
         except grpc.RpcError as failure:
             if failure.code() != grpc.StatusCode.DATA_LOSS:
                 raise
             request_id = detail_of(failure).request_id
-        names = [schema.name for schema in table.schemas]
-        error = DataChangedError(
-            f"dataset {self.id[:12]} ({table.row_count} rows of {names!r:.200}) must be sent "
-            "to the server, but its arrays have changed since it was uploaded"
-        )
+        error = self.changed(0, table.row_count)
         error.request_id = request_id or None
         raise error
+
+    def survey(self) -> tuple[Table, int]:
+        return self._table, self._table.row_count
+
+    def rows(self, start: int, stop: int) -> Iterator[data_pb2.Batch]:
+        return self._table.batches(start, stop)
+
+    def changed(self, start: int, stop: int, reason: str = "") -> DataChangedError:
+        names = [schema.name for schema in self._table.schemas]
+        return DataChangedError(
+            f"dataset {self.id[:12]} ({self._table.row_count} rows of {names!r:.200}) must be sent "
+            f"to the server, but its arrays have changed since it was uploaded{reason}"
+        )

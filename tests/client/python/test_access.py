@@ -142,9 +142,11 @@ def test_withdrawn_token_is_replaced_from_its_file(start_server, tokens, tmp_pat
 
 def test_settings_survive_pickling_and_hide_the_token(start_server, tokens):
     with gw.connect(start_server(tokens.flag).address, token=tokens.of["bob"]) as client:
-        settings = client._connection.settings
-        assert tokens.of["bob"] not in f"{client!r} {settings!r} {vars(client._connection)!r}"
-    with gw.Client(_connection.Connection(pickle.loads(pickle.dumps(settings)))) as client:
+        settings = client._cluster.servers[0].settings
+        assert (
+            tokens.of["bob"] not in f"{client!r} {settings!r} {vars(client._cluster.servers[0])!r}"
+        )
+    with gw.Client(pickle.loads(pickle.dumps(settings))) as client:
         assert client.status().tenant == "bob"
 
 

@@ -15,8 +15,8 @@ XS, WS, MC, VS = rng.uniform(0, 2, 300), rng.uniform(0.5, 1, 300), *rng.uniform(
 
 @pytest.fixture
 def requests(client, monkeypatch):
-    sent, real = [], client._connection.sum
-    monkeypatch.setattr(client._connection, "sum", lambda r: sent.append(r) or real(r))
+    sent, real = [], client._cluster.servers[0].sum
+    monkeypatch.setattr(client._cluster.servers[0], "sum", lambda r: sent.append(r) or real(r))
     return sent
 
 

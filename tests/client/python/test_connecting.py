@@ -17,7 +17,7 @@ from gradwire._private_server import find_binary
 
 
 def process_of(client):
-    return client._connection._server._process
+    return client._cluster.servers[0]._server._process
 
 
 def test_connecting_to_nothing_names_the_address():
@@ -63,7 +63,7 @@ def test_private_server_lives_as_long_as_any_handle():
 def test_private_server_dies_with_its_parent(how):
     code = (
         "import gradwire as gw; client = gw.local();"
-        "print(client._connection._server._process.pid, flush=True); input()"
+        "print(client._cluster.servers[0]._server._process.pid, flush=True); input()"
     )
     pipe = subprocess.PIPE
     with tempfile.TemporaryDirectory() as folder:

@@ -37,7 +37,7 @@ def private():
 @pytest.fixture
 def pid(private):
     """The private server's. After the test it must fall idle, and still answer."""
-    pid = private._connection._server._process.pid
+    pid = private._cluster.servers[0]._server._process.pid
     yield pid
 
     def idle():
@@ -114,7 +114,7 @@ def test_ctrl_c_cancels_an_upload(private, pid, monkeypatch):
                 time.sleep(0.01)
 
     def held():
-        private._connection.holds.flush()
+        private._cluster.servers[0].holds.flush()
         return private.status().memory.dataset_bytes
 
     monkeypatch.setattr(Table, "batches", stalling)
@@ -203,7 +203,7 @@ def test_private_server_dies_with_its_parent_though_a_forked_child_lives(tmp_pat
     code = """
         client = gw.local(backend="reference")
         if os.fork() == 0:
-            print(client._connection._server._process.pid)
+            print(client._cluster.servers[0]._server._process.pid)
         sys.stdin.read()
         """
     with python(code, tmp_path) as parent:

@@ -19,14 +19,14 @@ NORMAL, WEIGHTS = rng.normal(0, 1, 400), rng.uniform(0.2, 2, 400)
 
 
 def count_requests(client, monkeypatch, then=lambda count: None):
-    sent, real = [], client._connection.sum
+    sent, real = [], client._cluster.servers[0].sum
 
     def counted(request):
         sent.append(request)
         then(len(sent))
         return real(request)
 
-    monkeypatch.setattr(client._connection, "sum", counted)
+    monkeypatch.setattr(client._cluster.servers[0], "sum", counted)
     return sent
 
 
@@ -123,10 +123,10 @@ def test_bootstrap_says_what_may_spoil_its_errors(client):
 
 
 def test_bins_share_the_kernel_that_sizes_their_simulation(client, monkeypatch):
-    mc, compiled, real = client.upload({"x": 3 * NORMAL}), [], client._connection.compile
+    mc, compiled, real = client.upload({"x": 3 * NORMAL}), [], client._cluster.servers[0].compile
     bins = [client.likelihood(GAUSS, client.upload({"x": NORMAL + k / 9}), mc) for k in range(5)]
     monkeypatch.setattr(
-        client._connection, "compile", lambda *a, **k: compiled.append(a) or real(*a, **k)
+        client._cluster.servers[0], "compile", lambda *a, **k: compiled.append(a) or real(*a, **k)
     )
     for found in gw.fit_many(bins):
         density = np.exp(-0.5 * (3 * NORMAL - found.best.values["mean"]) ** 2)

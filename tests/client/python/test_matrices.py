@@ -79,14 +79,14 @@ def test_kernel_with_no_free_parameters_has_empty_matrices(client):
 def test_hessian_of_two_thousand_parameters_comes_in_pieces(client, monkeypatch):
     factors = np.arange(1.0, 2001)
     u = gw.add(*(c * gw.parameter(f"p{c}", float(c == 1)) for c in factors))
-    call, sizes = client._connection.sum, []
+    call, sizes = client._cluster.servers[0].sum, []
 
     def measured(request):
         response = call(request)
         sizes.append(response.ByteSize())
         return response
 
-    monkeypatch.setattr(client._connection, "sum", measured)
+    monkeypatch.setattr(client._cluster.servers[0], "sum", measured)
     s = client.compile(u * u * x).sum(client.upload({"x": [1.0, 2.0]}), hessian=True, moments=True)
     assert_array_equal(s.hessian, 6 * np.outer(factors, factors))
     assert_array_equal(s.moments.outer, 20 * np.outer(factors, factors))

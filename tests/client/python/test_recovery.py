@@ -49,7 +49,7 @@ def test_fit_interrupted_by_restarts_ends_with_the_same_bits(server, client, mon
     nll = client.likelihood(gw.exp(a * x + gw.parameter("b", 0.0) * x**2), data=data, mc=mc)
     undisturbed = gw.fit(nll)
 
-    call, steps = client._connection.sum, []
+    call, steps = client._cluster.servers[0].sum, []
 
     def interrupted(request):
         steps.append(request)
@@ -57,7 +57,7 @@ def test_fit_interrupted_by_restarts_ends_with_the_same_bits(server, client, mon
             server.restart(how)
         return call(request)
 
-    monkeypatch.setattr(client._connection, "sum", interrupted)
+    monkeypatch.setattr(client._cluster.servers[0], "sum", interrupted)
     assert gw.fit(nll) == undisturbed
     assert len(steps) > 10
 
@@ -147,7 +147,7 @@ def test_changed_array_fails_its_resend_and_names_the_dataset(server, client):
 def test_resends_end_if_the_server_keeps_losing_a_kernel(server, client, monkeypatch):
     kernel = client.compile(a * x)
     server.restart()
-    monkeypatch.setattr(kernel, "_resend", lambda: None)
+    monkeypatch.setattr(kernel, "_resend", lambda _: None)
     with pytest.raises(gw.Error, match="gave up after 8 retries") as caught:
         kernel.evaluate({"x": [1.0]})
     assert caught.value.code.name == "NOT_FOUND"
@@ -207,7 +207,7 @@ def test_long_drain_does_not_use_up_a_calls_retries(start_server, monkeypatch):
             time.sleep(0.005)
             return True
 
-        in_flight = other._connection.upload(slow_upload())
+        in_flight = other._cluster.servers[0].upload(slow_upload())
         next(in_flight)
         monkeypatch.setattr(Backoff, "pause", pause)
         server.process.terminate()

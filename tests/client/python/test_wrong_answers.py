@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
-from gradwire._evaluation import _Call
+from gradwire._evaluate_call import EvaluateCall
 
 MODEL = gw.parameter("a", 2.0) * gw.column("x")
 
@@ -28,34 +28,34 @@ def displace(response):
     ],
 )
 def test_evaluate_checks_the_rows_answered(client, monkeypatch, damage, message):
-    receive = _Call.receive
-    monkeypatch.setattr(_Call, "receive", lambda call: damage(receive(call)))
+    receive = EvaluateCall.receive
+    monkeypatch.setattr(EvaluateCall, "receive", lambda call: damage(receive(call)))
     with pytest.raises(gw.Error, match=message):
         client.compile(MODEL).evaluate({"x": np.ones(3)})
 
 
 def test_sum_checks_the_rows_covered(client, monkeypatch):
-    call = client._connection.sum
+    call = client._cluster.servers[0].sum
 
     def partial_sum(request):
         response = call(request)
         response.terms[0].row_count -= 1
         return response
 
-    monkeypatch.setattr(client._connection, "sum", partial_sum)
+    monkeypatch.setattr(client._cluster.servers[0], "sum", partial_sum)
     with pytest.raises(gw.Error, match=r"\(2, 1\)\] in place of \[\(3, 1\)"):
         client.compile(MODEL).sum(client.upload({"x": np.ones(3)}))
 
 
 def spoil_sums(client, monkeypatch, damage):
-    call = client._connection.sum
+    call = client._cluster.servers[0].sum
 
     def spoiled(request):
         response = call(request)
         damage(response.terms[-1].points[-1])
         return response
 
-    monkeypatch.setattr(client._connection, "sum", spoiled)
+    monkeypatch.setattr(client._cluster.servers[0], "sum", spoiled)
 
 
 @pytest.mark.parametrize(

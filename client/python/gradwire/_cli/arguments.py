@@ -67,7 +67,7 @@ def parse(
     server.add_argument(
         "--server",
         metavar="ADDRESS",
-        help="HOST:PORT or unix:PATH; by default a private one starts",
+        help="HOST:PORT or unix:PATH, or replicas with commas; by default a private one starts",
     )
     server.add_argument(
         "--backend", choices=("auto", "cuda", "cpu", "reference"), help="of a private server"
@@ -134,5 +134,7 @@ def at_least(least: int) -> Callable[[str], int]:
 
 def open_client(options: argparse.Namespace) -> Client:
     if options.server is not None:
-        return connect(options.server, **options.access)
+        addresses = options.server.split(",")
+        addresses = [a.strip() for a in addresses if a.strip()] if addresses[1:] else options.server
+        return connect(addresses, **options.access)
     return local(threads=options.threads, backend=options.backend or "auto")

@@ -21,13 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, console: Console) -> Exit:
     with open_client(options) as client:
-        status = client.status()
+        status, replicas = client.status(), client.replicas
     memory, cache = status.memory, status.cache
     rows = [
         ("server", f"{options.server or 'private'}, version {status.version}"),
         *([("tenant", status.tenant)] if status.tenant else []),
         ("backend", f"{status.backend} ({status.backend_reason})"),
     ]
+    if len(replicas) > 1:  # All else describes the first that is up.
+        rows += (("replica", f"{at} ({'up' if up else 'down'})") for at, up in replicas.items())
     for device in status.devices:
         size = f", {_size(device.memory_bytes)}" if device.memory_bytes else ""
         units = counted(device.compute_units, "multiprocessor" if size else "thread")
@@ -43,7 +45,7 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
         ("features", ", ".join(status.features) or "none"),
     ]
     limits = table((name, f"{limit:,}") for name, limit in sorted(status.limits.items()))
-    console.report(f"{table(rows)}\n\nLimits:\n{limits}", **_fields(status))
+    console.report(f"{table(rows)}\n\nLimits:\n{limits}", **_fields(status), replicas=replicas)
     return Exit.OK
 
 

@@ -50,7 +50,7 @@ class Events:
         progress: bool | None = None,
     ) -> None:
         """With no `names`, takes every column that it can. `weights` may be a column's name."""
-        self.sources, self._progress = sources, progress
+        self.sources, self.progress = sources, progress
         self._by_default = names is None
         self._weight_name = weights if isinstance(weights, str) else None
         self._weights = None if isinstance(weights, str | None) else weight_array(weights)
@@ -99,14 +99,18 @@ class Events:
         columns = {n: np.empty((0, *self._picks[0][n].shape), dtypes[n]) for n in self.names}
         return Chunk(columns, np.empty(0) if self.weighted else None)
 
-    def read(self, dtypes: Dtypes, title: str) -> Generator[Chunk | Source, None, None]:
-        """Yields each source's chunks, and then that source.
+    def read(
+        self, dtypes: Dtypes, title: str | None, skipped: int = 0
+    ) -> Generator[Chunk | Source, None, None]:
+        """Yields each source's chunks, and then that source. With no `title` it shows no bar.
 
-        A column has its dtype in `dtypes` until a CSV shows that it needs a wider one.
+        A column has its dtype in `dtypes` until a CSV shows that it needs a wider one. Sources can
+        be `skipped` only once their rows have been counted.
         """
-        dtypes, done = dict(dtypes), 0
-        with progress_bar(self._progress, title, self.row_count, "rows") as bar:
-            for index, source in enumerate(self.sources):
+        dtypes, done = dict(dtypes), sum(self._counts[:skipped])
+        shown = self.progress if title else False
+        with progress_bar(shown, title or "", self.row_count, "rows") as bar:
+            for index, source in list(enumerate(self.sources))[skipped:]:
                 first = done
                 with contextlib.closing(self._read_source(index, dtypes)) as chunks:
                     for rows, chunk in chunks:
@@ -166,13 +170,18 @@ class Events:
         with contextlib.closing(self.read(self.dtypes, "reading")) as parts:
             yield from (part.columns for part in parts if isinstance(part, Chunk))
 
-    def locate(self, row: int) -> str:
-        """Where the user will find a row that has been read. It counts through all the sources."""
+    def source_of(self, row: int) -> tuple[int, int]:
+        """The index of the source with a row that has been counted, and that source's first row."""
         starts = [0, *itertools.accumulate(self._counts[:-1])]
         index = bisect.bisect_right(starts, row) - 1
-        if not 0 <= row - starts[index] < self._counts[index]:
+        return index, starts[index]
+
+    def locate(self, row: int) -> str:
+        """Where the user will find a row that has been read. It counts through all the sources."""
+        index, start = self.source_of(row)
+        if not 0 <= row - start < self._counts[index]:
             return f"row {row}"
-        return self.sources[index].locate(row - starts[index])
+        return self.sources[index].locate(row - start)
 
     def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError:
         """Says why `name` was not read, and what to do."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterable
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 
 from gradwire._columns import Table
 from gradwire._connection import Connection
 from gradwire._errors import DataChangedError, InvalidArgumentError
 from gradwire._files.events import Chunk, Events
+from gradwire._files.row_reader import RowReader
 from gradwire._files.source import Source
-from gradwire._uploads import Content, Part, Upload
+from gradwire._uploads import Content, Part, Upload, transfer
 from gradwire.v1 import data_pb2, service_pb2
 
 
@@ -23,9 +25,11 @@ class FileUpload(Upload):
 
     def __init__(self, events: Events) -> None:
         self._events = events
+        self.progress = events.progress
         self._dtypes = events.dtypes
         self._row_count = events.row_count
         self._ids_so_far: list[str] = []  # After each source, so that a change can be placed.
+        self._parked: deque[RowReader] = deque(maxlen=1)  # Where the last run of rows ended.
 
     def locate(self, row: int) -> str:
         return self._events.locate(row)
@@ -35,11 +39,41 @@ class FileUpload(Upload):
 
     def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
         while True:
-            empty = self._events.empty(self._dtypes)
-            layout = Table(empty.columns, empty.weights)
+            layout = self._layout()
             parts = self._parts_again(layout) if self.id else self._first_parts(layout)
             with contextlib.suppress(_WidenedError):  # A column can widen only a few times.
-                return self._transfer(connection, hold, layout, self._row_count, parts)
+                return transfer(self, connection, hold, layout, self._row_count, parts)
+
+    def survey(self) -> tuple[Table, int]:
+        if self._row_count is None:
+            rows = 0
+            with contextlib.closing(self._events.read(self._dtypes, "counting")) as parts:
+                for part in parts:
+                    if isinstance(part, Chunk):
+                        rows += Table(part.columns, part.weights).row_count
+                        self._dtypes = {name: array.dtype for name, array in part.columns.items()}
+            self._row_count = rows
+        return self._layout(), self._row_count
+
+    def rows(self, start: int, stop: int) -> Iterator[data_pb2.Batch]:
+        reader = None
+        with contextlib.suppress(IndexError):
+            reader = self._parked.pop()
+        if reader is None or not reader.is_near(start):
+            reader = RowReader(self._events, self._dtypes, start)
+        yield from reader.batches(start, stop, self._layout())
+        if stop == self._row_count:
+            reader.check_end(stop)
+        else:
+            self._parked.append(reader)
+
+    def changed(self, start: int, stop: int, reason: str = "") -> DataChangedError:
+        first, last = (self._events.source_of(row)[0] for row in (start, max(start, stop - 1)))
+        return self._changed(first, reason, last)
+
+    def _layout(self) -> Table:
+        empty = self._events.empty(self._dtypes)
+        return Table(empty.columns, empty.weights)
 
     def _first_parts(self, layout: Table) -> Generator[Part, None, None]:
         content, ids = Content(layout), []
@@ -75,8 +109,10 @@ class FileUpload(Upload):
             raise self._changed(done, f": {reason}") from None
         yield service_pb2.UploadCommit(row_count=content.row_count, dataset_id=self.id)
 
-    def _changed(self, index: int, reason: str = "") -> DataChangedError:
+    def _changed(self, index: int, reason: str = "", last: int = 0) -> DataChangedError:
         suspects = self._events.sources[index].label
+        if last > index:
+            suspects = f"one of those from {suspects} to {self._events.sources[last].label}"
         if self._events.weights_given:
             suspects += " or the array of weights"
         return DataChangedError(

@@ -78,8 +78,8 @@ class FitSet:
         self, expression: Operand | Mapping[str, Operand], *, client: Client | None = None
     ) -> Any:
         """As for the best fit, but with errors from the replicas' spread if there are replicas."""
-        connection = (client or self._need_best().likelihood)._connection
-        return quantities.propagate(connection, expression, self._basis)
+        cluster = (client or self._need_best().likelihood)._cluster
+        return quantities.propagate(cluster, expression, self._basis)
 
     def fractions(
         self, model: Expression, over: Dataset, components: Components = None

@@ -22,7 +22,7 @@ import numpy as np
 
 from gradwire._chain import Request, total
 from gradwire._columns import Array
-from gradwire._dataset import Dataset, reference_to
+from gradwire._dataset import Dataset, check_usable
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import REAL, Expression, floating
 from gradwire._fitting.quantities import Basis, Estimate
@@ -94,7 +94,7 @@ class _Sums:
 
         (numbered,) = rewrite([model], number, stop_at={"tagged", "integral"})
         intensity = basis.bound(switched(numbered, {n: parameter(n, 1.0) for n in names}), names)
-        self._kernel = Kernel(over._connection, intensity, [use_message("value", gradient=True)])
+        self._kernel = Kernel(over._cluster, intensity, [use_message("value", gradient=True)])
         self._kernel._check_columns(over)
         self._places = [self._kernel._space.place[name] for name in names]
         self._over, self._basis = over, basis
@@ -119,8 +119,8 @@ class _Sums:
 
 def fractions(model: Expression, over: Dataset, components: Components, basis: Basis) -> Fractions:
     model = floating("fractions", model, REAL)
-    connection = getattr(over, "_connection", None)
-    reference_to(over, connection)  # type: ignore[arg-type]
+    cluster = getattr(over, "_cluster", None)
+    check_usable(over, cluster)  # type: ignore[arg-type]
     groups = component_tags(model, components)
     if not groups:
         raise InvalidArgumentError("fractions need components: mark them with .tagged(name)")

@@ -175,11 +175,11 @@ def _checked(
         raise InvalidArgumentError(f"resample must be 'data', 'mc' or 'both' but is {resample!r}")
     for likelihood in listed:
         check_fittable(likelihood, "gw.fit_many")
-        connection = likelihood._connection
-        connection.check_open()
-        if connection is not listed[0]._connection:
+        cluster = likelihood._cluster
+        cluster.check_open()
+        if cluster is not listed[0]._cluster:
             raise InvalidArgumentError("the likelihoods must all be of one client")
-        if bootstrap and "bootstrap" not in connection.features:
+        if bootstrap and "bootstrap" not in cluster.features:
             raise InvalidArgumentError("this server has no bootstrap")
         if bootstrap and not _dataset_ids(likelihood, resample):
             raise InvalidArgumentError("resample is 'mc', but a likelihood has no simulation")

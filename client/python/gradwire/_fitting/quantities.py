@@ -10,8 +10,8 @@ import numpy as np
 
 from gradwire import _functions as f
 from gradwire._chain import Request
+from gradwire._cluster import Cluster
 from gradwire._columns import Array
-from gradwire._connection import Connection
 from gradwire._errors import InvalidArgumentError, unknown_name
 from gradwire._expression import REAL, Expression, Operand, floating
 from gradwire._graph import rewrite
@@ -117,14 +117,14 @@ def _with_phases_near(point: Mapping[str, float], expression: Expression) -> Exp
     return rewrite([expression], follow, stop_at={"integral"})[0]
 
 
-def propagate(connection: Connection, given: Operand | Mapping[str, Operand], basis: Basis) -> Any:
+def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: Basis) -> Any:
     named = dict(given) if isinstance(given, Mapping) else {"the quantity": given}
     if not named:
         return {}
     expressions = [basis.bound(floating("propagate", value, REAL)) for value in named.values()]
     if len(basis.points) > 1:
         expressions = [_with_phases_near(basis.points[0], e) for e in expressions]
-    parts = [TermPart(connection, e, "a derived quantity") for e in expressions]
+    parts = [TermPart(cluster, e, "a derived quantity") for e in expressions]
     jets = run(together([p.jet(basis.at(p.kernel._space), Request(1), None) for p in parts]))
     gradients = []
     for name, part, jet in zip(named, parts, jets, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -104,8 +104,8 @@ class FitResult:
 
         It may hold `gw.integral`. Only a result that was loaded needs `client`.
         """
-        connection = (client or self.likelihood)._connection
-        return quantities.propagate(connection, expression, self._basis)
+        cluster = (client or self.likelihood)._cluster
+        return quantities.propagate(cluster, expression, self._basis)
 
     def fractions(
         self, model: Expression, over: Dataset, components: Components = None
@@ -193,6 +193,13 @@ class FitResult:
         if self.effective_mc_size is not None:
             yield f"effective size of the simulation: {self.effective_mc_size:,.0f} events"
         yield from (f"note: {note}" for note in self.notes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle, like a saved result, has no likelihood."""
+        return vars(self) | {"_likelihood": None}
+
+    def __copy__(self) -> FitResult:
+        return replace(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FitResult) and self.to_json() == other.to_json()

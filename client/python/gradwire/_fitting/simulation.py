@@ -82,7 +82,7 @@ def _effective_size(
         factor = 1.0 if intensity is None else frozen(intensity, point)
         both = f.complex(factor, weight() * factor * factor)
         uses = [use_message("value", gradient=False)]
-        kernels[id(intensity)] = Kernel(dataset._connection, both, uses)
+        kernels[id(intensity)] = Kernel(dataset._cluster, both, uses)
     kernel = kernels[id(intensity)]
     at = kernel._space.resolve({name: point[name] for name in kernel._space.fixed_names})
     sums, _ = yield from total(kernel, dataset, at, Request(0))

@@ -1,0 +1,145 @@
+"""A connection to one of several servers, which is given up on rather than waited for."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from gradwire._addresses import Target
+from gradwire._channel import STREAMS
+from gradwire._connection import REFUSALS, Connection, Pending
+from gradwire._connection_settings import ConnectionSettings
+from gradwire._errors import Error
+from gradwire._waiting import seconds_left
+from gradwire.v1 import service_pb2
+
+_PROBE_SECONDS = 1.0
+
+
+class _GivenUpError(grpc.RpcError):
+    """Stands for a call to a replica that is down."""
+
+    def code(self) -> grpc.StatusCode:
+        return grpc.StatusCode.UNAVAILABLE
+
+    def details(self) -> str:
+        return "the replica does not answer"
+
+    def trailing_metadata(self) -> tuple[()]:
+        return ()
+
+
+class _Future:
+    """One whose cancelling is a failure like any other."""
+
+    def __init__(self, call: Any) -> None:
+        self._call = call
+        self.cancel: Callable[[], object] = call.cancel
+
+    def result(self) -> Any:
+        try:
+            return self._call.result()
+        except grpc.FutureCancelledError:
+            raise _GivenUpError from None
+        finally:
+            self.cancel()  # After Ctrl-C.
+
+
+class _Calls:
+    """Those that are open, so that another thread can end them all."""
+
+    def __init__(self) -> None:
+        self.allowed = False
+        self._open: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    def add(self, call: Any) -> Any:
+        with self._lock:
+            self._open.add(call)
+        return call
+
+    def unfinished(self) -> list[Any]:
+        with self._lock:
+            return [call for call in self._open if not call.done()]
+
+
+class Replica(Connection):
+    """It is down until it has answered."""
+
+    def __init__(self, settings: ConnectionSettings, target: Target) -> None:
+        self._calls = _Calls()
+        self._starts: dict[str, Callable[..., Any]] = {}
+        super().__init__(settings, target)
+        self.up = False
+        self.fault: Error | None = None  # Why it was last given up on.
+        self._ask = self.channel.method("Status", wait=False)
+        self._probe: Any = None
+        self._probed_at = -_PROBE_SECONDS
+
+    def _method(self, name: str) -> Callable[..., Any]:
+        calls, start = self._calls, self.channel.method(name, wait=False)
+        self._starts[name] = start
+
+        def attempt(*arguments: Any, **options: Any) -> Any:
+            if name in STREAMS:
+                return calls.add(start(*arguments, **options))
+            if not calls.allowed:
+                raise _GivenUpError
+            return _Future(calls.add(start(*arguments, **options))).result()
+
+        return attempt
+
+    def begin(self, name: str, request: object) -> Pending:
+        return _Future(self._calls.add(self._starts[name](request)))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls.unfinished())
+
+    @property
+    def probing(self) -> bool:
+        return self._probe is not None
+
+    def await_server(self, failure: grpc.RpcError) -> None:
+        """Asks once, since moving shards costs more than that."""
+        try:
+            self.ask_status(self.settings.replica_timeout)
+        except grpc.RpcError as latest:
+            seconds_left()  # The caller's own deadline says nothing of the replica.
+            if self.up and latest.code() not in REFUSALS:
+                self._give_up(latest)
+
+    def start_probe(self) -> None:
+        """Only one thread at a time may call this and `read_probe`."""
+        now = time.monotonic()
+        if self._probe is None and (not self.up or now - self._probed_at >= _PROBE_SECONDS):
+            self._probe = self._ask(service_pb2.StatusRequest(), self.settings.replica_timeout)
+            self._probed_at = now
+
+    def read_probe(self) -> grpc.RpcError | None:
+        """Takes the replica as up or down, if the answer has come. Returns any failure."""
+        if self._probe is None or not self._probe.done():
+            return None
+        probe, self._probe = self._probe, None
+        failure: grpc.RpcError | None = probe.exception()
+        if failure is None:
+            self.note(probe.result())
+        elif failure.code() not in REFUSALS:
+            self._give_up(failure)
+            return failure
+        if not self.up:
+            self._calls.allowed = True
+            self.holds.release_again()
+            self.up = True
+        return failure
+
+    def _give_up(self, failure: grpc.RpcError) -> None:
+        self.fault = self.channel.no_answer(failure)
+        self.up = self._calls.allowed = False
+        for call in self._calls.unfinished():
+            call.cancel()

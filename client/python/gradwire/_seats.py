@@ -1,0 +1,114 @@
+"""Keeps track of which replicas there are, and which of them answer."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+import weakref
+
+import grpc
+
+from gradwire._addresses import Target, resolve
+from gradwire._connection_settings import ConnectionSettings
+from gradwire._errors import AuthenticationError, Error, UnavailableError
+from gradwire._replica import Replica
+from gradwire._waiting import seconds_left
+
+_TICK_SECONDS = 0.1
+_LOOKUP_SECONDS = 2.0
+_IDLE_SECONDS = 5.0  # A client that has made no call for so long leaves the replicas alone.
+
+
+class Seats:
+    """The replicas in a lasting order, so that a change moves few shards. Thread-safe."""
+
+    def __init__(self, settings: ConnectionSettings, targets: list[Target]) -> None:
+        """Returns once each has answered or failed, and raises unless one has answered."""
+        self._settings = settings
+        self.replicas = tuple(Replica(settings, target) for target in targets)
+        self.used_at = self._looked_up_at = time.monotonic()
+        self._stopped = threading.Event()
+        try:
+            self._greet()
+        except BaseException:
+            for replica in self.replicas:
+                replica.close()
+            raise
+        self._thread = threading.Thread(
+            # In an empty context, so that it can inherit no deadline.
+            target=contextvars.Context().run,
+            args=(_watch, weakref.ref(self), self._stopped),
+            name="gradwire-replicas",
+            daemon=True,
+        )
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _greet(self) -> None:
+        if not self.replicas:
+            names = ", ".join(self._settings.addresses)
+            raise UnavailableError(
+                f"no gradwire server answers at {names}: the name has no address"
+            )
+        for replica in self.replicas:
+            replica.start_probe()
+        while any(replica.probing for replica in self.replicas):
+            time.sleep(0.002)
+            for replica in self.replicas:
+                failure = replica.read_probe()
+                seconds_left()
+                if failure is not None and failure.code() == grpc.StatusCode.UNAUTHENTICATED:
+                    raise replica.channel.refusal(failure)
+                if isinstance(replica.fault, AuthenticationError):
+                    raise replica.fault
+        if not any(replica.up for replica in self.replicas):
+            raise UnavailableError(self.faults())
+
+    def faults(self) -> str:
+        """Why the replicas that are down were given up on."""
+        faults = [str(r.fault) for r in self.replicas if r.fault is not None and not r.up]
+        return "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if faults[3:] else "")
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for replica in self.replicas:
+            replica.read_probe()
+        if now - self.used_at > _IDLE_SECONDS and not any(r.busy for r in self.replicas):
+            return
+        for replica in self.replicas:
+            replica.start_probe()
+        if now - self._looked_up_at >= _LOOKUP_SECONDS:
+            self._seat(targets_of(self._settings))
+            self._looked_up_at = time.monotonic()
+
+    def _seat(self, targets: list[Target]) -> None:
+        """One that answers keeps its seat, whatever a name server says."""
+        seated = list(self.replicas)
+        vacant = [k for k, r in enumerate(seated) if not r.up and r.target not in targets]
+        known = {replica.address for replica in seated}
+        for target in targets:
+            if target.address not in known:
+                newcomer = Replica(self._settings, target)
+                if vacant:
+                    seated[vacant.pop(0)] = newcomer
+                else:
+                    seated.append(newcomer)
+        self.replicas = tuple(seated)
+
+
+def targets_of(settings: ConnectionSettings) -> list[Target]:
+    found = {target.address: target for name in settings.addresses for target in resolve(name)}
+    return sorted(found.values())
+
+
+def _watch(reference: weakref.ref[Seats], stopped: threading.Event) -> None:
+    while not stopped.wait(_TICK_SECONDS) and (seats := reference()) is not None:
+        try:
+            seats._tick()
+        except (Error, ValueError, grpc.FutureCancelledError):
+            # A file of credentials cannot be read just now, or the channels have been closed.
+            stopped.wait(_LOOKUP_SECONDS)
+        del seats

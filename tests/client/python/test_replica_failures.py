@@ -1,0 +1,287 @@
+"""Replicas that die, freeze, return, move, fill up or hide behind a balancer."""
+
+import itertools
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from test_replicas import EVENTS, GAUSSIAN, ROWS, WEIGHTS, held, x
+
+import gradwire as gw
+from gradwire import _addresses, _seats
+
+SIMULATION = {"x": np.linspace(-2, 4, 60_000)}
+
+
+@pytest.fixture
+def start(start_server, shared_server):
+    return lambda *flags: start_server(f"--cache_dir={shared_server.cache}", *flags)
+
+
+def connect(servers, **options):
+    return gw.connect([server.address for server in servers], **options)
+
+
+def wait_for(client, count):
+    deadline = time.monotonic() + 60
+    while len(client.statuses()) != count:
+        assert time.monotonic() < deadline, client.replicas
+        time.sleep(0.02)
+
+
+def fit(client, mishaps=None):
+    """Each of `mishaps`, by round of calls, strikes after that round has chosen its servers."""
+    data = client.upload(EVENTS, weights=WEIGHTS).where(abs(x - 1) < 3)
+    nll = client.likelihood(GAUSSIAN, data, client.upload(SIMULATION))
+    mishaps, rounds = dict(mishaps or {}), itertools.count()
+    spread = client._cluster.spread
+
+    def disturbed(method, jobs, pack, take):
+        mishap = [mishaps.pop(next(rounds), None)] if method == "Sum" else []
+
+        def packed(waiting):
+            if mishap and (strike := mishap.pop()):
+                strike()
+            return pack(waiting)
+
+        spread(method, jobs, packed, take)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client._cluster, "spread", disturbed)
+        result = gw.fit(nll)
+    assert result.valid
+    assert not mishaps, "the fit was over too soon"
+    return result
+
+
+def test_killing_one_mid_fit_changes_no_bit(start):
+    servers = [start() for _ in range(3)]
+    with connect(servers) as client:
+        expected = fit(client).to_json()
+        assert fit(client, {3: servers[1].stop}).to_json() == expected
+        assert client.replicas[servers[1].address] is False
+
+
+def test_freezing_one_changes_no_bit_and_it_is_used_again_when_it_thaws(start):
+    servers = [start() for _ in range(3)]
+    frozen = servers[0].process
+    with connect(servers, replica_timeout=1.5) as client:
+        expected = fit(client).to_json()
+        result = fit(client, {3: lambda: frozen.send_signal(signal.SIGSTOP)})
+        assert result.to_json() == expected
+        assert client.replicas[servers[0].address] is False
+        del result
+        frozen.send_signal(signal.SIGCONT)
+        wait_for(client, 3)
+        assert fit(client).to_json() == expected
+    with connect(servers) as later:
+        assert held(later) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_restarting_all_in_turn_changes_no_bit(start, how):
+    servers = [start() for _ in range(3)]
+    with connect(servers) as client:
+        expected = fit(client).to_json()
+        mishaps = {}
+        for k, server in enumerate(servers):
+            mishaps[1 + 2 * k] = lambda server=server: server.stop(how)
+            mishaps[2 + 2 * k] = server.start
+        assert fit(client, mishaps).to_json() == expected
+
+
+def test_threads_get_the_same_bits_while_replicas_come_and_go(start):
+    servers = [start() for _ in range(3)]
+    with connect(servers) as client, ThreadPoolExecutor(4) as pool:
+        kernel, data = client.compile(GAUSSIAN), client.upload(EVENTS).where(x > 0)
+        calls = [
+            lambda: kernel.sum(data, gradient=True).gradient,
+            lambda: kernel.sum(data.reweight(x)).value,
+            lambda: kernel.evaluate(data).values,
+            lambda: kernel.evaluate(EVENTS).values,
+        ]
+        going = True
+
+        def repeat(call, expected):
+            while going:
+                assert np.array_equal(call(), expected)
+
+        runs = [pool.submit(repeat, call, call()) for call in calls]
+        try:
+            for server in servers * 2:
+                server.stop()
+                time.sleep(0.1)
+                server.start()
+                wait_for(client, 3)
+        finally:
+            going = False
+        for run in runs:
+            run.result()
+
+
+def test_shards_return_to_a_replica_that_comes_back_unless_their_source_changed(start):
+    servers, xs = [start() for _ in range(3)], EVENTS["x"].copy()
+    with connect(servers) as client:
+        kernel, data = client.compile(x), client.upload({"x": xs})
+        expected = kernel.sum(data).value
+
+        def counts():
+            assert kernel.sum(data).value == expected
+            client._cluster.flush_releases()
+            return held(client)
+
+        servers[0].stop()
+        assert counts() == [6, 6]
+        servers[0].start()
+        wait_for(client, 3)
+        assert counts() == [4, 4, 4]
+
+        servers[0].stop()
+        assert counts() == [6, 6]
+        xs += 1
+        servers[0].start()
+        wait_for(client, 3)
+        assert counts() == [0, 6, 6]
+        servers[1].stop()
+        with pytest.raises(gw.DataChangedError, match="arrays have changed"):
+            kernel.sum(data)
+
+
+def test_lost_shards_are_read_again_from_their_files(start, tmp_path):
+    def write(k, shift=0):
+        part = np.array_split(EVENTS["x"], 4)[k] + shift
+        pq.write_table(pa.table({"x": part}), tmp_path / f"{k}.parquet", row_group_size=3000)
+
+    for k in range(4):
+        write(k)
+    servers = [start() for _ in range(3)]
+    with connect(servers) as client:
+        data = client.upload(str(tmp_path / "*.parquet"))
+        servers[2].stop()
+        assert np.array_equal(data.evaluate(x), EVENTS["x"])
+        write(2, shift=1)
+        servers[0].stop()
+        with pytest.raises(gw.DataChangedError, match=r"2\.parquet"):
+            data.evaluate(x)
+
+
+def test_dataset_larger_than_any_replica_is_fitted_and_is_never_summed_in_part(start):
+    servers = [start("--dataset_memory_mib=4") for _ in range(3)]
+    events = {"x": np.random.default_rng(2).normal(1, 1, 1_300_000)}
+    with gw.connect(servers[0].address) as alone, pytest.raises(gw.ResourceExhaustedError):
+        alone.upload(events)
+    with connect(servers, reconnect_timeout=1) as client:
+        nll = client.likelihood(GAUSSIAN, client.upload(events))
+        result = gw.fit(nll)
+        truth = {"mean": events["x"].mean(), "width": events["x"].std()}
+        assert result.values == pytest.approx(truth, abs=1e-5)
+
+        servers[1].stop()
+        with pytest.raises(gw.ResourceExhaustedError, match="is down, and no other has room"):
+            nll(result.point)
+        servers[1].start()
+        wait_for(client, 3)
+        assert gw.fit(nll).to_json() == result.to_json()
+
+
+def test_shards_go_where_there_is_room(start):
+    with connect([start("--dataset_memory_mib=1"), start()]) as client:
+        data = client.upload({"x": np.ones(1_200_000) + np.arange(1_200_000)})
+        assert held(client) == [1, 11]
+        assert client.compile(x).sum(data).value == 1_200_000 * 1_200_001 / 2
+
+
+def test_with_every_replica_down_a_call_waits_and_then_says_so(start):
+    servers = [start() for _ in range(2)]
+    with connect(servers, reconnect_timeout=0.5) as client:
+        kernel, data = client.compile(x), client.upload({"x": np.ones(ROWS)})
+        for server in servers:
+            server.stop()
+        with pytest.raises(gw.UnavailableError, match="every replica went away"):
+            kernel.sum(data)
+        with pytest.raises(gw.UnavailableError, match="no gradwire server answers"):
+            connect(servers)
+        servers[1].start()
+        with connect(servers) as fresh:
+            assert sorted(fresh.replicas.values()) == [False, True]
+        time.sleep(1)  # gRPC's pause before it dials again.
+        assert kernel.sum(data).value == ROWS
+
+
+def test_bad_lists_and_tokens_are_refused_at_once(start, tokens):
+    for bad in [], ["localhost:1", 2]:
+        with pytest.raises(gw.InvalidArgumentError, match=r"is empty|but got 2"):
+            gw.connect(bad)
+    with pytest.raises(gw.AuthenticationError, match="has no token"):
+        connect([start(), start(tokens.flag)])
+
+
+def test_a_name_is_followed_to_new_addresses_and_checked_under_tls(
+    start, certificates, monkeypatch
+):
+    with socket.create_server(("127.0.0.1", 0)) as finder:
+        port = finder.getsockname()[1]
+    identity = certificates.authority.server("DNS:replicas.test")
+    hosts = {"127.0.0.2", "127.0.0.3"}
+    monkeypatch.setattr(_addresses, "look_up", lambda _: set(hosts))
+    monkeypatch.setattr(_seats, "_LOOKUP_SECONDS", 0.1)
+
+    def on(host):
+        tls = f"--tls_cert={identity.cert}", f"--tls_key={identity.key}"
+        return start(f"--listen={host}:{port}", *tls)
+
+    servers, trust = list(map(on, sorted(hosts))), {"tls_ca": certificates.authority.cert}
+    with pytest.raises(gw.AuthenticationError, match="another host name"):
+        gw.connect(f"other.test:{port}", **trust)
+    with gw.connect(f"replicas.test:{port}", **trust) as client:
+        kernel, data = client.compile(x), client.upload(EVENTS)
+        expected = kernel.sum(data).value
+        assert held(client) == [6, 6]
+        servers[0].stop()
+        wait_for(client, 1)
+        on("127.0.0.4")
+        hosts = {"127.0.0.3", "127.0.0.4"}
+        wait_for(client, 2)
+        assert kernel.sum(data).value == expected
+        assert list(client.replicas) == [f"127.0.0.4:{port}", f"127.0.0.3:{port}"]
+        assert held(client) == [6, 6]
+
+
+class Balancer(grpc.GenericRpcHandler):
+    """Passes each call to the next server."""
+
+    def __init__(self, channels):
+        self._channels = itertools.cycle(channels)
+
+    def service(self, details):
+        def forward(requests, context):
+            try:
+                yield from next(self._channels).stream_stream(details.method)(requests)
+            except grpc.RpcError as failure:
+                context.set_trailing_metadata(failure.trailing_metadata())
+                context.abort(failure.code(), failure.details())
+
+        return grpc.stream_stream_rpc_method_handler(forward)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_balancer_that_scatters_calls_is_named(start, listed):
+    channels = [grpc.insecure_channel(start().address) for _ in range(2)]
+    with ThreadPoolExecutor(4) as pool, channels[0], channels[1]:
+        front = grpc.server(pool, [Balancer(channels)])
+        address = f"127.0.0.1:{front.add_insecure_port('127.0.0.1:0')}"
+        front.start()
+        try:
+            with (
+                gw.connect([address] if listed else address) as client,
+                pytest.raises(gw.LoadBalancerError, match="load balancer"),
+            ):
+                client.compile(x).sum(client.upload(EVENTS))
+        finally:
+            front.stop(0).wait()
