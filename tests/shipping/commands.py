@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -51,6 +52,16 @@ def check_fit(python, *address, **environment):
     miss, *versions = done.stdout.split()
     assert float(miss) == pytest.approx(0, abs=1e-4)
     assert versions == [VERSION, VERSION]
+
+
+def copy_working_tree(folder):
+    """With nothing that git ignores."""
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    return folder
 
 
 def tools(name, *packages):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from commands import ROOT, VERSION, attempt_fit, check_fit, run
+from commands import ROOT, VERSION, attempt_fit, check_fit, copy_working_tree, run
 
 BUILD = ROOT / "build"
 SERVER = BUILD / "bin/gradwire-server"
@@ -41,13 +41,7 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The working tree as a repository of its own, with nothing that git ignores."""
-    folder = tmp_path_factory.mktemp("repository")
-    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in listed.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
+    folder = copy_working_tree(tmp_path_factory.mktemp("repository"))
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for command in (["init"], ["add", "."], [*author, "commit", "-m", "Everything"]):
         run("git", *command, cwd=folder)

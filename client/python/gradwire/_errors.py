@@ -70,9 +70,8 @@ class DataChangedError(Error):
     code = grpc.StatusCode.DATA_LOSS
 
 
-_CLASSES = {
-    c.code: c for c in (*Error.__subclasses__(), AuthenticationError, DeadlineExceededError)
-}
+_CLASSES = {cls.code: cls for cls in Error.__subclasses__() + UnavailableError.__subclasses__()}
+del _CLASSES[LoadBalancerError.code]  # Only a client can tell.
 
 
 def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:

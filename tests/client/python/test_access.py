@@ -11,8 +11,9 @@ import pytest
 from command_line import CommandLine
 
 import gradwire as gw
-from gradwire import _connection
+from gradwire._cluster import Cluster
 from gradwire._connection_settings import ConnectionSettings, stays_on_this_machine
+from gradwire._waiting import Backoff
 
 x = gw.column("x")
 SECRET = "0f3a-secret-9b1c"
@@ -28,7 +29,7 @@ def no_variables(monkeypatch):
 
 @pytest.fixture
 def no_retries(monkeypatch):
-    monkeypatch.setattr(_connection, "Backoff", lambda _: pytest.fail("the client waited"))
+    monkeypatch.setattr(Backoff, "pause", lambda _: pytest.fail("the client waited"))
 
 
 @pytest.fixture
@@ -161,7 +162,8 @@ def test_token_does_not_leave_the_machine_in_the_clear(no_connections, monkeypat
 
 def test_plaintext_token_can_be_asked_for(monkeypatch):
     made = []
-    monkeypatch.setattr("gradwire._client.Connection", made.append)
+    monkeypatch.setattr(Cluster, "__init__", lambda _, settings: made.append(settings))
+    monkeypatch.setattr(Cluster, "settings", None, raising=False)
     gw.connect(FAR, token=SECRET, allow_plaintext_token=True)
     set_variables(monkeypatch, token=SECRET, allow_plaintext_token=1)
     gw.connect(FAR)

@@ -31,8 +31,8 @@ def restart_at_batch(monkeypatch, server, moments):
     """Restarts the server as the numbered wire batches are encoded. Returns all their sizes."""
     batches, sizes = Table.batches, []
 
-    def interrupted(table, first=0):
-        for batch in batches(table, first):
+    def interrupted(table, *rows):
+        for batch in batches(table, *rows):
             sizes.append(batch.row_count)
             if len(sizes) in moments:
                 server.restart()

@@ -43,7 +43,7 @@ def test_sum_checks_the_rows_covered(client, monkeypatch):
         return response
 
     monkeypatch.setattr(client._cluster.servers[0], "sum", partial_sum)
-    with pytest.raises(gw.Error, match=r"\(2, 1\)\] in place of \[\(3, 1\)"):
+    with pytest.raises(gw.Error, match=r"\(0, 2, 1\)\] in place of \[\(0, 3, 1\)"):
         client.compile(MODEL).sum(client.upload({"x": np.ones(3)}))
 
 

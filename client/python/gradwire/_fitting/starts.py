@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from gradwire._columns import Array
 from gradwire._errors import InvalidArgumentError
 from gradwire._leaves import Parameter
 from gradwire._likelihood import Likelihood
+from gradwire._optional import MissingPackageError
 from gradwire._points import ParameterSpace, Points
 
 
 def check_fittable(likelihood: object, caller: str) -> None:
+    if find_spec("iminuit") is None:  # The GPU bundle runs without it.
+        raise MissingPackageError(f"{caller} needs iminuit: pip install iminuit")
     if not isinstance(likelihood, Likelihood):
         raise InvalidArgumentError(
             f"{caller} takes the result of client.likelihood but got {type(likelihood).__name__}"
