@@ -8,6 +8,7 @@ add_library(gradwire_client STATIC
   assembly.cc
   channel.cc
   client.cc
+  cluster.cc
   connection.cc
   credentials.cc
   dataset.cc
@@ -16,10 +17,15 @@ add_library(gradwire_client STATIC
   failures.cc
   kernel.cc
   likelihood.cc
+  names.cc
+  seats.cc
+  shard.cc
+  sharding.cc
   sum.cc
+  together.cc
   waiting.cc)
 add_library(gradwire::client ALIAS gradwire_client)
 target_include_directories(gradwire_client PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(gradwire_client
   PUBLIC gradwire_expressions
-  PRIVATE gradwire_grpc absl::function_ref OpenSSL::Crypto)
+  PRIVATE gradwire_grpc absl::cleanup absl::function_ref OpenSSL::Crypto Threads::Threads)

@@ -58,7 +58,6 @@ Assembly::Assembly(const ir::Kernel& kernel, Derivatives derivatives, const Bloc
 
 absl::Status Assembly::Read(EvaluateWire& wire, const Block& block) {
   std::vector<uint64_t> answered(block.point_count);
-  // Counted apart, so that a block which is read again is not counted twice.
   std::vector<InvalidEvents> invalid(block.point_count);
   v1::EvaluateResponse response;
   for (uint64_t left = block.row_count * block.point_count; left > 0;
@@ -70,22 +69,31 @@ absl::Status Assembly::Read(EvaluateWire& wire, const Block& block) {
       return BadAnswer(absl::StrCat(response.row_count(), " events from row ", response.first_row(),
                                     " at point ", point, " were not due"));
     }
-    GW_RETURN_IF_ERROR(Place(response, block.first_point + point));
+    GW_RETURN_IF_ERROR(Place(response, block));
     answered[point] += response.row_count();
     Merge({response.invalid().count(), response.invalid().first_row()}, invalid[point]);
   }
+  const std::lock_guard lock(mutex_);
   for (size_t point = 0; point < invalid.size(); ++point) {
-    Merge(invalid[point], results_[block.first_point + point].invalid);
+    if (invalid[point].count > 0)
+      invalid_[{block.first_point + point, block.place}] = invalid[point];
   }
   return absl::OkStatus();
 }
 
-absl::Status Assembly::Place(const v1::EvaluateResponse& response, size_t point) {
+std::vector<Evaluation> Assembly::Take() && {
+  for (const auto& [where, invalid] : invalid_) Merge(invalid, results_[where.first].invalid);
+  return std::move(results_);
+}
+
+absl::Status Assembly::Place(const v1::EvaluateResponse& response, const Block& block) {
   if (std::cmp_not_equal(response.outputs_size(), outputs_.size())) {
     return BadAnswer("it has another number of outputs than the kernel");
   }
+  const size_t point = block.first_point + response.point();
   Evaluation& result = results_[point];
-  const uint64_t row = response.first_row() - result.first_row, rows = response.row_count();
+  const uint64_t row = block.place + (response.first_row() - block.first_row),
+                 rows = response.row_count();
   if (kernel_.form() != ir::Form::kCache) {
     GW_RETURN_IF_ERROR(Split(response.outputs(0), rows, row, result.values, result.values_imag));
     return Split(response.gradients(), rows * derivatives_per_event_, row * derivatives_per_event_,

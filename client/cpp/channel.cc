@@ -6,6 +6,7 @@
 #include <atomic>
 #include <mutex>
 #include <tuple>
+#include <vector>
 
 #include "client/cpp/failures.h"
 #include "gradwire/status_macros.h"
@@ -22,29 +23,90 @@ std::chrono::system_clock::time_point ForGrpc(Clock::time_point moment) {
   return std::chrono::system_clock::now() + (moment - Clock::now());
 }
 
-absl::Status ToStatus(const grpc::Status& ended, const grpc::ClientContext& context) {
-  if (ended.ok()) return absl::OkStatus();
-  absl::string_view detail;
-  const auto& trailer = context.GetServerTrailingMetadata();
-  if (const auto entry = trailer.find("gradwire-error-bin"); entry != trailer.end()) {
-    detail = {entry->second.data(), entry->second.size()};
+// What the calls of one channel share.
+struct Line {
+  struct OpenCall {
+    grpc::ClientContext* context;
+    bool suspendable;
+  };
+
+  void NoteInstance(const std::string& named) {
+    const std::lock_guard lock(mutex);
+    if (named.empty() || named == instance) return;
+    if (!instance.empty()) ++instance_changes;
+    instance = named;
   }
-  return Failure(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message(), detail);
-}
+
+  // Needs the lock.
+  void CancelIfBarred(const OpenCall& call) const {
+    if (closed || (suspended && call.suspendable)) call.context->TryCancel();
+  }
+
+  void Set(bool Line::* flag, bool value) {
+    const std::lock_guard lock(mutex);
+    this->*flag = value;
+    for (const OpenCall& call : open_calls) CancelIfBarred(call);
+  }
+
+  std::atomic<uint64_t> instance_changes = 0;
+  std::mutex mutex;  // Guards the rest.
+  std::string token, instance;
+  std::vector<OpenCall> open_calls;
+  bool suspended = false, closed = false;
+};
+
+// The context of one call, which other threads can cancel through its line.
+class Context {
+ public:
+  explicit Context(Line& line, Clock::time_point deadline = CurrentDeadline(),
+                   bool suspendable = true)
+      : line_(line) {
+    if (deadline != kNever) context_.set_deadline(ForGrpc(deadline));
+    const std::lock_guard lock(line_.mutex);
+    if (!line_.token.empty()) context_.AddMetadata("authorization", "Bearer " + line_.token);
+    line_.open_calls.push_back({&context_, suspendable});
+    line_.CancelIfBarred(line_.open_calls.back());
+  }
+
+  ~Context() {
+    const std::lock_guard lock(line_.mutex);
+    std::erase_if(line_.open_calls, [&](const auto& call) { return call.context == &context_; });
+  }
+
+  grpc::ClientContext* get() { return &context_; }
+  Line& line() { return line_; }
+
+  absl::Status ToStatus(const grpc::Status& ended) {
+    if (ended.ok()) return absl::OkStatus();
+    absl::string_view detail;
+    const auto& trailer = context_.GetServerTrailingMetadata();
+    if (const auto entry = trailer.find("gradwire-error-bin"); entry != trailer.end()) {
+      detail = {entry->second.data(), entry->second.size()};
+    }
+    absl::Status status =
+        Failure(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message(), detail);
+    line_.NoteInstance(DetailOf(status).server_instance());
+    return status;
+  }
+
+ private:
+  Line& line_;
+  grpc::ClientContext context_;
+};
 
 template <typename Request, typename Response>
 class GrpcStream final : public WireStream<Request, Response> {
  public:
   template <typename Method>
-  GrpcStream(Stub& stub, Method method, std::unique_ptr<grpc::ClientContext> context)
-      : context_(std::move(context)), stream_((stub.*method)(context_.get())) {}
+  GrpcStream(Stub& stub, Method method, Line& line)
+      : context_(std::make_unique<Context>(line)), stream_((stub.*method)(context_->get())) {}
 
   ~GrpcStream() override {
     if (!CheckNotForked().ok()) {
       std::ignore = stream_.release();
       std::ignore = context_.release();
     } else if (!finished_) {
-      context_->TryCancel();
+      context_->get()->TryCancel();
       stream_->Finish();
     }
   }
@@ -54,7 +116,9 @@ class GrpcStream final : public WireStream<Request, Response> {
   }
 
   absl::Status Read(Response& response) override {
-    return stream_->Read(&response) ? absl::OkStatus() : WhyItEnded();
+    if (!stream_->Read(&response)) return WhyItEnded();
+    context_->line().NoteInstance(response.server_instance());
+    return absl::OkStatus();
   }
 
   absl::Status Finish() override {
@@ -63,7 +127,7 @@ class GrpcStream final : public WireStream<Request, Response> {
     bool surplus = false;
     for (Response response; stream_->Read(&response);) surplus = true;
     finished_ = true;
-    GW_RETURN_IF_ERROR(ToStatus(stream_->Finish(), *context_));
+    GW_RETURN_IF_ERROR(context_->ToStatus(stream_->Finish()));
     return surplus ? BadAnswer("it goes on after all that was asked for") : absl::OkStatus();
   }
 
@@ -73,12 +137,13 @@ class GrpcStream final : public WireStream<Request, Response> {
     return BadAnswer("it ends before all that was asked for");
   }
 
-  std::unique_ptr<grpc::ClientContext> context_;
+  std::unique_ptr<Context> context_;
   std::unique_ptr<grpc::ClientReaderWriter<Request, Response>> stream_;
   bool finished_ = false;
 };
 
-std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::optional<Tls>& tls) {
+std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::string& name,
+                                    const std::optional<Tls>& tls) {
   grpc_process = getpid();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -89,8 +154,15 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::optio
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // gRPC would send even a loopback address to $http_proxy.
-  if (StaysOnThisMachine(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // gRPC would send even a loopback address to $http_proxy, and could not match one that was
+  // looked up against the names in $no_proxy.
+  if (StaysOnThisMachine(address) || name != address) {
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  if (name != address) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+    if (tls) arguments.SetSslTargetNameOverride(name);
+  }
   return grpc::CreateCustomChannel(address,
                                    tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
                                        : grpc::InsecureChannelCredentials(),
@@ -107,29 +179,25 @@ absl::Status CheckNotForked() {
 }
 
 struct Channel::Parts {
-  std::unique_ptr<grpc::ClientContext> NewContext(Clock::time_point deadline = CurrentDeadline()) {
-    auto context = std::make_unique<grpc::ClientContext>();
-    if (deadline != kNever) context->set_deadline(ForGrpc(deadline));
-    const std::lock_guard lock(mutex);
-    if (!token.empty()) context->AddMetadata("authorization", "Bearer " + token);
-    return context;
-  }
-
   template <typename Method, typename Request, typename Response>
   absl::Status Unary(Method method, const Request& request, Response& response,
-                     Clock::time_point deadline = CurrentDeadline()) {
-    const auto context = NewContext(deadline);
-    return ToStatus((stub.*method)(context.get(), request, &response), *context);
+                     std::optional<Clock::time_point> own_deadline = {}) {
+    Context context(line, own_deadline.value_or(CurrentDeadline()), !own_deadline);
+    GW_RETURN_IF_ERROR(context.ToStatus((stub.*method)(context.get(), request, &response)));
+    line.NoteInstance(response.server_instance());
+    return absl::OkStatus();
   }
 
   const std::shared_ptr<grpc::Channel> channel;
-  std::string token;  // Guarded by `mutex`.
-  std::mutex mutex;
+  Line line;
   Stub stub{channel};
 };
 
-Channel::Channel(const std::string& address, const Credentials& credentials)
-    : parts_(new Parts{Open(address, credentials.tls), credentials.token}) {}
+Channel::Channel(const std::string& address, const std::string& name,
+                 const Credentials& credentials)
+    : parts_(new Parts{Open(address, name, credentials.tls)}) {
+  SetToken(credentials.token);
+}
 
 Channel::~Channel() {
   if (!CheckNotForked().ok()) std::ignore = parts_.release();
@@ -160,23 +228,33 @@ absl::Status Channel::Call(const v1::ReleaseRequest& request, Clock::time_point 
   return parts_->Unary(&Stub::Release, request, response, deadline);
 }
 
+absl::Status Channel::Probe(v1::StatusResponse& response, Clock::time_point deadline) const {
+  return parts_->Unary(&Stub::Status, v1::StatusRequest(), response, deadline);
+}
+
 std::unique_ptr<EvaluateWire> Channel::OpenEvaluate() const {
   return std::make_unique<GrpcStream<v1::EvaluateRequest, v1::EvaluateResponse>>(
-      parts_->stub, &Stub::Evaluate, parts_->NewContext());
+      parts_->stub, &Stub::Evaluate, parts_->line);
 }
 
 std::unique_ptr<UploadWire> Channel::OpenUpload() const {
   return std::make_unique<GrpcStream<v1::UploadRequest, v1::UploadResponse>>(
-      parts_->stub, &Stub::Upload, parts_->NewContext());
+      parts_->stub, &Stub::Upload, parts_->line);
 }
 
 void Channel::WaitUntilConnected(Clock::time_point end) const {
   parts_->channel->WaitForConnected(ForGrpc(end));
 }
 
+void Channel::Close() const { parts_->line.Set(&Line::closed, true); }
+void Channel::Suspend() const { parts_->line.Set(&Line::suspended, true); }
+void Channel::Resume() const { parts_->line.Set(&Line::suspended, false); }
+
+uint64_t Channel::instance_changes() const { return parts_->line.instance_changes; }
+
 void Channel::SetToken(const std::string& token) const {
-  const std::lock_guard lock(parts_->mutex);
-  parts_->token = token;
+  const std::lock_guard lock(parts_->line.mutex);
+  parts_->line.token = token;
 }
 
 }  // namespace gradwire::internal

@@ -16,7 +16,8 @@ namespace gradwire::internal {
 // but shares its parent's sockets and copies its locks.
 absl::Status CheckNotForked();
 
-// A two-way call. It is cancelled if dropped unfinished, and must not be used after a failure.
+// A two-way call. It is cancelled if dropped unfinished, must not be used after a failure, and
+// must not outlive its channel.
 template <typename Request, typename Response>
 class WireStream {
  public:
@@ -34,7 +35,8 @@ using UploadWire = WireStream<v1::UploadRequest, v1::UploadResponse>;
 // Safe to share between threads. In a forked child, it and its streams can only be destroyed.
 class Channel {
  public:
-  Channel(const std::string& address, const Credentials& credentials);
+  // `name` is what the user called the server, and what its certificate must be for.
+  Channel(const std::string& address, const std::string& name, const Credentials& credentials);
   ~Channel();
 
   absl::Status Call(const v1::CompileRequest& request, v1::CompileResponse& response) const;
@@ -45,11 +47,22 @@ class Channel {
   std::unique_ptr<EvaluateWire> OpenEvaluate() const;
   std::unique_ptr<UploadWire> OpenUpload() const;
 
- protected:
-  // Ignores the thread's deadline, which is often what made the caller let go.
-  absl::Status Call(const v1::ReleaseRequest& request, Clock::time_point deadline) const;
   // gRPC makes progress with reconnecting only while a thread waits in it.
   void WaitUntilConnected(Clock::time_point end) const;
+  // Cancels every call, now and for good.
+  void Close() const;
+
+ protected:
+  // Cancels the calls above that are under way, and all that start before Resume.
+  void Suspend() const;
+  void Resume() const;
+
+  // These two have a deadline of their own in place of the thread's, and go on during a suspension.
+  absl::Status Call(const v1::ReleaseRequest& request, Clock::time_point deadline) const;
+  absl::Status Probe(v1::StatusResponse& response, Clock::time_point deadline) const;
+
+  // How often an answer has named another server process than the one before it.
+  uint64_t instance_changes() const;
   void SetToken(const std::string& token) const;
 
  private:

@@ -1,9 +1,9 @@
 #include "client/cpp/connection.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "gradwire/deadline.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire::internal {
@@ -12,15 +12,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMostResends = 5;  // Of one resource, in one call.
-constexpr int kMostHangUps = 3;  // One may be a server on its way out. More are a refusal.
+constexpr size_t kMostOwedReleases = 65'536;
 
 std::chrono::milliseconds Until(Clock::time_point end) {
   return std::chrono::floor<std::chrono::milliseconds>(end - Clock::now());
-}
-
-absl::Status CheckDeadline() {
-  if (Clock::now() < CurrentDeadline()) return absl::OkStatus();
-  return absl::DeadlineExceededError("the deadline has passed");
 }
 
 // Whether it is a gradwire server's answer to Status, even if that is a refusal.
@@ -29,7 +24,8 @@ bool Answered(const absl::Status& status) {
 }
 
 // The bound is on each resource, since one refusal has room to name only a few of them.
-absl::Status ResendMissing(const absl::Status& not_found, const std::vector<const Resource*>& needs,
+absl::Status ResendMissing(const Connection& connection, const absl::Status& not_found,
+                           const std::vector<const Resource*>& needs,
                            std::map<std::string, int>& resends) {
   const v1::ErrorDetail detail = DetailOf(not_found);
   if (detail.missing_kernel_ids().empty() && detail.missing_dataset_ids().empty()) return not_found;
@@ -42,7 +38,7 @@ absl::Status ResendMissing(const absl::Status& not_found, const std::vector<cons
             absl::StrCat("the server still lacks what it was sent ", kMostResends, " times"),
             not_found);
       }
-      GW_RETURN_IF_ERROR((*need)->Resend());
+      GW_RETURN_IF_ERROR((*need)->Resend(connection));
     }
   }
   return absl::OkStatus();
@@ -50,24 +46,24 @@ absl::Status ResendMissing(const absl::Status& not_found, const std::vector<cons
 
 }  // namespace
 
-Connection::Connection(const std::string& address, const Credentials& credentials,
-                       const ConnectOptions& options)
-    : Channel(address, credentials),
+Connection::Connection(const std::string& address, const std::string& name, Credentials credentials,
+                       const ConnectOptions& options, std::shared_ptr<Epoch> epoch)
+    : Channel(address, name, credentials),
       address_(address),
-      credentials_(credentials),
+      credentials_(std::move(credentials)),
       restart_wait_(options.restart_wait),
-      overload_wait_(options.overload_wait) {}
-
-absl::StatusOr<std::shared_ptr<const Connection>> Connection::Open(const std::string& address,
-                                                                   const ConnectOptions& options) {
-  GW_RETURN_IF_ERROR(CheckNotForked());
-  GW_ASSIGN_OR_RETURN(const Credentials credentials, FindCredentials(address, options));
-  std::shared_ptr<const Connection> connection(new Connection(address, credentials, options));
-  GW_RETURN_IF_ERROR(connection->Greet(options.connect_wait));
-  return connection;
-}
+      overload_wait_(options.overload_wait),
+      replica_timeout_(options.replica_timeout),
+      epoch_(std::move(epoch)),
+      up_(!is_replica()) {}
 
 absl::Status Connection::Greet(std::chrono::milliseconds wait) const {
+  absl::Status status = AwaitGreeting(wait);
+  if (is_replica()) status.ok() ? MarkUp() : MarkDown(status);
+  return status;
+}
+
+absl::Status Connection::AwaitGreeting(std::chrono::milliseconds wait) const {
   const Clock::time_point end = After(wait);
   for (int hang_ups = 0;;) {
     const absl::Status status = AskStatus(end);
@@ -86,12 +82,38 @@ absl::Status Connection::Greet(std::chrono::milliseconds wait) const {
 }
 
 absl::Status Connection::AskStatus(Clock::time_point end) const {
-  const Deadline deadline(std::clamp<std::chrono::milliseconds>(Until(end), 1s, 1min));
+  const auto time = std::clamp<std::chrono::milliseconds>(Until(end), 1s, 1min);
+  return AskInstance(std::min(After(time), CurrentDeadline())).status();
+}
+
+absl::StatusOr<std::string> Connection::AskInstance(Clock::time_point end) const {
   v1::StatusResponse response;
-  GW_RETURN_IF_ERROR(Call(v1::StatusRequest(), response));
+  GW_RETURN_IF_ERROR(Probe(response, end));
   const std::lock_guard lock(mutex_);
   limits_.clear();
   for (const auto& limit : response.limits()) limits_[limit.first] = limit.second;
+  return response.server_instance();
+}
+
+// A restart changes the instance once, and two restarts have a failed call between them.
+absl::Status Connection::CheckOneServer() const {
+  if (instance_changes() == explained_changes_) return absl::OkStatus();
+  constexpr int kMostAsked = 16, kEnoughAlike = 8;
+  std::string last;
+  for (int asked = 0, alike = 0, changes = 0; asked < kMostAsked && alike < kEnoughAlike; ++asked) {
+    const auto instance = AskInstance(std::min(After(replica_timeout_), CurrentDeadline()));
+    if (!instance.ok()) return absl::OkStatus();  // The next call asks again.
+    const bool changed = asked > 0 && *instance != last;
+    alike = changed ? 1 : alike + 1;
+    last = *instance;
+    if (changed && ++changes == 2) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "calls to ", address_,
+          " reach different servers, so a load balancer is scattering them; give the client the "
+          "replicas' own addresses, or a name that has them all, such as a headless service's"));
+    }
+  }
+  explained_changes_ = instance_changes();
   return absl::OkStatus();
 }
 
@@ -103,16 +125,20 @@ absl::Status Connection::Retry(const std::vector<const Resource*>& needs,
   std::chrono::milliseconds restart_wait_left = restart_wait_;
   Clock::time_point overload_end = kNever;
   bool token_renewed = false;
+  int interruptions = 0;
   while (true) {
     GW_RETURN_IF_ERROR(CheckDeadline());
     absl::Status status = attempt();
+    if (!WasInterrupted(status)) GW_RETURN_IF_ERROR(CheckOneServer());
     if (absl::IsNotFound(status)) {
-      GW_RETURN_IF_ERROR(ResendMissing(status, needs, resends));
+      GW_RETURN_IF_ERROR(ResendMissing(*this, status, needs, resends));
     } else if (absl::IsUnauthenticated(status)) {
       GW_RETURN_IF_ERROR(RenewToken(status, token_renewed));
     } else if (WasInterrupted(status)) {
-      GW_RETURN_IF_ERROR(AwaitServer(status, outage, restart_wait_left));
-    } else if (WaitingMayHelp(status) && overload_wait_ > 0ms) {
+      GW_RETURN_IF_ERROR(is_replica() ? CheckStillThere(status, interruptions)
+                                      : AwaitServer(status, outage, restart_wait_left));
+    } else if (WaitingMayHelp(status) && overload_wait_ > 0ms &&
+               RoomIn(status) == Room::kNotTheCause) {
       if (overload_end == kNever) overload_end = After(overload_wait_);
       if (Clock::now() >= overload_end) {
         return WithContext(absl::StrCat("still refused after ", overload_wait_.count() / 1e3, " s"),
@@ -123,6 +149,60 @@ absl::Status Connection::Retry(const std::vector<const Resource*>& needs,
       return status;
     }
   }
+}
+
+absl::Status Connection::RetryToStore(const std::vector<const Resource*>& needs,
+                                      absl::FunctionRef<absl::Status()> attempt) const {
+  return Retry(needs, [&] {
+    absl::Status status = attempt();
+    if (!is_replica() || !absl::IsResourceExhausted(status)) return status;
+    return WithRoom(Room::kNoneHere, std::move(status));
+  });
+}
+
+// Moving shards is dear, so a broken connection to a replica that still answers does not count.
+absl::Status Connection::CheckStillThere(const absl::Status& failure, int& interruptions) const {
+  constexpr int kMostInterruptions = 2;
+  if (up_) {
+    if (++interruptions <= kMostInterruptions && Answered(AskStatus(Clock::now()))) {
+      return absl::OkStatus();
+    }
+    GW_RETURN_IF_ERROR(CheckDeadline());
+    MarkDown(failure);
+  }
+  return WhyDown();
+}
+
+absl::Status Connection::WhyDown() const {
+  const std::lock_guard lock(mutex_);
+  return absl::UnavailableError(absl::StrCat("the replica at ", address_, " is down: ", why_down_));
+}
+
+void Connection::Watch() const {
+  if (!up_) WaitUntilConnected(After(100ms));
+  const absl::Status status = AskInstance(After(replica_timeout_)).status();
+  if (Answered(status)) {
+    SendOwedReleases();  // First, to make room for the shards that will come back.
+    MarkUp();
+  } else if (absl::IsDeadlineExceeded(status)) {
+    MarkDown(absl::UnavailableError(
+        absl::StrCat("it has not answered for ", replica_timeout_.count() / 1e3, " s")));
+  } else {
+    MarkDown(status);
+  }
+}
+
+void Connection::MarkUp() const {
+  const std::lock_guard lock(mutex_);
+  Resume();
+  if (!up_.exchange(true)) ++*epoch_;
+}
+
+void Connection::MarkDown(const absl::Status& cause) const {
+  const std::lock_guard lock(mutex_);
+  why_down_ = std::string(cause.message());
+  if (up_.exchange(false)) ++*epoch_;
+  Suspend();
 }
 
 absl::Status Connection::AwaitServer(const absl::Status& failure, Backoff& backoff,
@@ -157,13 +237,38 @@ absl::Status Connection::RenewToken(const absl::Status& refusal, bool& renewed) 
 
 void Connection::Release(const v1::ReleaseRequest& request) const {
   if (!CheckNotForked().ok()) return;  // The hold is the parent's.
-  const Clock::time_point end = After(5s);
-  for (Backoff backoff; WaitingMayHelp(Call(request, end)) && backoff.Pause(end);) {
+  if (!is_replica()) {
+    SendRelease(request, After(5s));
+    return;
+  }
+  if (up_ && !ignoring_releases_) {
+    const Clock::time_point end = std::min(After(5s), After(replica_timeout_));
+    if (SendRelease(request, end)) return;
+    ignoring_releases_ = Clock::now() + 10ms >= end;  // Or each of its shards would wait as long.
+  }
+  const std::lock_guard lock(mutex_);
+  if (owed_releases_.size() < kMostOwedReleases) owed_releases_.push_back(request);
+}
+
+bool Connection::SendRelease(const v1::ReleaseRequest& request, Clock::time_point end) const {
+  for (Backoff backoff;;) {
+    const absl::Status status = Call(request, end);
+    if (!WaitingMayHelp(status) || !backoff.Pause(end)) return status.ok();
   }
 }
 
+void Connection::SendOwedReleases() const {
+  ignoring_releases_ = false;
+  const Clock::time_point end = After(replica_timeout_);
+  std::unique_lock lock(mutex_);
+  std::vector<v1::ReleaseRequest> owed = std::exchange(owed_releases_, {});
+  lock.unlock();
+  while (!owed.empty() && SendRelease(owed.back(), end)) owed.pop_back();
+  lock.lock();
+  owed_releases_.insert(owed_releases_.end(), owed.begin(), owed.end());
+}
+
 uint64_t Connection::Within(const char* limit, uint64_t wanted) const {
-  if (!CheckNotForked().ok()) return wanted;  // The lock may be held for ever, and no call follows.
   const std::lock_guard lock(mutex_);
   const auto found = limits_.find(limit);
   return found == limits_.end() ? wanted : std::min(wanted, found->second);

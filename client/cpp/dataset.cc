@@ -3,11 +3,11 @@
 #include "gradwire/dataset.h"
 
 #include <limits>
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/events.h"
 #include "client/cpp/resources.h"
+#include "client/cpp/sharding.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/ir/proto.h"
 #include "gradwire/ir/text.h"
@@ -19,17 +19,12 @@ namespace {
 using internal::Connection;
 using internal::Events;
 using internal::HeldDataset;
-
-std::string RandomHolder() {
-  std::random_device source;
-  std::string holder;
-  for (int k = 0; k < 4; ++k) absl::StrAppend(&holder, absl::Hex(source(), absl::kZeroPad8));
-  return holder;
-}
+using internal::Holding;
+using internal::Recipe;
 
 // The server checks the bytes that arrive against `id`, which is how a change is caught.
 absl::Status UploadOnce(const Connection& connection, const Events& events, const std::string& id,
-                        const v1::Hold& hold, v1::UploadResponse& response) {
+                        uint64_t first_row, const v1::Hold& hold, v1::UploadResponse& response) {
   v1::UploadRequest request;
   v1::UploadHeader& header = *request.mutable_header();
   for (const ir::ColumnSchema& schema : events.schemas()) *header.add_columns() = ToProto(schema);
@@ -37,6 +32,7 @@ absl::Status UploadOnce(const Connection& connection, const Events& events, cons
   *header.mutable_hold() = hold;
   header.set_row_count(events.row_count());
   header.set_dataset_id(id);
+  header.set_first_row(first_row);
 
   const auto wire = connection.OpenUpload();
   GW_RETURN_IF_ERROR(wire->Write(request));
@@ -54,83 +50,87 @@ absl::Status UploadOnce(const Connection& connection, const Events& events, cons
   return wire->Finish();
 }
 
-}  // namespace
-
-namespace internal {
-
-HeldDataset::HeldDataset(std::shared_ptr<const Connection> connection,
-                         std::shared_ptr<const Recipe> recipe)
-    : connection_(std::move(connection)), recipe_(std::move(recipe)) {
-  reference_.set_id(recipe_->id);
-  reference_.mutable_hold()->set_holder(RandomHolder());
-  reference_.mutable_hold()->set_idle_seconds(recipe_->idle_seconds);
-}
-
-HeldDataset::~HeldDataset() {
-  v1::ReleaseRequest request;
-  request.set_dataset_id(reference_.id());
-  request.set_holder(reference_.hold().holder());
-  connection_->Release(request);
-}
-
-absl::StatusOr<std::shared_ptr<const HeldDataset>> HeldDataset::Make(
-    std::shared_ptr<const Connection> connection, Recipe recipe) {
-  auto held = std::make_shared<HeldDataset>(std::move(connection),
-                                            std::make_shared<Recipe>(std::move(recipe)));
-  auto info = held->Send();
-  if (!info.ok()) return WithContext(held->Label(), info.status());
-  held->info_ = *std::move(info);
-  for (const auto& column : held->info_.columns()) held->columns_.push_back(ir::FromProto(column));
-  return held;
-}
-
-absl::StatusOr<v1::DatasetInfo> HeldDataset::Send() const {
-  GW_ASSIGN_OR_RETURN(v1::DatasetInfo info, recipe_->send(reference_.hold()));
-  if (info.id() != id()) return BadAnswer("it names another dataset");
-  return info;
-}
-
-absl::Status HeldDataset::Resend() const {
-  absl::Status status = Send().status();
-  if (status.ok()) return status;
-  const char* reason = absl::IsDataLoss(status) ? ", because its events have changed" : "";
-  return WithContext(
-      absl::StrCat("the server lost ", Label(), ", and it cannot be sent again", reason), status);
-}
-
-absl::Status HeldDataset::CheckConnection(const Connection& connection) const {
-  if (&connection == connection_.get()) return absl::OkStatus();
-  return absl::InvalidArgumentError(Label() + " belongs to another client");
-}
-
-std::string HeldDataset::Label() const {
-  const std::string short_id = id().substr(0, 12);
-  if (recipe_->name.empty()) return "dataset " + short_id;
-  return absl::StrCat("dataset ", ir::Quoted(recipe_->name), " (", short_id, ")");
-}
-
-}  // namespace internal
-
-absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptions& options) const {
-  if (options.idle_time.count() < 0) {
-    return absl::InvalidArgumentError("a dataset's idle time cannot be negative");
-  }
-  const uint32_t idle_seconds =
-      std::min<int64_t>(options.idle_time.count(), std::numeric_limits<uint32_t>::max());
-  GW_ASSIGN_OR_RETURN(const Events events, Events::Of(columns, options.weights));
-  const std::string id = events.Id();
-  const auto send = [events, id, connection = connection_](
-                        const v1::Hold& hold) -> absl::StatusOr<v1::DatasetInfo> {
+Recipe UploadRecipe(const Events& events, uint64_t first_row) {
+  Recipe recipe{.id = events.Id(), .first_row = first_row};
+  recipe.send = [events, first_row, id = recipe.id](
+                    const Connection& replica, const v1::Hold& hold,
+                    const Holding*) -> absl::StatusOr<v1::DatasetInfo> {
     v1::UploadResponse response;
-    GW_RETURN_IF_ERROR(
-        connection->Retry({}, [&] { return UploadOnce(*connection, events, id, hold, response); }));
+    GW_RETURN_IF_ERROR(replica.RetryToStore(
+        {}, [&] { return UploadOnce(replica, events, id, first_row, hold, response); }));
     if (response.dataset().row_count() != events.row_count()) {
       return internal::BadAnswer("it has another number of events than was sent");
     }
     return response.dataset();
   };
-  GW_ASSIGN_OR_RETURN(auto held,
-                      HeldDataset::Make(connection_, {id, options.name, idle_seconds, send}));
+  return recipe;
+}
+
+// Names the shards, and sends them all. If any fails, the others are released.
+absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
+    std::shared_ptr<const internal::Cluster> cluster, std::vector<Recipe> recipes,
+    const std::string& name) {
+  auto held = std::make_shared<HeldDataset>();
+  held->cluster = std::move(cluster);
+  std::vector<std::string> ids;
+  ids.reserve(recipes.size());
+  for (const Recipe& recipe : recipes) ids.push_back(recipe.id);
+  held->id = internal::WholeId(ids);
+  const std::string short_id = held->id.substr(0, 12);
+  held->label = name.empty() ? "dataset " + short_id
+                             : absl::StrCat("dataset ", ir::Quoted(name), " (", short_id, ")");
+
+  std::vector<const internal::Shard*> shards;
+  for (Recipe& recipe : recipes) {
+    recipe.whole_id = held->id;
+    recipe.label =
+        ids.size() == 1 ? held->label : absl::StrCat("shard ", shards.size(), " of ", held->label);
+    held->shards.push_back(std::make_shared<internal::Shard>(std::move(recipe)));
+    shards.push_back(held->shards.back().get());
+  }
+  GW_RETURN_IF_ERROR(internal::SendShards(*held->cluster, shards));
+
+  for (const internal::Shard* shard : shards) {
+    held->row_count += shard->info().row_count();
+    const double weight = shard->info().weight_sum();
+    held->weight_sum = shard == shards.front() ? weight : held->weight_sum + weight;
+  }
+  for (const auto& column : shards.front()->info().columns()) {
+    held->columns.push_back(ir::FromProto(column));
+  }
+  return held;
+}
+
+}  // namespace
+
+absl::Status HeldDataset::CheckCluster(const Cluster& other) const {
+  if (&other == cluster.get()) return absl::OkStatus();
+  return absl::InvalidArgumentError(label + " belongs to another client");
+}
+
+absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptions& options) const {
+  if (options.idle_time.count() < 0) {
+    return absl::InvalidArgumentError("a dataset's idle time cannot be negative");
+  }
+  if (options.shards > internal::kMostShards) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "an upload can name at most ", internal::kMostShards, " shards, not ", options.shards));
+  }
+  const uint32_t idle_seconds =
+      std::min<int64_t>(options.idle_time.count(), std::numeric_limits<uint32_t>::max());
+  GW_ASSIGN_OR_RETURN(const Events events, Events::Of(columns, options.weights));
+  const uint64_t rows = events.row_count();
+  uint64_t count = options.shards;
+  if (count == 0) count = cluster_->replicated() ? internal::DefaultShardCount(rows) : 1;
+  std::vector<Recipe> recipes;
+  for (uint64_t k = 0; k < count; ++k) {
+    const uint64_t first = internal::Boundary(rows, count, k);
+    recipes.push_back(
+        UploadRecipe(events.Slice(first, internal::Boundary(rows, count, k + 1)), first));
+    recipes.back().idle_seconds = idle_seconds;
+    recipes.back().slot = internal::FirstSlot(recipes.front().id) + k;
+  }
+  GW_ASSIGN_OR_RETURN(auto held, Hold(cluster_, std::move(recipes), options.name));
   return Dataset(std::move(held));
 }
 
@@ -153,31 +153,35 @@ struct Dataset::Step {
 absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kernel,
                                       const DeriveOptions& options) const {
   const internal::CompiledKernel& compiled = internal::Access::Of(cache_kernel);
-  GW_RETURN_IF_ERROR(held_->CheckConnection(compiled.connection()));
+  GW_RETURN_IF_ERROR(held_->CheckCluster(compiled.cluster()));
   const Point point = options.point.value_or(compiled.model().start_values());
   GW_ASSIGN_OR_RETURN(const auto messages, compiled.ToMessages({&point, 1}, options.fixed));
   const auto& fixed = messages.front().fixed_values();
-  const std::string derived_id =
-      step.id(id(), compiled.id(), point, {fixed.data(), static_cast<size_t>(fixed.size())});
-
-  // The result keeps its source's recipe but not its hold, so the server can drop the source.
-  const auto send =
-      [cache_kernel, unheld = step.write(compiled.id(), messages.front()),
-       connection = held_->connection_, recipe = held_->recipe_,
-       users_hold = std::weak_ptr(held_)](const v1::Hold& hold) -> absl::StatusOr<v1::DatasetInfo> {
-    std::shared_ptr<const HeldDataset> source = users_hold.lock();
-    if (source == nullptr) source = std::make_shared<HeldDataset>(connection, recipe);
+  const auto send = [cache_kernel, unheld = step.write(compiled.id(), messages.front())](
+                        const Connection& replica, const v1::Hold& hold,
+                        const Holding* source) -> absl::StatusOr<v1::DatasetInfo> {
     v1::DeriveRequest request = unheld;
     *request.mutable_source() = source->reference();
     *request.mutable_hold() = hold;
+    request.set_first_row(source->first_row());
     v1::DeriveResponse response;
-    GW_RETURN_IF_ERROR(connection->Retry({source.get(), &internal::Access::Of(cache_kernel)},
-                                         [&] { return connection->Call(request, response); }));
+    GW_RETURN_IF_ERROR(replica.RetryToStore({source, &internal::Access::Of(cache_kernel)},
+                                            [&] { return replica.Call(request, response); }));
     return response.dataset();
   };
-  GW_ASSIGN_OR_RETURN(
-      auto held, HeldDataset::Make(held_->connection_,
-                                   {derived_id, options.name, held_->recipe_->idle_seconds, send}));
+  std::vector<Recipe> recipes;
+  for (const auto& shard : held_->shards) {
+    const Recipe& source = *shard->recipe();
+    recipes.push_back({.id = step.id(ir::SourceName(source.id, source.first_row), compiled.id(),
+                                     point, {fixed.data(), static_cast<size_t>(fixed.size())}),
+                       .idle_seconds = source.idle_seconds,
+                       .first_row = source.first_row,
+                       .slot = source.slot,
+                       .source = shard->recipe(),
+                       .users_source = shard,
+                       .send = send});
+  }
+  GW_ASSIGN_OR_RETURN(auto held, Hold(held_->cluster, std::move(recipes), options.name));
   return Dataset(std::move(held));
 }
 
@@ -196,10 +200,11 @@ absl::StatusOr<Dataset> Dataset::Reweight(const Kernel& cache_kernel,
   return Take({ir::ReweightId, &v1::DeriveRequest::mutable_reweight}, cache_kernel, options);
 }
 
-const std::string& Dataset::id() const { return held_->id(); }
-uint64_t Dataset::row_count() const { return held_->info_.row_count(); }
-const std::vector<ir::ColumnSchema>& Dataset::columns() const { return held_->columns_; }
-bool Dataset::weighted() const { return held_->info_.weighted(); }
-double Dataset::weight_sum() const { return held_->info_.weight_sum(); }
+const std::string& Dataset::id() const { return held_->id; }
+uint64_t Dataset::row_count() const { return held_->row_count; }
+const std::vector<ir::ColumnSchema>& Dataset::columns() const { return held_->columns; }
+bool Dataset::weighted() const { return held_->shards.front()->info().weighted(); }
+double Dataset::weight_sum() const { return held_->weight_sum; }
+size_t Dataset::shard_count() const { return held_->shards.size(); }
 
 }  // namespace gradwire

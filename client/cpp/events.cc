@@ -117,6 +117,22 @@ absl::StatusOr<Events> Events::ReadBy(const ir::Kernel& kernel, const Columns& c
   return events;
 }
 
+Events Events::Slice(uint64_t first, uint64_t end) const {
+  const auto cut = [&](const Array& array, uint64_t row_bytes) {
+    return Array(std::make_shared<Array>(array),
+                 array.bytes().subspan(first * row_bytes, (end - first) * row_bytes), array.kind(),
+                 array.encoding());
+  };
+  Events slice = *this;
+  slice.row_count_ = end - first;
+  if (slice.row_count_ == row_count_) return slice;
+  for (size_t k = 0; k < arrays_.size(); ++k) {
+    slice.arrays_[k] = cut(arrays_[k], schemas_[k].bytes_per_event());
+  }
+  if (weights_) slice.weights_ = cut(*weights_, sizeof(double));
+  return slice;
+}
+
 std::string Events::Id() const {
   ir::DatasetHasher hasher(schemas_, weighted());
   for (size_t k = 0; k < arrays_.size(); ++k) {

@@ -27,6 +27,9 @@ class Events {
   bool weighted() const { return weights_.has_value(); }
   uint64_t row_count() const { return row_count_; }
 
+  // The events from `first` up to `end`, in the same memory.
+  Events Slice(uint64_t first, uint64_t end) const;
+
   // Reads every byte.
   std::string Id() const;
 

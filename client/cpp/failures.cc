@@ -14,6 +14,7 @@ namespace internal {
 namespace {
 
 constexpr char kDetailPayload[] = "gradwire.v1.ErrorDetail";
+constexpr char kRoomPayload[] = "gradwire.client.Room";
 
 void CopyPayloads(const absl::Status& from, absl::Status& to) {
   from.ForEachPayload(
@@ -50,7 +51,7 @@ v1::ErrorDetail DetailOf(const absl::Status& status) {
   return detail;
 }
 
-// No call that this client cancels is ever looked at, so CANCELLED is a server shutting down.
+// CANCELLED is a server shutting down, or a replica that this client has given up for lost.
 bool WasInterrupted(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsAborted(status);
 }
@@ -102,9 +103,28 @@ absl::Status BadAnswer(const std::string& fault) {
 
 absl::Status WithContext(const std::string& context, const absl::Status& status) {
   if (status.ok()) return status;
-  absl::Status result(status.code(), absl::StrCat(context, ": ", status.message()));
+  return WithMessage(absl::StrCat(context, ": ", status.message()), status);
+}
+
+absl::Status WithMessage(const std::string& message, const absl::Status& status) {
+  absl::Status result(status.code(), message);
   CopyPayloads(status, result);
   return result;
+}
+
+Room RoomIn(const absl::Status& status) {
+  const auto payload = status.GetPayload(kRoomPayload);
+  if (!payload) return Room::kNotTheCause;
+  return *payload == "here" ? Room::kNoneHere : Room::kNoneAnywhere;
+}
+
+absl::Status WithRoom(Room room, absl::Status status) {
+  if (room == Room::kNotTheCause) {
+    status.ErasePayload(kRoomPayload);
+  } else {
+    status.SetPayload(kRoomPayload, absl::Cord(room == Room::kNoneHere ? "here" : "anywhere"));
+  }
+  return status;
 }
 
 }  // namespace internal

@@ -24,6 +24,9 @@ bool WasInterrupted(const absl::Status& status);
 absl::Status LastingFault(const absl::Status& status, const std::string& address,
                           const Credentials& credentials);
 
+// One hang-up may be a server on its way out. This many in a row are a refusal.
+inline constexpr int kMostHangUps = 3;
+
 // Whether something accepted the connection, and then closed it.
 bool HungUp(const absl::Status& status);
 
@@ -36,5 +39,13 @@ absl::Status BadAnswer(const std::string& fault);
 
 // `status` with its code and its payloads, and `context` before its message.
 absl::Status WithContext(const std::string& context, const absl::Status& status);
+
+// The same with another message.
+absl::Status WithMessage(const std::string& message, const absl::Status& status);
+
+// Whether a failure was that a shard found no room: on one replica, or on any that is up.
+enum class Room : char { kNotTheCause, kNoneHere, kNoneAnywhere };
+Room RoomIn(const absl::Status& status);
+absl::Status WithRoom(Room room, absl::Status status);
 
 }  // namespace gradwire::internal

@@ -3,6 +3,7 @@
 #include "gradwire/kernel.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/events.h"
@@ -51,19 +52,35 @@ absl::Status CheckNames(const ir::Kernel& kernel) {
 
 namespace internal {
 
-CompiledKernel::CompiledKernel(std::shared_ptr<const Connection> connection, const Model& model,
+CompiledKernel::CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model,
                                std::vector<Use> uses)
-    : connection_(std::move(connection)),
+    : cluster_(std::move(cluster)),
       model_(model),
       uses_(std::move(uses)),
       id_(ir::KernelId(model.kernel())) {}
 
 absl::StatusOr<bool> CompiledKernel::Send() const {
+  std::atomic<bool> cached = true;
+  GW_RETURN_IF_ERROR(cluster_->Persist([&](const Roster& roster) {
+    const auto live = roster.Live();
+    std::vector<absl::Status> outcomes = Together(live.size(), [&](size_t k) {
+      const absl::StatusOr<bool> had_it = SendTo(*live[k]);
+      if (had_it.ok() && !*had_it) cached = false;
+      return had_it.status();
+    });
+    // A replica that was lost meanwhile will say that it lacks the kernel, if it comes back.
+    if (!std::ranges::all_of(outcomes, WasInterrupted)) std::erase_if(outcomes, WasInterrupted);
+    return FirstFailure(outcomes);
+  }));
+  return cached.load();
+}
+
+absl::StatusOr<bool> CompiledKernel::SendTo(const Connection& connection) const {
   v1::CompileRequest request;
   *request.mutable_kernel() = ir::ToProto(model_.kernel());
   for (const Use& use : uses_) WriteUse(use, *request.add_uses());
   v1::CompileResponse response;
-  GW_RETURN_IF_ERROR(connection_->Retry({}, [&] { return connection_->Call(request, response); }));
+  GW_RETURN_IF_ERROR(connection.Retry({}, [&] { return connection.Call(request, response); }));
   if (response.kernel_id() != id_) return BadAnswer("it names another kernel than " + id_);
   return response.cached();
 }
@@ -92,7 +109,7 @@ absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<con
   GW_ASSIGN_OR_RETURN(const std::vector<double> fixed_values,
                       Replace("fixed", model_.fixed_names(), model_.fixed_values(), fixed));
   const uint64_t fitting = std::min(kChunkBytes / bytes_per_point(), longest_run);
-  const uint64_t run = std::max<uint64_t>(connection_->Within("points", fitting), 1);
+  const uint64_t run = std::max<uint64_t>(cluster_->Within("points", fitting), 1);
   std::vector<v1::Points> messages;
   for (size_t k = 0; k < points.size(); ++k) {
     if (points[k].size() != model_.kernel().free_count()) {
@@ -113,7 +130,7 @@ absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<con
 
 absl::StatusOr<Kernel> Client::Compile(const Model& model, const CompileOptions& options) const {
   GW_RETURN_IF_ERROR(CheckNames(model.kernel()));
-  auto compiled = std::make_shared<internal::CompiledKernel>(connection_, model, options.uses);
+  auto compiled = std::make_shared<internal::CompiledKernel>(cluster_, model, options.uses);
   for (const Use& use : options.uses) GW_RETURN_IF_ERROR(compiled->CheckUse(use));
   GW_ASSIGN_OR_RETURN(const bool cached, compiled->Send());
   return Kernel(std::move(compiled), cached);
@@ -133,9 +150,10 @@ absl::StatusOr<Explanation> Kernel::Explain(const Use& use, const ExplainOptions
   WriteUse(use, *request.mutable_use());
   request.set_gpu_architecture(options.gpu_architecture);
   v1::ExplainResponse response;
-  const internal::Connection& connection = compiled_->connection();
-  GW_RETURN_IF_ERROR(
-      connection.Retry({compiled_.get()}, [&] { return connection.Call(request, response); }));
+  GW_RETURN_IF_ERROR(compiled_->cluster().Persist([&](const internal::Roster& roster) {
+    const auto replica = roster.Live().front();
+    return replica->Retry({compiled_.get()}, [&] { return replica->Call(request, response); });
+  }));
   Explanation explanation{response.listing(), response.plan(), response.source()};
   for (const v1::GpuFunction& function : response.gpu_functions()) {
     explanation.gpu_functions.push_back({function.name(), function.registers(),

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "client/cpp/connection.h"
+#include "client/cpp/shard.h"
 #include "gradwire/client.h"
 
 namespace gradwire::internal {
@@ -17,16 +16,17 @@ namespace gradwire::internal {
 // Immutable.
 class CompiledKernel final : public Resource {
  public:
-  CompiledKernel(std::shared_ptr<const Connection> connection, const Model& model,
-                 std::vector<Use> uses);
+  CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model, std::vector<Use> uses);
 
-  const Connection& connection() const { return *connection_; }
+  const Cluster& cluster() const { return *cluster_; }
   const Model& model() const { return model_; }
   const std::string& id() const override { return id_; }
 
-  // Returns whether the server already had the code.
+  // To all replicas that are up, at once. Returns whether they all had the code already.
   absl::StatusOr<bool> Send() const;
-  absl::Status Resend() const override { return Send().status(); }
+  absl::Status Resend(const Connection& connection) const override {
+    return SendTo(connection).status();
+  }
 
   // Fails for a Hessian that the server would refuse.
   absl::Status CheckUse(const Use& use) const;
@@ -39,53 +39,31 @@ class CompiledKernel final : public Resource {
   uint64_t bytes_per_point() const;
 
  private:
-  const std::shared_ptr<const Connection> connection_;
+  absl::StatusOr<bool> SendTo(const Connection& connection) const;
+
+  const std::shared_ptr<const Cluster> cluster_;
   const Model model_;
   const std::vector<Use> uses_;
   const std::string id_;
 };
 
-// How to put a dataset on the server, under any hold. Immutable.
-struct Recipe {
-  std::string id;
-  std::string name;
-  uint32_t idle_seconds;
-  std::function<absl::StatusOr<v1::DatasetInfo>(const v1::Hold&)> send;
-};
+// A dataset whose shards have all been sent. Immutable, though they move.
+struct HeldDataset {
+  // Fails unless the dataset was made through `other`.
+  absl::Status CheckCluster(const Cluster& other) const;
 
-// One holder's claim on a dataset, dropped on destruction. Immutable once it is shared.
-class HeldDataset final : public Resource {
- public:
-  // Sends nothing yet.
-  HeldDataset(std::shared_ptr<const Connection> connection, std::shared_ptr<const Recipe> recipe);
-  HeldDataset(const HeldDataset&) = delete;
-  HeldDataset& operator=(const HeldDataset&) = delete;
-  ~HeldDataset() override;
-
-  static absl::StatusOr<std::shared_ptr<const HeldDataset>> Make(
-      std::shared_ptr<const Connection> connection, Recipe recipe);
-
-  const std::string& id() const override { return recipe_->id; }
-  const v1::DatasetReference& reference() const { return reference_; }
-  absl::Status Resend() const override;
-
-  // Fails unless the dataset was made through `connection`.
-  absl::Status CheckConnection(const Connection& connection) const;
-
- private:
-  friend class gradwire::Dataset;
-
-  absl::StatusOr<v1::DatasetInfo> Send() const;
-  std::string Label() const;
-
-  const std::shared_ptr<const Connection> connection_;
-  const std::shared_ptr<const Recipe> recipe_;
-  v1::DatasetReference reference_;
-  v1::DatasetInfo info_;
-  std::vector<ir::ColumnSchema> columns_;
+  std::shared_ptr<const Cluster> cluster;  // First, so that it outlives the shards' releases.
+  std::vector<std::shared_ptr<const Shard>> shards;
+  std::string id, label;
+  uint64_t row_count = 0;
+  double weight_sum = 0;
+  std::vector<ir::ColumnSchema> columns;
 };
 
 struct Access {
+  static Client ClientOf(std::shared_ptr<const Cluster> cluster) {
+    return Client(std::move(cluster));
+  }
   static const CompiledKernel& Of(const Kernel& kernel) { return *kernel.compiled_; }
   static const HeldDataset& Of(const Dataset& dataset) { return *dataset.held_; }
 };

@@ -1,4 +1,7 @@
 // Sums: many terms at many points, with their matrices in pieces, in as few requests as fit.
+//
+// Each shard's sum is kept apart until all have come, and then they are added in order. So the bits
+// depend neither on where the shards lie nor on which replica answers first.
 
 #include <algorithm>
 #include <array>
@@ -25,12 +28,12 @@ struct Load {
   uint64_t bytes = 0, matrix_bytes = 0, points = 0, terms = 0;
 };
 
-Load RoomOf(const internal::Connection& connection) {
+Load RoomOf(const internal::Cluster& cluster) {
   // The server holds a response three times over, beside the sums' own memory.
-  const uint64_t memory = connection.Within("tenant_call_memory_bytes", UINT64_MAX) / 8;
-  const uint64_t half = connection.Within("result_bytes", memory) / 2;
+  const uint64_t memory = cluster.Within("tenant_call_memory_bytes", UINT64_MAX) / 8;
+  const uint64_t half = cluster.Within("result_bytes", memory) / 2;
   return {std::min(internal::kChunkBytes, half), std::min(kMatrixBytes, half),
-          connection.Within("points", UINT64_MAX), connection.Within("terms", UINT64_MAX)};
+          cluster.Within("points", UINT64_MAX), cluster.Within("terms", UINT64_MAX)};
 }
 
 Derivatives DerivativesOf(const SumOptions& options) {
@@ -56,9 +59,16 @@ struct Layout {
   bool complex, gradient, hessian, moments;
 };
 
+// A caller's term on one shard of its dataset.
+struct Share {
+  const Term* term;
+  const internal::Shard* shard;
+  std::vector<PointSum> sums;  // One for each point.
+};
+
 // What one term of a request asks for: a run of a caller's points, and of the matrices' rows.
 struct Piece {
-  size_t term;
+  Share* share;
   uint64_t first_point, point_count;
   uint64_t first_row, row_count;
 };
@@ -67,6 +77,7 @@ struct Piece {
 struct Parcel {
   v1::SumRequest request;
   std::vector<Piece> pieces;
+  std::vector<const internal::Resource*> needs;
   Load load;
 };
 
@@ -84,10 +95,11 @@ v1::Term& Place(const Piece& piece, const Load& load, const Load& room,
   return *parcel.request.add_terms();
 }
 
-absl::Status Pack(const Term& term, size_t index, const Load& room, std::vector<Parcel>& parcels) {
+absl::Status Pack(Share& share, const internal::Holding& holding, const Load& room,
+                  std::vector<Parcel>& parcels) {
+  const Term& term = *share.term;
   constexpr uint64_t kBytesPerTerm = 1024;  // Far more than its ids, which keeps the count modest.
   const internal::CompiledKernel& kernel = Access::Of(term.kernel);
-  GW_RETURN_IF_ERROR(kernel.CheckUse({term.options.summand, term.options.derivatives}));
   const Layout layout(term);
   const uint64_t most_rows = layout.row_bytes() == 0
                                  ? UINT64_MAX
@@ -105,9 +117,11 @@ absl::Status Pack(const Term& term, size_t index, const Load& room, std::vector<
       const uint64_t rows = std::min(most_rows, layout.side - first_row);
       const Load load{bytes, run.count() * rows * layout.row_bytes(), run.count(), 1};
       v1::Term& message =
-          Place({index, first_point, run.count(), first_row, rows}, load, room, parcels);
+          Place({&share, first_point, run.count(), first_row, rows}, load, room, parcels);
+      parcels.back().needs.insert(parcels.back().needs.end(), {&kernel, &holding});
       message.set_kernel_id(kernel.id());
-      *message.mutable_dataset() = Access::Of(term.dataset).reference();
+      *message.mutable_dataset() = holding.reference();
+      message.set_first_row(holding.first_row());
       *message.mutable_points() = run;
       message.set_summand(static_cast<v1::Summand>(term.options.summand));
       message.set_derivatives(static_cast<v1::Derivatives>(DerivativesOf(term.options)));
@@ -179,17 +193,19 @@ void Symmetrise(uint64_t side, std::vector<double>& matrix) {
   }
 }
 
-absl::Status ReadPiece(const Term& term, const Piece& piece, const v1::TermResult& result,
-                       std::vector<PointSum>& sums) {
-  if (result.first_row() != 0 || result.row_count() != term.dataset.row_count()) {
+absl::Status ReadPiece(const Piece& piece, const v1::TermResult& result) {
+  auto& [term, shard, sums] = *piece.share;
+  const uint64_t first_row = shard->recipe()->first_row, row_count = shard->info().row_count();
+  if (result.first_row() != first_row || result.row_count() != row_count) {
     return BadAnswer(absl::StrCat("a sum covers ", result.row_count(), " events from row ",
-                                  result.first_row(), ", not all ", term.dataset.row_count()));
+                                  result.first_row(), ", not ", row_count, " from row ",
+                                  first_row));
   }
   if (std::cmp_not_equal(result.points_size(), piece.point_count)) {
     return BadAnswer(
         absl::StrCat("it has ", result.points_size(), " points, not ", piece.point_count));
   }
-  const Layout layout(term);
+  const Layout layout(*term);
   for (int k = 0; k < result.points_size(); ++k) {
     PointSum& sum = sums[piece.first_point + k];
     sum.weight_sum = result.weight_sum();
@@ -203,36 +219,80 @@ absl::Status ReadPiece(const Term& term, const Piece& piece, const v1::TermResul
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
-                              const std::vector<Term>& terms) {
+absl::Status SumOn(const internal::Connection& replica,
+                   std::span<const internal::Assignment> assignments, const Load& room,
+                   std::vector<Share>& shares) {
   std::vector<Parcel> parcels;
-  Sums sums;
-  const Load room = RoomOf(connection);
-  for (size_t k = 0; k < terms.size(); ++k) {
-    if (&Access::Of(terms[k].kernel).connection() != &connection) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the kernel of term ", k, " belongs to another client"));
-    }
-    GW_RETURN_IF_ERROR(Access::Of(terms[k].dataset).CheckConnection(connection));
-    GW_RETURN_IF_ERROR(Pack(terms[k], k, room, parcels));
-    sums.emplace_back(terms[k].points.size());
+  for (const auto& [index, holding] : assignments) {
+    Share& share = shares[index];
+    share.sums.assign(share.term->points.size(), {});  // A lost replica may have begun them.
+    GW_RETURN_IF_ERROR(Pack(share, *holding, room, parcels));
   }
   for (const Parcel& parcel : parcels) {
-    std::vector<const internal::Resource*> needs;
-    for (const Piece& piece : parcel.pieces) {
-      needs.push_back(&Access::Of(terms[piece.term].kernel));
-      needs.push_back(&Access::Of(terms[piece.term].dataset));
-    }
     v1::SumResponse response;
     GW_RETURN_IF_ERROR(
-        connection.Retry(needs, [&] { return connection.Call(parcel.request, response); }));
+        replica.Retry(parcel.needs, [&] { return replica.Call(parcel.request, response); }));
     if (response.terms_size() != parcel.request.terms_size()) {
       return BadAnswer("it has another number of terms than was sent");
     }
     for (int place = 0; place < response.terms_size(); ++place) {
-      const Piece& piece = parcel.pieces[place];
-      GW_RETURN_IF_ERROR(
-          ReadPiece(terms[piece.term], piece, response.terms(place), sums[piece.term]));
+      GW_RETURN_IF_ERROR(ReadPiece(parcel.pieces[place], response.terms(place)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Add(const std::vector<double>& part, std::vector<double>& total) {
+  for (size_t k = 0; k < total.size(); ++k) total[k] += part[k];
+}
+
+// `part` is of a later shard than any in `total`.
+void Add(const PointSum& part, PointSum& total) {
+  total.value += part.value;
+  total.value_imag += part.value_imag;
+  total.weight_sum += part.weight_sum;
+  Add(part.gradient, total.gradient);
+  Add(part.gradient_imag, total.gradient_imag);
+  Add(part.hessian, total.hessian);
+  Add(part.hessian_imag, total.hessian_imag);
+  if (total.moments) {
+    total.moments->weight_squares += part.moments->weight_squares;
+    Add(part.moments->gradient, total.moments->gradient);
+    Add(part.moments->outer, total.moments->outer);
+  }
+  if (total.invalid.count == 0) total.invalid.first_row = part.invalid.first_row;
+  total.invalid.count += part.invalid.count;
+}
+
+absl::StatusOr<Sums> SumTerms(const internal::Cluster& cluster, const std::vector<Term>& terms) {
+  std::vector<Share> shares;
+  std::vector<const internal::Shard*> shards;
+  for (size_t k = 0; k < terms.size(); ++k) {
+    const Term& term = terms[k];
+    const internal::CompiledKernel& kernel = Access::Of(term.kernel);
+    if (&kernel.cluster() != &cluster) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the kernel of term ", k, " belongs to another client"));
+    }
+    GW_RETURN_IF_ERROR(Access::Of(term.dataset).CheckCluster(cluster));
+    GW_RETURN_IF_ERROR(kernel.CheckUse({term.options.summand, term.options.derivatives}));
+    for (const auto& shard : Access::Of(term.dataset).shards) {
+      shares.push_back({&term, shard.get()});
+      shards.push_back(shard.get());
+    }
+  }
+  GW_RETURN_IF_ERROR(internal::OnEveryShard(
+      cluster, shards,
+      [&](const internal::Connection& replica, std::span<const internal::Assignment> assignments) {
+        return SumOn(replica, assignments, RoomOf(cluster), shares);
+      }));
+  Sums sums;
+  const Term* last = nullptr;
+  for (Share& share : shares) {
+    if (std::exchange(last, share.term) != share.term) {
+      sums.push_back(std::move(share.sums));
+    } else {
+      for (size_t k = 0; k < share.sums.size(); ++k) Add(share.sums[k], sums.back()[k]);
     }
   }
   return sums;
@@ -241,13 +301,13 @@ absl::StatusOr<Sums> SumTerms(const internal::Connection& connection,
 }  // namespace
 
 absl::StatusOr<Sums> Client::Sum(const std::vector<Term>& terms) const {
-  return SumTerms(*connection_, terms);
+  return SumTerms(*cluster_, terms);
 }
 
 absl::StatusOr<PointSum> Kernel::Sum(const Dataset& dataset, const Point& point,
                                      const SumOptions& options) const {
   GW_ASSIGN_OR_RETURN(Sums sums,
-                      SumTerms(compiled_->connection(), {{*this, dataset, {point}, options}}));
+                      SumTerms(compiled_->cluster(), {{*this, dataset, {point}, options}}));
   return std::move(sums[0][0]);
 }
 

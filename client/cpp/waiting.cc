@@ -25,6 +25,13 @@ namespace internal {
 
 Clock::time_point CurrentDeadline() { return current_deadline; }
 
+void AdoptDeadline(Clock::time_point deadline) { current_deadline = deadline; }
+
+absl::Status CheckDeadline() {
+  if (Clock::now() < current_deadline) return absl::OkStatus();
+  return absl::DeadlineExceededError("the deadline has passed");
+}
+
 Clock::time_point After(std::chrono::milliseconds time) {
   return Clock::now() + std::clamp<std::chrono::milliseconds>(time, 0ms, 24h * 365);
 }

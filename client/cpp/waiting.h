@@ -4,6 +4,8 @@
 
 #include <chrono>
 
+#include "absl/status/status.h"
+
 namespace gradwire::internal {
 
 using Clock = std::chrono::steady_clock;
@@ -12,6 +14,12 @@ inline constexpr Clock::time_point kNever = Clock::time_point::max();
 
 // That of this thread's Deadline, or kNever.
 Clock::time_point CurrentDeadline();
+
+// For a thread that does part of another's call.
+void AdoptDeadline(Clock::time_point deadline);
+
+// Fails once this thread's deadline has passed.
+absl::Status CheckDeadline();
 
 // So long from now. The longest duration, meant as "for ever", does not overflow the clock.
 Clock::time_point After(std::chrono::milliseconds time);

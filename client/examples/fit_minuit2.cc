@@ -21,6 +21,7 @@
 #include "Minuit2/MnUserParameterState.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "gradwire/likelihood.h"
 #include "gradwire/status_macros.h"
 
@@ -142,6 +143,13 @@ absl::StatusOr<std::vector<double>> ReadCosines(const std::string& path) {
   return cosines;
 }
 
+// Several addresses, with commas between them, are replicas.
+absl::StatusOr<gw::Client> Connect(const std::string& address) {
+  if (address.find(',') == std::string::npos) return gw::Client::Connect(address);
+  const std::vector<std::string> replicas = absl::StrSplit(address, ',', absl::SkipEmpty());
+  return gw::Client::Connect(replicas);
+}
+
 absl::Status Run(const std::string& address, const char* path) {
   // It is normalised on [-1, 1]. No bounds on a and b could keep it positive there.
   const gw::Expr x = gw::Column("cos_theta");
@@ -151,7 +159,7 @@ absl::Status Run(const std::string& address, const char* path) {
                       gw::ScalarModel((1.0 + a * x + b * x * x) / (2.0 + 2.0 * b / 3.0)));
 
   GW_ASSIGN_OR_RETURN(auto cosines, path != nullptr ? ReadCosines(path) : GenerateCosines());
-  GW_ASSIGN_OR_RETURN(const gw::Client client, gw::Client::Connect(address));
+  GW_ASSIGN_OR_RETURN(const gw::Client client, Connect(address));
   GW_ASSIGN_OR_RETURN(const gw::Dataset data, client.Upload({{"cos_theta", std::move(cosines)}}));
   GW_ASSIGN_OR_RETURN(const gw::Likelihood nll, gw::Likelihood::Create(client, model, data));
   return Fit(nll);
@@ -161,7 +169,8 @@ absl::Status Run(const std::string& address, const char* path) {
 
 int main(int argc, char** argv) {
   if (argc < 2 || argc > 3 || argv[1][0] == '-') {
-    std::fprintf(stderr, "usage: fit_minuit2 ADDRESS [FILE], where FILE lists cosines\n");
+    std::fprintf(stderr,
+                 "usage: fit_minuit2 ADDRESS[,ADDRESS...] [FILE], where FILE lists cosines\n");
     return 2;
   }
   const absl::Status status = Run(argv[1], argv[2]);

@@ -6,12 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "gradwire/client.h"
 #include "gradwire/status_macros.h"
 
 namespace gw = gradwire;
 
 namespace {
+
+// Several addresses, with commas between them, are replicas.
+absl::StatusOr<gw::Client> Connect(const std::string& address) {
+  if (address.find(',') == std::string::npos) return gw::Client::Connect(address);
+  const std::vector<std::string> replicas = absl::StrSplit(address, ',', absl::SkipEmpty());
+  return gw::Client::Connect(replicas);
+}
 
 absl::Status Run(const std::string& address) {
   // A relativistic Breit-Wigner line shape, with the mass and width of the rho meson in GeV.
@@ -22,7 +30,7 @@ absl::Status Run(const std::string& address) {
   GW_ASSIGN_OR_RETURN(const gw::Model model, gw::ScalarModel(gw::NormSqr(amplitude)));
 
   constexpr gw::Derivatives kGradient = gw::Derivatives::kGradient;
-  GW_ASSIGN_OR_RETURN(const gw::Client client, gw::Client::Connect(address));
+  GW_ASSIGN_OR_RETURN(const gw::Client client, Connect(address));
   GW_ASSIGN_OR_RETURN(const gw::Kernel kernel,
                       client.Compile(model, {.uses = {{.derivatives = kGradient}}}));
 
@@ -51,7 +59,9 @@ absl::Status Run(const std::string& address) {
 
 int main(int argc, char** argv) {
   if (argc != 2 || argv[1][0] == '-') {
-    std::fprintf(stderr, "usage: stream_batch ADDRESS, such as 127.0.0.1:50051 or unix:/path\n");
+    std::fprintf(
+        stderr,
+        "usage: stream_batch ADDRESS[,ADDRESS...], such as 127.0.0.1:50051 or unix:/path\n");
     return 2;
   }
   const absl::Status status = Run(argv[1]);

@@ -1,6 +1,6 @@
 gradwire_test(client_test
   SOURCES access_test.cc client_test.cc expression_test.cc matrices_test.cc model_file_test.cc
-          recovery_test.cc server_process.cc waiting_test.cc wire_test.cc
+          recovery_test.cc replicas_test.cc server_process.cc waiting_test.cc wire_test.cc
   LIBRARIES gradwire_client gradwire_grpc GTest::gtest_main)
 
 # A full build makes the server. The tests do not depend on it, so that they can be built alone and

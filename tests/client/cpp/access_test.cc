@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/credentials.h"
+#include "client/cpp/resources.h"
 #include "tests/client/cpp/with_server.h"
 
 namespace gradwire {
@@ -149,6 +150,35 @@ TEST_F(Access, AWithdrawnTokenIsReplacedFromItsFile) {
   EXPECT_THAT(refused, FailsWith(kUnauthenticated, "(request " + RequestIdOf(refused.status())));
   EXPECT_NE(RequestIdOf(refused.status()), "");
   EXPECT_EQ(TenantAfterEveryCall(renewing), "alice");
+}
+
+TEST_F(Access, AReplicaIsJudgedByItsNameAndNotItsAddress) {
+  const Identity identity = Certify("server", "DNS:replicas.invalid");
+  const ServerProcess server(TlsFlags(identity, tokens_));
+  const auto connect = [&](const std::string& host,
+                           const ConnectOptions& options) -> absl::StatusOr<Client> {
+    const auto cluster = internal::Cluster::Open(
+        {host + server.address().substr(server.address().rfind(':'))}, true, options,
+        [](const std::string&) { return std::vector<std::string>{"127.0.0.1"}; });
+    if (!cluster.ok()) return cluster.status();
+    return internal::Access::ClientOf(*cluster);
+  };
+  const ConnectOptions secure = {.token = kAlice, .tls_ca = identity.cert};
+  EXPECT_EQ(TenantAfterEveryCall(connect("replicas.invalid", secure)), "alice");
+  EXPECT_THAT(connect("other.invalid", secure), FailsWith(kUnauthenticated, "another host name"));
+  EXPECT_THAT(connect("replicas.invalid", {.token = kAlice}), FailsWith(kInvalid, "unencrypted"));
+  const Deadline deadline(1min);
+  EXPECT_THAT(connect("replicas.invalid", {.connect_wait = 1h}),
+              FailsWith(kUnavailable, "needs TLS"));
+}
+
+TEST_F(Access, ConnectingFailsIfAnyReplicaRefusesTheToken) {
+  const ServerProcess knows({tokens_});
+  const ServerProcess refuses({"--tokens=" + Write("others", absl::StrCat("bob ", kBob, "\n"))});
+  const std::vector<std::string> both = {knows.address(), refuses.address()};
+  EXPECT_EQ(TenantAfterEveryCall(Client::Connect(both, {.token = kBob})), "bob");
+  EXPECT_THAT(Client::Connect(both, {.token = kAlice}),
+              FailsWith(kUnauthenticated, refuses.address()));
 }
 
 // FindCredentials comes before any channel, and touches no network.

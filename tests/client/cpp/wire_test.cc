@@ -2,7 +2,9 @@
 
 #include <grpcpp/grpcpp.h>
 
+#include <atomic>
 #include <functional>
+#include <thread>
 
 #include "gradwire/ir/ids.h"
 #include "gradwire/ir/proto.h"
@@ -14,6 +16,7 @@
 namespace gradwire {
 namespace {
 
+using namespace std::chrono_literals;
 using testing::ElementsAre;
 constexpr auto kInternal = absl::StatusCode::kInternal;
 
@@ -31,6 +34,12 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
     kernel_ = client_->Compile(ScalarModel(Column("x")).value()).value();
   }
   ~Wire() override { server_->Shutdown(); }
+
+  // Makes the server the only one in a list.
+  void ConnectAsReplica(const ConnectOptions& options) {
+    client_ = Client::Connect({folder_.socket_address()}, options).value();
+    kernel_ = client_->Compile(kernel_->model()).value();
+  }
 
   Dataset Events(size_t count) { return client_->Upload({{"x", Counting(count)}}).value(); }
 
@@ -153,6 +162,7 @@ TEST_F(Wire, APartialSumIsNeverTakenForAWholeOne) {
   using Response = v1::SumResponse;
   const std::pair<void (*)(Response&), const char*> faults[] = {
       {[](Response& r) { r.mutable_terms(0)->set_row_count(4); }, "covers 4 events"},
+      {[](Response& r) { r.mutable_terms(0)->set_first_row(1); }, "from row 1"},
       {[](Response& r) { r.mutable_terms(0)->clear_points(); }, "0 points"},
       {[](Response& r) { r.mutable_terms(0)->mutable_points(0)->add_gradient(1); }, "wrong length"},
       {[](Response& r) { r.clear_terms(); }, "number of terms"}};
@@ -212,6 +222,89 @@ TEST_F(Wire, ALikelihoodTakesOneRequestAStep) {
   const auto nll = Likelihood::Create(*client_, kernel_->model(), Events(2), {Events(3)}).value();
   EXPECT_EQ(nll.Evaluate({}, {Derivatives::kGradient}).value().value, -1);
   EXPECT_EQ(sums_, 1);
+}
+
+TEST_F(Wire, ALongSumIsNoFreeze) {
+  ConnectAsReplica({.replica_timeout = 1s});
+  on_sum_ = [](grpc::ServerContext&, v1::SumResponse&) {
+    std::this_thread::sleep_for(2s);
+    return grpc::Status();
+  };
+  EXPECT_EQ(kernel_->Sum(Events(1), {}).value().value, 1);
+  EXPECT_EQ(sums_, 1);
+}
+
+TEST_F(Wire, ASumThatAlwaysLosesItsReplicaIsTriedABoundedNumberOfTimes) {
+  ConnectAsReplica({.restart_wait = 1h, .replica_timeout = 100ms});
+  on_sum_ = [](grpc::ServerContext&, v1::SumResponse&) {
+    return grpc::Status(grpc::UNAVAILABLE, "crashed");
+  };
+  const Deadline deadline(1min);
+  EXPECT_THAT(kernel_->Sum(Events(1), {}),
+              FailsWith(absl::StatusCode::kUnavailable, "came or went 17 times"));
+}
+
+// Passes each Status and Compile to one of two real servers.
+class Balancer : public testing::Test, private v1::EvaluationService::Service {
+ protected:
+  Balancer() {
+    for (const ServerProcess& server : servers_) {
+      stubs_.push_back(v1::EvaluationService::NewStub(
+          grpc::CreateChannel(server.address(), grpc::InsecureChannelCredentials())));
+    }
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address(), grpc::InsecureServerCredentials());
+    front_ = builder.RegisterService(this).BuildAndStart();
+  }
+  ~Balancer() override { front_->Shutdown(); }
+
+  std::string address() const { return folder_.socket_address(); }
+
+  const Model model_ = ScalarModel(Column("x")).value();
+  std::atomic<int> calls_ = 0;
+  std::atomic<int (*)(int call)> choose_ = +[](int) { return 0; };
+
+ private:
+  grpc::Status Status(grpc::ServerContext*, const v1::StatusRequest* request,
+                      v1::StatusResponse* response) override {
+    grpc::ClientContext context;
+    return stubs_[choose_.load()(calls_++)]->Status(&context, *request, response);
+  }
+
+  grpc::Status Compile(grpc::ServerContext*, const v1::CompileRequest* request,
+                       v1::CompileResponse* response) override {
+    grpc::ClientContext context;
+    return stubs_[choose_.load()(calls_++)]->Compile(&context, *request, response);
+  }
+
+  const TemporaryFolder folder_;
+  const ServerProcess servers_[2] = {ServerProcess(), ServerProcess()};
+  std::vector<std::unique_ptr<v1::EvaluationService::Stub>> stubs_;
+  std::unique_ptr<grpc::Server> front_;
+};
+
+TEST_F(Balancer, OneThatScattersCallsIsNamed) {
+  const auto named = FailsWith(absl::StatusCode::kFailedPrecondition, "load balancer");
+  for (const Client& client :
+       {Client::Connect(address()).value(), Client::Connect({address()}).value()}) {
+    choose_ = [](int call) { return call % 2; };
+    calls_ = 1;
+    EXPECT_THAT(client.Compile(model_), named);
+    choose_ = [](int call) { return call / 5 % 2; };
+    EXPECT_THAT(client.Status(), named);
+    choose_ = [](int) { return 0; };
+    EXPECT_TRUE(client.Compile(model_).ok());
+  }
+}
+
+TEST_F(Balancer, OneThatKeepsToAServerCostsOnlyACheckWhenItSwitches) {
+  const Client client = Client::Connect(address()).value();
+  EXPECT_TRUE(client.Compile(model_).ok());
+  EXPECT_EQ(calls_, 2);
+  choose_ = [](int) { return 1; };
+  EXPECT_TRUE(client.Compile(model_).ok());
+  EXPECT_TRUE(client.Compile(model_).ok());
+  EXPECT_EQ(calls_, 2 + 8 + 2);
 }
 
 }  // namespace

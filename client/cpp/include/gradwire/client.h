@@ -1,4 +1,4 @@
-// The way in to a gradwire server. docs/cpp.md is the manual.
+// The way in to a gradwire server, or to many replicas. docs/cpp.md is the manual.
 //
 // Every call blocks until it is answered. It sends again whatever the server has lost, and waits
 // for a server that is restarting or overloaded, so those cost only time.
@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -24,7 +25,8 @@
 namespace gradwire {
 
 namespace internal {
-class Connection;
+class Cluster;
+struct Access;
 }  // namespace internal
 
 struct ConnectOptions {
@@ -44,6 +46,8 @@ struct ConnectOptions {
   std::chrono::milliseconds restart_wait = std::chrono::seconds(60);
   // How long a call is repeated while the server is too busy or too full: see WaitingMayHelp.
   std::chrono::milliseconds overload_wait = std::chrono::seconds(60);
+  // How long a replica may leave Status unanswered before its work goes to the others.
+  std::chrono::milliseconds replica_timeout = std::chrono::seconds(10);
 };
 
 struct CompileOptions {
@@ -84,13 +88,28 @@ struct ServerStatus {
   std::string tenant;
 };
 
+struct ReplicaStatus {
+  std::string address;
+  absl::StatusOr<ServerStatus> status;  // Or why it gave none.
+};
+
 // Cheap to copy, and safe to share between threads. Its kernels and datasets may outlive it, but
 // cannot be mixed with those of another Connect.
 class Client {
  public:
-  // `address` is "host:port" or "unix:/path".
+  // `address` is "host:port" or "unix:/path". A host that has several addresses stands for as many
+  // replicas.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ConnectOptions& options = {});
+  // Connects to replicas, of which one must answer. Datasets are sharded even if there is just one,
+  // so that no result depends on their number: see docs/replicas.md.
+  static absl::StatusOr<Client> Connect(const std::vector<std::string>& addresses,
+                                        const ConnectOptions& options = {});
+  // Without this, {"a:1", "b:1"} could also be a string's two iterators.
+  static absl::StatusOr<Client> Connect(std::initializer_list<std::string> addresses,
+                                        const ConnectOptions& options = {}) {
+    return Connect(std::vector(addresses), options);
+  }
 
   // There is no move, so that no Client is ever empty.
   Client(const Client&) = default;
@@ -101,16 +120,23 @@ class Client {
 
   absl::StatusOr<Dataset> Upload(const Columns& columns, const UploadOptions& options = {}) const;
 
-  // For each term, one sum for each of its points. Takes one request, or more if it is very large.
+  // For each term, one sum for each of its points. Takes one request to each replica, or more if
+  // it is very large.
   absl::StatusOr<std::vector<std::vector<PointSum>>> Sum(const std::vector<Term>& terms) const;
 
+  // Of the replicas that are up, it gives the least of each limit and the features that all have.
+  // The rest is the first one's.
   absl::StatusOr<ServerStatus> Status() const;
 
- private:
-  explicit Client(std::shared_ptr<const internal::Connection> connection)
-      : connection_(std::move(connection)) {}
+  // Each replica, up or down, in the order of their seats. A single server is the only one.
+  absl::StatusOr<std::vector<ReplicaStatus>> Replicas() const;
 
-  std::shared_ptr<const internal::Connection> connection_;
+ private:
+  friend struct internal::Access;
+  explicit Client(std::shared_ptr<const internal::Cluster> cluster)
+      : cluster_(std::move(cluster)) {}
+
+  std::shared_ptr<const internal::Cluster> cluster_;
 };
 
 // Whether a call refused with RESOURCE_EXHAUSTED could succeed once other calls end, or once memory

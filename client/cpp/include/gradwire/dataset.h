@@ -18,7 +18,7 @@ namespace gradwire {
 class Kernel;
 
 namespace internal {
-class HeldDataset;
+struct HeldDataset;
 struct Access;
 }  // namespace internal
 
@@ -29,6 +29,9 @@ struct UploadOptions {
   std::string name;
   // How long the server keeps the dataset unused. Zero asks for as long as it allows.
   std::chrono::seconds idle_time{0};
+  // How many shards to cut it into, up to 4,096. Zero leaves it whole on a single server, and on
+  // replicas goes by the number of events: see docs/replicas.md.
+  uint32_t shards = 0;
 };
 
 struct DeriveOptions {
@@ -55,6 +58,8 @@ class Dataset {
   const std::vector<ir::ColumnSchema>& columns() const;
   bool weighted() const;
   double weight_sum() const;
+  // That of the upload that it came from.
+  size_t shard_count() const;
 
   // The results of the next three may outlive this dataset, and their events keep their rows.
 

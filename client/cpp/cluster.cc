@@ -1,0 +1,159 @@
+#include "client/cpp/cluster.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "gradwire/status_macros.h"
+
+namespace gradwire::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+// In one call. Each restart is two changes.
+constexpr uint64_t kMostChangesPerSeat = 16;
+
+std::string WhoIsDown(const Roster& roster) {
+  constexpr size_t kMostListed = 3;
+  std::vector<std::string> reasons;
+  for (size_t seat = 0; seat < roster.replicas.size(); ++seat) {
+    if (!roster.up[seat]) reasons.emplace_back(roster.replicas[seat]->WhyDown().message());
+  }
+  if (const size_t count = reasons.size(); count > kMostListed) {
+    reasons.resize(kMostListed);
+    reasons.push_back(absl::StrCat("and ", count - kMostListed, " more"));
+  }
+  return absl::StrJoin(reasons, "; ");
+}
+
+// The pauses of one wait, whose time starts with the first.
+class Wait {
+ public:
+  explicit Wait(std::chrono::milliseconds time) : time_(time) {}
+
+  // Returns false once the time is up.
+  bool Pause() {
+    if (end_ == kNever) end_ = After(time_);
+    if (Clock::now() >= end_) return false;
+    backoff_.Pause(std::min(end_, CurrentDeadline()));
+    return true;
+  }
+
+  double seconds() const { return time_.count() / 1e3; }
+
+ private:
+  std::chrono::milliseconds time_;
+  Clock::time_point end_ = kNever;
+  Backoff backoff_;
+};
+
+}  // namespace
+
+Cluster::Cluster(std::unique_ptr<Seats> seats, bool replicated, const ConnectOptions& options)
+    : seats_(std::move(seats)),
+      replicated_(replicated),
+      restart_wait_(options.restart_wait),
+      overload_wait_(options.overload_wait) {}
+
+absl::StatusOr<std::shared_ptr<const Cluster>> Cluster::Open(
+    const std::vector<std::string>& addresses, bool listed, const ConnectOptions& options,
+    const Resolver& resolver) {
+  if (addresses.empty()) return absl::InvalidArgumentError("the list of addresses is empty");
+  if (options.replica_timeout <= 0ms) {
+    return absl::InvalidArgumentError("replica_timeout must be more than 0");
+  }
+  GW_RETURN_IF_ERROR(CheckNotForked());
+  std::vector<Entry> entries;
+  for (const std::string& address : addresses) {
+    if (address.empty()) {
+      return absl::InvalidArgumentError("the address is empty: give host:port or unix:/path");
+    }
+    GW_ASSIGN_OR_RETURN(Credentials credentials, FindCredentials(address, options));
+    entries.push_back({address, std::move(credentials)});
+  }
+  for (Entry& entry : entries) entry.found = LookUp(entry.address, resolver);
+
+  if (const Entry& only = entries.front(); !listed && only.found.size() <= 1) {
+    auto server = std::make_shared<Connection>(only.address, only.address, only.credentials,
+                                               options, nullptr);
+    GW_RETURN_IF_ERROR(server->Greet(options.connect_wait));
+    return std::shared_ptr<const Cluster>(
+        new Cluster(std::make_unique<Seats>(std::move(server)), false, options));
+  }
+  std::shared_ptr<const Cluster> cluster(
+      new Cluster(std::make_unique<Seats>(std::move(entries), options, resolver), true, options));
+  GW_RETURN_IF_ERROR(cluster->Greet(addresses, options.connect_wait));
+  return cluster;
+}
+
+absl::Status Cluster::Greet(const std::vector<std::string>& addresses,
+                            std::chrono::milliseconds wait) const {
+  Wait patience(wait);
+  for (int hang_ups = 0;; seats_->LookUpAgain()) {
+    const Roster roster = seats_->roster();
+    const std::vector<absl::Status> outcomes = Together(roster.replicas.size(), [&](size_t seat) {
+      roster.replicas[seat]->WaitUntilConnected(std::min(After(100ms), CurrentDeadline()));
+      return roster.replicas[seat]->Greet(0ms);
+    });
+    for (const absl::Status& outcome : outcomes) {
+      if (!outcome.ok() && !absl::IsUnavailable(outcome)) return outcome;
+    }
+    if (std::ranges::any_of(outcomes, &absl::Status::ok)) return absl::OkStatus();
+    GW_RETURN_IF_ERROR(CheckDeadline());
+    hang_ups = !outcomes.empty() && std::ranges::all_of(outcomes, HungUp) ? hang_ups + 1 : 0;
+    if (hang_ups < kMostHangUps && patience.Pause()) continue;
+    if (!outcomes.empty()) return WithContext("no replica answers", outcomes.front());
+    return absl::UnavailableError("no address is known for " + absl::StrJoin(addresses, ", "));
+  }
+}
+
+absl::Status Cluster::Survey(absl::FunctionRef<void(const Roster&)> task) const {
+  GW_RETURN_IF_ERROR(CheckNotForked());
+  const Seats::Work work(*seats_);
+  task(seats_->roster());
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::Persist(absl::FunctionRef<absl::Status(const Roster&)> round) const {
+  GW_RETURN_IF_ERROR(CheckNotForked());
+  if (!replicated_) return round(seats_->roster());
+  const Seats::Work work(*seats_);
+  Wait outage(restart_wait_), overload(overload_wait_);
+  for (uint64_t changes = 0;;) {
+    GW_RETURN_IF_ERROR(CheckDeadline());
+    const Roster roster = seats_->roster();
+    const size_t live = std::ranges::count(roster.up, true);
+    absl::Status status = live > 0 ? round(roster) : absl::UnavailableError("no replica is up");
+    const Room room = RoomIn(status);
+    if (!WasInterrupted(status) && room == Room::kNotTheCause) return status;
+
+    if (seats_->epoch() != roster.epoch) {
+      // The next round sees the change, so there is nothing to wait for.
+    } else if (room == Room::kNoneAnywhere && live == roster.up.size()) {
+      if (!WaitingMayHelp(status) || overload_wait_ <= 0ms) return status;
+      if (!overload.Pause()) {
+        return WithContext(absl::StrCat("still refused after ", overload.seconds(), " s"), status);
+      }
+    } else if (!outage.Pause()) {
+      const std::string down = live == roster.up.size() ? "" : " (" + WhoIsDown(roster) + ")";
+      return absl::UnavailableError(
+          absl::StrCat("gave up after ", outage.seconds(), " s: ", status.message(), down));
+    }
+    if (seats_->epoch() == roster.epoch) continue;
+    outage = Wait(restart_wait_);
+    if (++changes > kMostChangesPerSeat * roster.up.size()) {
+      return absl::UnavailableError(absl::StrCat("replicas came or went ", changes,
+                                                 " times during one call: ", status.message()));
+    }
+  }
+}
+
+uint64_t Cluster::Within(const char* limit, uint64_t wanted) const {
+  if (!CheckNotForked().ok()) return wanted;  // A lock may be held for ever, and no call follows.
+  for (const auto& replica : seats_->roster().replicas) wanted = replica->Within(limit, wanted);
+  return wanted;
+}
+
+}  // namespace gradwire::internal
