@@ -86,7 +86,9 @@ void Seats::Reseat() {
   const std::lock_guard lock(mutex_);
   for (const auto& seat : seats_) seat->listed = newcomers.erase(seat->replica->address()) > 0;
   for (const auto& [address, entry] : newcomers) {
-    const auto vacant = std::ranges::find_if(seats_, [](auto& seat) { return !seat->listed; });
+    // One that answers keeps its seat, whatever a name server says.
+    const auto vacant = std::ranges::find_if(
+        seats_, [](auto& seat) { return !seat->listed && !seat->replica->up(); });
     if (vacant == seats_.end()) {
       seats_.push_back(NewSeat(address, *entry));
     } else {

@@ -166,8 +166,9 @@ absl::StatusOr<std::vector<std::shared_ptr<const Connection>>> Shard::Choices(
     const std::shared_ptr<const Shard> source = step->users_source.lock();
     if (source == nullptr) continue;
     GW_ASSIGN_OR_RETURN(const auto beside, source->Settle(roster));
-    std::ranges::stable_partition(choices,
-                                  [&](auto& choice) { return choice.get() == &beside->replica(); });
+    const auto same =
+        std::ranges::find(choices, &beside->replica(), [](auto& c) { return c.get(); });
+    if (same != choices.end()) std::rotate(choices.begin(), same, same + 1);
     break;
   }
   return choices;

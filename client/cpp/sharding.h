@@ -9,7 +9,7 @@
 namespace gradwire::internal {
 
 // The most that an upload may name.
-inline constexpr uint32_t kMostShards = 4096;
+inline constexpr uint32_t kMostShards = 65'536;
 
 // A smaller batch is not worth cutting among replicas.
 inline constexpr uint64_t kLeastRowsToCut = 8192;

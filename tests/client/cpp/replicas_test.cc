@@ -242,7 +242,8 @@ TEST_F(Replicas, AnErrorNamesTheFirstRowOfTheWholeAndLeavesNothingBehind) {
   EXPECT_THAT(dataset.Reweight(CompileCache(client, Sqrt(60'000.5 - x_))),
               FailsWith(kInvalid, "row 60001 of dataset " + dataset.id().substr(0, 12)));
   EXPECT_THAT(ShardCounts(client), ElementsAre(4, 4, 4));
-  EXPECT_THAT(client.Upload({{"x", Counting(1)}}, {.shards = 4097}), FailsWith(kInvalid, "4096"));
+  EXPECT_THAT(client.Upload({{"x", Counting(1)}}, {.shards = 65'537}),
+              FailsWith(kInvalid, "65536"));
 }
 
 TEST_F(Replicas, BatchesAreSpreadAndKeepTheirOrder) {
@@ -496,6 +497,7 @@ TEST(ReplicaNames, NewAddressesTakeTheSeatsOfThoseThatLeft) {
   EXPECT_THAT(ShardCounts(client), ElementsAre(6, 6));
 
   first.Kill();
+  EXPECT_EQ(kernel.Sum(dataset, {}).value().value, expected);
   changed = true;
   EXPECT_TRUE(Eventually([&] {
     EXPECT_EQ(kernel.Sum(dataset, {}).value().value, expected);

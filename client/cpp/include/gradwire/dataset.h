@@ -29,7 +29,7 @@ struct UploadOptions {
   std::string name;
   // How long the server keeps the dataset unused. Zero asks for as long as it allows.
   std::chrono::seconds idle_time{0};
-  // How many shards to cut it into, up to 4,096. Zero leaves it whole on a single server, and on
+  // How many shards to cut it into, up to 65,536. Zero leaves it whole on a single server, and on
   // replicas goes by the number of events: see docs/replicas.md.
   uint32_t shards = 0;
 };
