@@ -68,14 +68,11 @@ Recipe UploadRecipe(const Events& events, uint64_t first_row) {
 
 // Names the shards, and sends them all. If any fails, the others are released.
 absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
-    std::shared_ptr<const internal::Cluster> cluster, std::vector<Recipe> recipes,
+    std::shared_ptr<const internal::Cluster> cluster, std::vector<Recipe> recipes, std::string id,
     const std::string& name) {
   auto held = std::make_shared<HeldDataset>();
   held->cluster = std::move(cluster);
-  std::vector<std::string> ids;
-  ids.reserve(recipes.size());
-  for (const Recipe& recipe : recipes) ids.push_back(recipe.id);
-  held->id = internal::WholeId(ids);
+  held->id = std::move(id);
   const std::string short_id = held->id.substr(0, 12);
   held->label = name.empty() ? "dataset " + short_id
                              : absl::StrCat("dataset ", ir::Quoted(name), " (", short_id, ")");
@@ -83,8 +80,8 @@ absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
   std::vector<const internal::Shard*> shards;
   for (Recipe& recipe : recipes) {
     recipe.whole_id = held->id;
-    recipe.label =
-        ids.size() == 1 ? held->label : absl::StrCat("shard ", shards.size(), " of ", held->label);
+    recipe.label = recipes.size() == 1 ? held->label
+                                       : absl::StrCat("shard ", shards.size(), " of ", held->label);
     held->shards.push_back(std::make_shared<internal::Shard>(std::move(recipe)));
     shards.push_back(held->shards.back().get());
   }
@@ -130,7 +127,8 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
     recipes.back().idle_seconds = idle_seconds;
     recipes.back().slot = internal::FirstSlot(recipes.front().id) + k;
   }
-  GW_ASSIGN_OR_RETURN(auto held, Hold(cluster_, std::move(recipes), options.name));
+  std::string id = count == 1 ? recipes.front().id : events.Id();
+  GW_ASSIGN_OR_RETURN(auto held, Hold(cluster_, std::move(recipes), std::move(id), options.name));
   return Dataset(std::move(held));
 }
 
@@ -169,11 +167,13 @@ absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kern
                                             [&] { return replica.Call(request, response); }));
     return response.dataset();
   };
+  const auto id_from = [&](const std::string& source) {
+    return step.id(source, compiled.id(), point, {fixed.data(), static_cast<size_t>(fixed.size())});
+  };
   std::vector<Recipe> recipes;
   for (const auto& shard : held_->shards) {
     const Recipe& source = *shard->recipe();
-    recipes.push_back({.id = step.id(ir::SourceName(source.id, source.first_row), compiled.id(),
-                                     point, {fixed.data(), static_cast<size_t>(fixed.size())}),
+    recipes.push_back({.id = id_from(ir::SourceName(source.id, source.first_row)),
                        .idle_seconds = source.idle_seconds,
                        .first_row = source.first_row,
                        .slot = source.slot,
@@ -181,7 +181,8 @@ absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kern
                        .users_source = shard,
                        .send = send});
   }
-  GW_ASSIGN_OR_RETURN(auto held, Hold(held_->cluster, std::move(recipes), options.name));
+  GW_ASSIGN_OR_RETURN(auto held,
+                      Hold(held_->cluster, std::move(recipes), id_from(held_->id), options.name));
   return Dataset(std::move(held));
 }
 

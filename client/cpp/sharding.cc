@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "gradwire/ir/sha256.h"
-
 namespace gradwire::internal {
 
 uint64_t DefaultShardCount(uint64_t row_count) {
@@ -18,14 +16,6 @@ uint64_t DefaultShardCount(uint64_t row_count) {
 
 uint64_t Boundary(uint64_t row_count, uint64_t parts, uint64_t k) {
   return row_count / parts * k + row_count % parts * k / parts;  // k * row_count could overflow.
-}
-
-std::string WholeId(const std::vector<std::string>& shard_ids) {
-  if (shard_ids.size() == 1) return shard_ids.front();
-  ir::Sha256 hash;
-  hash.Text("gradwire.shards.v1").Word(shard_ids.size());
-  for (const std::string& id : shard_ids) hash.Text(id);
-  return hash.Hex();
 }
 
 uint64_t FirstSlot(const std::string& first_shard_id) {

@@ -19,10 +19,7 @@ uint64_t DefaultShardCount(uint64_t row_count);
 // Where part `k` of `parts` starts. Part `parts` would start at the end.
 uint64_t Boundary(uint64_t row_count, uint64_t parts, uint64_t k);
 
-// The id of a dataset that has these shards.
-std::string WholeId(const std::vector<std::string>& shard_ids);
-
-// That of shard 0. The others follow it.
+// The slot of shard 0. The others follow it.
 uint64_t FirstSlot(const std::string& first_shard_id);
 
 // The seats that are up, in the order in which a shard tries them.

@@ -63,6 +63,12 @@ def test_generated_events_give_the_true_values(shared_server):
     assert np.all(errors < 0.03)
 
 
+def test_replicas_give_the_same_fit(shared_server, start_server):
+    one = fit(shared_server.address)
+    two = fit(f"{shared_server.address},{start_server().address}")
+    assert np.hstack(two) == pytest.approx(np.hstack(one), rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
