@@ -5,6 +5,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - binutils
   - ccache
   - cmake >=3.22
   - gxx >=12

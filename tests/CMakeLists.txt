@@ -1,3 +1,8 @@
+if(GRADWIRE_SANITIZE)
+  # GoogleTest's targets define a macro that its precompiled header has already set.
+  add_compile_options(-Wno-macro-redefined)
+endif()
+
 find_package(GTest CONFIG REQUIRED)
 
 # Tests are many and small: building them is what takes the time.

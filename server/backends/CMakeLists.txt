@@ -67,3 +67,8 @@ else()
   message(STATUS "CUDA backend: not built")
   target_sources(gradwire_backends PRIVATE cuda/no_toolkit.cc)
 endif()
+
+if(GRADWIRE_SANITIZE STREQUAL "address")
+  # That check reads a tag before the function called, where generated code may have no page.
+  set_source_files_properties(cpu/cpu_program.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
+endif()
