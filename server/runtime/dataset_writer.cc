@@ -134,6 +134,7 @@ absl::Status DatasetWriter::CheckSizes(const Batch& batch) const {
 
 absl::Status DatasetWriter::Append(const Batch& batch) {
   GW_RETURN_IF_ERROR(CheckSizes(batch));
+  if (batch.row_count == 0) return absl::OkStatus();  // The planes may have no memory yet.
   // Doubling keeps the copying linear when no size was announced.
   const uint64_t needed = row_count_ + batch.row_count;
   if (needed > capacity_ && !Resize(std::max(needed, 2 * capacity_)).ok()) {
