@@ -44,3 +44,8 @@ if(NOT Protobuf_FOUND)
   find_package(Protobuf MODULE REQUIRED)
 endif()
 find_package(gRPC CONFIG REQUIRED)
+
+# gRPC and Abseil are built with NDEBUG, and their headers otherwise call what the libraries lack.
+function(gradwire_reads_grpc_headers)
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_DEFINITIONS NDEBUG)
+endfunction()

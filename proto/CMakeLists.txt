@@ -23,6 +23,6 @@ target_link_libraries(gradwire_proto PUBLIC protobuf::libprotobuf)
 target_compile_options(gradwire_proto PRIVATE -w)
 
 add_library(gradwire_grpc STATIC ${stubs})
-# A current gRPC's headers use absl::Mutex, which its target does not link.
-target_link_libraries(gradwire_grpc PUBLIC gradwire_proto gRPC::grpc++ absl::synchronization)
+target_link_libraries(gradwire_grpc PUBLIC gradwire_proto gRPC::grpc++)
+gradwire_reads_grpc_headers(${stubs})
 target_compile_options(gradwire_grpc PRIVATE -w)

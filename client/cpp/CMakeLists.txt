@@ -29,3 +29,4 @@ target_include_directories(gradwire_client PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(gradwire_client
   PUBLIC gradwire_expressions
   PRIVATE gradwire_grpc absl::cleanup absl::function_ref OpenSSL::Crypto Threads::Threads)
+gradwire_reads_grpc_headers(channel.cc)

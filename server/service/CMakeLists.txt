@@ -28,6 +28,6 @@ add_library(gradwire_service STATIC
   tokens.cc)
 target_link_libraries(gradwire_service
   PUBLIC gradwire_calls
-  PRIVATE absl::cleanup absl::random_random absl::synchronization gRPC::grpc++
-          gRPC::grpc++_reflection OpenSSL::Crypto
+  PRIVATE absl::cleanup absl::random_random gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto
           PkgConfig::PROMETHEUS)
+gradwire_reads_grpc_headers(grpc_server.cc grpc_service.cc library_logs.cc)
