@@ -59,14 +59,15 @@ class Cluster:
         if isinstance(settings.address, tuple) or len(targets) > 1:
             self._seats = Seats(settings, targets)
             self._view = View(self._seats.replicas, ())
-            return
-        # gRPC looks the name up itself, and again whenever it reconnects.
-        lone = Connection(settings, Target(settings.address, settings.address), server)
-        self._view = View((lone,), (lone,))
+        else:  # gRPC looks the name up itself, and again whenever it reconnects.
+            lone = Connection(settings, Target(settings.address, settings.address), server)
+            self._view = View((lone,), (lone,))
         try:
-            self.call(Connection.greet)
+            # A replica that was too busy is up, but has not told its features and limits.
+            if not any(known.instance for known in self.servers):
+                self.call(Connection.greet)
         except BaseException:
-            lone.close()
+            self.close()
             raise
 
     @property
@@ -93,6 +94,8 @@ class Cluster:
     def close(self) -> None:
         if self._seats is not None:
             self._seats.stop()
+        for server in self.servers:  # So that frozen ones are waited for together.
+            server.close_later()
         for server in self.servers:
             server.close()
 

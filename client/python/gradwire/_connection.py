@@ -127,6 +127,10 @@ class Connection:
             if alike == _ENOUGH_ALIKE:
                 return
 
+    def close_later(self) -> None:
+        self._closed = True
+        self.holds.close_later()
+
     def close(self) -> None:
         self._closed = True
         self.holds.close()

@@ -64,14 +64,15 @@ def reduce_blocks(
 
     def blocks() -> Blocks:
         for shard in dataset._shards:
-            asked.append(shard.home())
-            yield from of_shard(shard, asked[-1])
+            asked.append((shard, shard.home()))
+            yield from of_shard(*asked[-1])
 
-    asked: list[Connection] = []
+    asked: list[tuple[Shard, Connection]] = []
     recovery = Recovery()
     while True:
         try:
             with contextlib.closing(blocks()) as stream:
                 return reduce(stream)
         except grpc.RpcError as failure:
-            recovery.prepare_retry(asked[-1], failure, (kernel, *dataset._shards))
+            shard, server = asked[-1]  # Another shard may have the same id, and another home.
+            recovery.prepare_retry(server, failure, (kernel, shard))

@@ -35,6 +35,7 @@ class Holds:
         self._claims: set[Claim] = set()
         self._owed: set[Claim] = set()  # Releases that did not get through.
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
+        self._closing = False
         self._process = os.getpid()
         self._thread = threading.Thread(
             # In an empty context, so that it can inherit no deadline.
@@ -68,6 +69,7 @@ class Holds:
             pass
 
     def close_later(self) -> None:
+        self._closing = True
         self._queue.put(None)
 
     def close(self) -> None:
@@ -80,10 +82,12 @@ class Holds:
             while (item := self._queue.get()) is not None:
                 if isinstance(item, threading.Event):
                     item.set()
-                else:
-                    # A hold that cannot be released expires, or has gone with its server.
-                    with contextlib.suppress(grpc.RpcError):
-                        self._send(item)
+                    continue
+                try:
+                    self._send(item)
+                except grpc.RpcError:  # The hold expires, or has gone with its server.
+                    if self._closing:  # A frozen server would be waited for once for each claim.
+                        return
             with contextlib.suppress(grpc.RpcError):
                 for claim in self._claims.copy():
                     self._send(claim)

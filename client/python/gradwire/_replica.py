@@ -61,6 +61,8 @@ class _Calls:
     def add(self, call: Any) -> Any:
         with self._lock:
             self._open.add(call)
+        if not self.allowed:  # The replica was given up on after the caller chose it.
+            call.cancel()
         return call
 
     def unfinished(self) -> list[Any]:

@@ -97,6 +97,10 @@ class Seats:
                 else:
                     seated.append(newcomer)
         self.replicas = tuple(seated)
+        if self._stopped.is_set():  # During the lookup, so the client has not closed these.
+            for replica in seated:
+                if replica.address not in known:
+                    replica.close()
 
 
 def targets_of(settings: ConnectionSettings) -> list[Target]:

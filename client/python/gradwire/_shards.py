@@ -17,7 +17,7 @@ from gradwire._recipes import Derivation, Recipe, Step, restore
 from gradwire._recovery import Recovery, Resendable
 from gradwire._shard_uploads import ShardUpload, shard_ranges
 from gradwire._uploads import Content, Upload, checked, new_hold
-from gradwire._waiting import Backoff
+from gradwire._waiting import Backoff, seconds_left
 from gradwire.v1 import data_pb2, service_pb2
 
 
@@ -44,8 +44,13 @@ class Shard:
     def home(self) -> Connection:
         """The server to ask. If the replicas have changed, the shard may first be sent to it."""
         if self._cluster.view() is not self._view:
-            with self._moving:
+            while not self._moving.acquire(timeout=0.1):  # Another thread is sending it.
+                self._cluster.check_open()
+                seconds_left()
+            try:
                 self._settle()
+            finally:
+                self._moving.release()
         assert self._home is not None
         return self._home
 

@@ -258,7 +258,7 @@ class StepCall:
         for dataset in self._datasets:
             check_usable(dataset, self._cluster)  # It may have been released since.
         values = point.free.astype(_DOUBLE, copy=False).tobytes()
-        if self._cluster.sharded:
+        if self._cluster.sharded or len(self._parts) > len(self._datasets):
             return self._over_shards(template, values)
         request = values.join(template)
         try:

@@ -1,8 +1,10 @@
 """Replicas that die, freeze, return, move, fill up or hide behind a balancer."""
 
 import itertools
+import os
 import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +16,9 @@ import pytest
 from test_replicas import EVENTS, GAUSSIAN, ROWS, WEIGHTS, held, x
 
 import gradwire as gw
-from gradwire import _addresses, _seats
+from gradwire import _addresses, _holds, _replica, _seats
+from gradwire._files.row_reader import RowReader
+from gradwire._histograms import Binner
 
 SIMULATION = {"x": np.linspace(-2, 4, 60_000)}
 
@@ -26,6 +30,11 @@ def start(start_server, shared_server):
 
 def connect(servers, **options):
     return gw.connect([server.address for server in servers], **options)
+
+
+def freeze(server):
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
 
 
 def wait_for(client, count):
@@ -171,6 +180,19 @@ def test_lost_shards_are_read_again_from_their_files(start, tmp_path):
             data.evaluate(x)
 
 
+def test_changed_file_that_is_put_right_is_sent_at_the_next_call(start, tmp_path):
+    server, path = start(), tmp_path / "x.csv"
+    path.write_text("x\n1\n2\n")
+    with connect([server]) as client:
+        kernel, data = client.compile(x), client.upload(path, shards=2)
+        path.write_text("x\n9\n2\n")
+        server.restart()
+        with pytest.raises(gw.DataChangedError):
+            kernel.sum(data)
+        path.write_text("x\n1\n2\n")
+        assert kernel.sum(data).value == 3
+
+
 def test_dataset_larger_than_any_replica_is_fitted_and_is_never_summed_in_part(start):
     servers = [start("--dataset_memory_mib=4") for _ in range(3)]
     events = {"x": np.random.default_rng(2).normal(1, 1, 1_300_000)}
@@ -212,6 +234,110 @@ def test_with_every_replica_down_a_call_waits_and_then_says_so(start):
             assert sorted(fresh.replicas.values()) == [False, True]
         time.sleep(1)  # gRPC's pause before it dials again.
         assert kernel.sum(data).value == ROWS
+
+
+def test_projection_restores_a_shard_whose_twin_is_on_another_replica(start):
+    servers = [start() for _ in range(2)]
+    with connect(servers) as client:
+        data = client.upload({"x": [1.0, 2.0] * 2}, shards=2)
+        binner = Binner("data", data, x)
+        for server in servers:
+            server.restart()
+            wait_for(client, 2)
+            assert binner.span() == (1, 2)
+
+
+def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(start, monkeypatch):
+    monkeypatch.setattr(_holds, "_RELEASE_SECONDS", 0.5)
+    server = start()
+    with connect([server], replica_timeout=600) as client:
+        data = client.upload(EVENTS)
+        holds, attempts = client._cluster.servers[0].holds, []
+        release = holds._release
+
+        def counted(*arguments, **options):
+            attempts.append(closing.wait())
+            release(*arguments, **options)
+
+        closing, close_later = threading.Event(), holds.close_later
+        monkeypatch.setattr(holds, "_release", counted)
+        monkeypatch.setattr(holds, "close_later", lambda: (close_later(), closing.set()))
+        freeze(server)
+        del data
+    assert len(attempts) == 1
+
+
+def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):
+    server = start()
+    with connect([server], replica_timeout=600) as client, gw.deadline(30):
+        replica = client._cluster.servers[0]
+        client._cluster._seats.stop()  # As for one that has lost its seat, and is not watched.
+        client._cluster._seats._thread.join()
+        freeze(server)
+        replica._give_up(_replica._GivenUpError())
+        with pytest.raises(grpc.RpcError) as caught:
+            replica.begin("Sum", b"").result()
+        assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_deadline_ends_the_wait_for_a_shard_that_another_thread_is_moving(start):
+    with connect([start()]) as client, ThreadPoolExecutor(1) as pool:
+        kernel, data = client.compile(x), client.upload({"x": [1.0]}).where(x > 0)
+
+        def hurried():
+            with gw.deadline(0.2):
+                kernel.sum(data)
+
+        with data._shards[0]._moving:  # A derived shard settles when it is first used.
+            assert isinstance(pool.submit(hurried).exception(30), gw.DeadlineExceededError)
+
+
+def test_lookup_that_ends_after_closing_leaves_nothing_open(start, monkeypatch):
+    asked, answer = threading.Event(), threading.Event()
+    late = start().address
+
+    def slowly(_):
+        asked.set()
+        answer.wait()
+        return [_addresses.Target(late, late)]
+
+    with connect([start()]) as client:
+        monkeypatch.setattr(_seats, "_IDLE_SECONDS", 600)
+        monkeypatch.setattr(_seats, "_LOOKUP_SECONDS", 0)
+        monkeypatch.setattr(_seats, "targets_of", slowly)
+        asked.wait()
+    answer.set()
+    client._cluster._seats._thread.join()
+    assert not any(server.holds._thread.is_alive() for server in client._cluster.servers)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_replica_can_fail_while_a_file_is_first_read(start, client, tmp_path, monkeypatch, how):
+    path, servers = tmp_path / "x.parquet", [start() for _ in range(2)]
+    pq.write_table(pa.table(EVENTS), path, row_group_size=3000)
+    batches, count = RowReader.batches, itertools.count()
+
+    def disturbed(*arguments):
+        for batch in batches(*arguments):
+            yield batch
+            if next(count) == 0:  # The first shard's slot is the row count.
+                sorted(servers, key=lambda s: s.address)[ROWS % 2].process.send_signal(how)
+
+    monkeypatch.setattr(RowReader, "batches", disturbed)
+    with connect(servers, replica_timeout=3) as two:
+        data = two.upload(path)
+        assert data.id == client.upload(path).id
+        assert np.array_equal(data.evaluate(x), EVENTS["x"])
+
+
+def test_connecting_waits_for_busy_replicas_to_tell_their_features(start):
+    server = start("--max_calls=1")
+    with gw.connect(server.address) as other:
+        stream = other.compile(x).stream(itertools.repeat({"x": [1.0]}))
+        next(stream)
+        with pytest.raises(gw.ResourceExhaustedError):
+            connect([server], overload_timeout=0)
+        stream.close()
 
 
 def test_bad_lists_and_tokens_are_refused_at_once(start, tokens):

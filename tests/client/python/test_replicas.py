@@ -180,3 +180,12 @@ def test_an_upload_can_name_its_number_of_shards(client, three):
 def test_command_line_takes_a_list(addresses, capsys):
     assert main(["status", "--server", ",".join(addresses)]) == 0
     assert capsys.readouterr().out.count("(up)") == 3
+
+
+def test_step_adds_the_shards_of_a_lone_server(client, three):
+    answers = set()
+    for on in client, three:
+        data, mc = on.upload(EVENTS, shards=3), on.upload({"x": np.linspace(-2, 4, 99)}, shards=2)
+        value, gradient = on.likelihood(GAUSSIAN, data, mc).value_and_gradient([0.9, 1.1])
+        answers.add((value, *gradient))
+    assert len(answers) == 1

@@ -68,6 +68,7 @@ class FileUpload(Upload):
             self._parked.append(reader)
 
     def changed(self, start: int, stop: int, reason: str = "") -> DataChangedError:
+        self._parked.clear()  # It has read the changed file, which the user may put right.
         first, last = (self._events.source_of(row)[0] for row in (start, max(start, stop - 1)))
         return self._changed(first, reason, last)
 
