@@ -120,6 +120,15 @@ void WriteForm(const Kernel& kernel, v1::Kernel& message) {
 
 }  // namespace
 
+absl::Status CheckCounts(const v1::Kernel& message, const Limits& limits) {
+  const auto check = [](const char* what, uint64_t amount, uint64_t limit) {
+    if (amount <= limit) return absl::OkStatus();
+    return Fault(DiagnosticCode::kLimitExceeded, amount, " ", what, " exceed the limit of ", limit);
+  };
+  GW_RETURN_IF_ERROR(check("parameters", message.parameters_size(), limits.parameters));
+  return check("values", message.values_size(), limits.values);
+}
+
 absl::StatusOr<Kernel> FromProto(const v1::Kernel& message, const Limits& limits) {
   if (message.values().empty()) {
     return Fault(DiagnosticCode::kEmptyKernel, "the kernel has no values");

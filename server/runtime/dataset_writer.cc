@@ -135,10 +135,12 @@ absl::Status DatasetWriter::CheckSizes(const Batch& batch) const {
 absl::Status DatasetWriter::Append(const Batch& batch) {
   GW_RETURN_IF_ERROR(CheckSizes(batch));
   if (batch.row_count == 0) return absl::OkStatus();  // The planes may have no memory yet.
-  // Doubling keeps the copying linear when no size was announced.
+  // Doubling keeps the copying linear when no size was announced. Near the limit, each step takes
+  // at least half of the room that is left, or every batch would copy all the earlier ones.
   const uint64_t needed = row_count_ + batch.row_count;
-  if (needed > capacity_ && !Resize(std::max(needed, 2 * capacity_)).ok()) {
-    GW_RETURN_IF_ERROR(Resize(needed));
+  for (uint64_t step = capacity_; needed > capacity_; step /= 2) {
+    const uint64_t wanted = std::max(needed, capacity_ + step);
+    if (absl::Status status = Resize(wanted); !status.ok() && wanted == needed) return status;
   }
 
   std::span<Plane> planes = planes_;

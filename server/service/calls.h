@@ -43,7 +43,6 @@ absl::Status Handle(const Call&, const v1::DeriveRequest&, v1::DeriveResponse&);
 absl::Status Handle(const Call&, EvaluateStream&);
 
 // sum_calls.cc
-absl::Status Handle(const Call&, const v1::SumRequest&, v1::SumResponse&);
 absl::Status Handle(const Call&, SumsStream&);
 
 // status_call.cc

@@ -152,8 +152,8 @@ class GrpcServer : public Server {
   absl::Status OpenForCalls() {
     grpc::ServerBuilder builder;
     builder.RegisterService(service_.get());
-    // It would not ask for a token, and each of its streams holds a thread.
-    if (options_.tokens) builder.SetOption(std::make_unique<WithoutReflection>());
+    // It would not ask for a token, and each of its streams holds a thread that no limit counts.
+    if (options_.authenticates()) builder.SetOption(std::make_unique<WithoutReflection>());
     const Admission::Limits& limits = options_.limits;
     return calls_.Open(builder, options_.addresses.calls, options_.tls,
                        {.message_bytes = kMostMessageBytes,

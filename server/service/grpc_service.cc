@@ -6,10 +6,11 @@
 #include <grpcpp/impl/service_type.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/method_handler.h>
+#include <grpcpp/support/proto_buffer_reader.h>
 
 #include <atomic>
-#include <cassert>
 #include <chrono>
+#include <cstdlib>
 #include <list>
 #include <map>
 #include <mutex>
@@ -22,6 +23,7 @@
 #include "server/runtime/log.h"
 #include "server/service/authentication.h"
 #include "server/service/calls.h"
+#include "server/service/list_entries.h"
 #include "server/service/lookup.h"
 #include "server/service/unknown_fields.h"
 
@@ -132,6 +134,11 @@ class OpenCall {
     GW_RETURN_IF_ERROR(identity_.CheckStillValid());
     ++requests_;
     method_.metrics.CountStep();
+    // An entry takes at least two bytes.
+    if (const uint64_t most = MostListEntries(shared_.runtime); bytes.Length() / 2 > most) {
+      grpc::ProtoBufferReader reader(&bytes);
+      GW_RETURN_IF_ERROR(CheckListEntries(reader, *request.GetDescriptor(), most));
+    }
     if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, &request).ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat("request ", requests_, " of the call cannot be parsed as a ",
@@ -277,6 +284,28 @@ absl::Status Streaming(const Call& call, OpenCall& open) {
   return Handle(call, stream);
 }
 
+// As a stream of one request, so that its memory is counted until the client has the response.
+absl::Status UnarySum(const Call& call, OpenCall& open) {
+  class Once final : public SumsStream {
+   public:
+    explicit Once(OpenCall& open) : open_(open) {}
+    absl::StatusOr<bool> Read(v1::SumRequest& request) override {
+      if (std::exchange(read_, true)) return false;
+      GW_ASSIGN_OR_RETURN(const bool sent, open_.Read(request));
+      if (!sent) return absl::InvalidArgumentError("the call has no request");
+      return true;
+    }
+    absl::Status Write(v1::SumResponse& response) override {
+      return open_.Write(response, /*is_only=*/true);
+    }
+
+   private:
+    OpenCall& open_;
+    bool read_ = false;
+  } stream(open);
+  return Handle(call, stream);
+}
+
 class Service final : public grpc::Service {
  public:
   Service(const ServerOptions& options, Admission& admission, Metrics& metrics,
@@ -288,11 +317,11 @@ class Service final : public grpc::Service {
     Add("Evaluate", Streaming<v1::EvaluateRequest, v1::EvaluateResponse>);
     Add("Release", Unary<v1::ReleaseRequest, v1::ReleaseResponse>);
     Add("Derive", Unary<v1::DeriveRequest, v1::DeriveResponse>);
-    Add("Sum", Unary<v1::SumRequest, v1::SumResponse>);
+    Add("Sum", UnarySum);
     Add("SumStream", Streaming<v1::SumRequest, v1::SumResponse>);
     Add("Explain", Unary<v1::ExplainRequest, v1::ExplainResponse>);
     Add("Status", Unary<v1::StatusRequest, v1::StatusResponse>);
-    assert(std::ssize(methods_) == contract_.method_count());
+    if (std::ssize(methods_) != contract_.method_count()) std::abort();  // One has no handler.
   }
 
  private:

@@ -37,6 +37,7 @@ void WriteGpuFunctions(const std::string& cubin, v1::ExplainResponse& response) 
 // A large kernel takes long to validate and hash, so that waits for a slot as its compile will.
 absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kernel& message) {
   constexpr int kMostQuickValues = 10'000;
+  GW_RETURN_IF_ERROR(ir::CheckCounts(message, call.runtime.limits));
   runtime::KernelCache& kernels = call.runtime.kernels;
   runtime::Compilation compilation = kernels.StartCompiling(call.caller);
   if (message.values_size() > kMostQuickValues) GW_RETURN_IF_ERROR(compilation.Start());

@@ -106,11 +106,6 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
 
 }  // namespace
 
-absl::Status Handle(const Call& call, const v1::SumRequest& request, v1::SumResponse& response) {
-  runtime::Reservation memory(call.runtime.call_memory.Of(call.caller.tenant));
-  return Answer(call, request, response, memory);
-}
-
 absl::Status Handle(const Call& call, SumsStream& stream) {
   runtime::MemoryBudget::Share& share = call.runtime.call_memory.Of(call.caller.tenant);
   for (v1::SumRequest request;;) {

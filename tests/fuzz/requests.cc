@@ -1,5 +1,7 @@
 // Fuzzes the service's handlers with a series of calls by two tenants, on the reference backend.
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
 #include <set>
 #include <string>
 #include <utility>
@@ -10,6 +12,7 @@
 #include "gradwire/status_macros.h"
 #include "server/backends/reference/reference_backend.h"
 #include "server/service/calls.h"
+#include "server/service/list_entries.h"
 #include "server/service/lookup.h"
 #include "server/service/unknown_fields.h"
 #include "tests/fuzz/damage.h"
@@ -182,8 +185,7 @@ class Session {
     for (const auto& request : requests) {
       for (const v1::Term& term : request.terms()) Note(term.dataset().hold());
     }
-    const auto response = requests.size() == 1 ? Unary<v1::SumResponse>(requests[0])
-                                               : Streaming<v1::SumResponse>(requests);
+    const auto response = Streaming<v1::SumResponse>(requests);
     if (!response || requests.empty()) return;
     Require(response->terms_size() == requests.back().terms_size(), "each term is answered");
     for (const v1::Term& term : requests.back().terms()) {
@@ -195,7 +197,19 @@ class Session {
   template <typename Request>
   Request MaybeDamaged(Request request) {
     if (choices_.OneIn(4)) Damage(choices_, request);
+    if (choices_.OneIn(8)) CountEntries(request);
     return request;
+  }
+
+  // The count comes before parsing, so it also meets bytes that no parser would take.
+  void CountEntries(const google::protobuf::Message& request) {
+    std::string wire = request.SerializeAsString();
+    for (int k = choices_.Below(4); k > 0 && !wire.empty(); --k) {
+      wire[choices_.Below(wire.size())] = static_cast<char>(choices_.Below(256));
+    }
+    google::protobuf::io::ArrayInputStream bytes(wire.data(), static_cast<int>(wire.size()));
+    Require(service::CheckListEntries(bytes, *request.GetDescriptor(), wire.size()).ok(),
+            "a request has no more entries than bytes");
   }
 
   template <typename Request>

@@ -1,6 +1,7 @@
 """Each limit follows its flag, is shown by Status, and is named when it refuses a call."""
 
 import contextlib
+import time
 
 import grpc
 import numpy as np
@@ -82,12 +83,12 @@ def test_limit_out_of_range_stops_the_server_from_starting(flag):
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
-        (product_kernel(*[value("NEG", 0)] * 298), "301 values exceed the limit of 300"),
+        (product_kernel(*[value("NEG", 0)] * 397), "400 values exceed the limit of 300"),
         (
             product_kernel(value("ADD", *[0] * 999)),
             "1001 expanded operations exceed the limit of 900",
         ),
-        (sum_of_parameters(102), "102 parameters exceed the limit of 101"),
+        (sum_of_parameters(150), "150 parameters exceed the limit of 101"),
         (
             with_input(base="BASE_KIND_MATRIX", rows=5, columns=1),
             "5 matrix rows exceed the limit of 4",
@@ -247,3 +248,27 @@ def test_2000_parameters_and_1000_columns_work_by_default(service):
     assert result.value == pytest.approx(np.log(density).sum(), rel=1e-12)
     expected = np.concatenate([sines, p[:, None] * xs * cosines]) @ (1 / density)
     np.testing.assert_allclose(result.gradient, expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("method", ["Sum", "SumStream"])
+def test_unread_response_counts_as_call_memory(method):
+    with Operated("--call_memory_mib=32") as server:
+        caller = server.caller(options=[("grpc.http2.bdp_probe", 0)])
+        kernel_id, data = caller.compile(sum_of_parameters(100)).kernel_id, caller.upload([1]).id
+        large = term(kernel_id, data, points=at_ones(100, 100), derivatives="DERIVATIVES_HESSIAN")
+        unread = [OpenStream(caller, method) for _ in range(2)]
+        for stream in unread:
+            stream.send(service_pb2.SumRequest(terms=[large]))
+        (refusal,) = eventually(lambda: server.log(code="RESOURCE_EXHAUSTED"))
+        assert "you already hold" in refusal["message"]
+        # By now the other is computed, and waits for its client.
+        eventually(lambda: caller.status().cache.compiles == 2)
+        time.sleep(1)
+        with caller.refuses("RESOURCE_EXHAUSTED", "you already hold"):
+            caller.sum(large)
+
+
+def test_long_list_is_refused_before_it_is_parsed(service):
+    empty_term = b"\x0a\x00"
+    with service.refuses("RESOURCE_EXHAUSTED", "8000000 terms and 0 entries in other lists"):
+        service.call("Sum", empty_term * 8_000_000)

@@ -25,6 +25,9 @@ def test_mutual_tls_takes_the_tenant_from_a_trusted_certificate(certificates):
             caller = server.caller(trust=authority, identity=authority.client(f"/O=Lab/CN={name}"))
             caller.small_sum()
             assert server.log(method="Upload")[-1]["tenant"] == name
+        reflection = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+        with fails("UNIMPLEMENTED"):
+            list(caller.channel.stream_stream(reflection)(iter([]), timeout=60))
         for identity in None, certificates.stranger.client():
             with fails("UNAVAILABLE"):
                 server.caller(trust=authority, identity=identity).status()

@@ -19,6 +19,9 @@ namespace gradwire::ir {
 
 inline constexpr uint32_t kKernelFormatVersion = 1;
 
+// The limits on values and parameters, which take no time to check.
+absl::Status CheckCounts(const v1::Kernel& message, const Limits& limits);
+
 // Validates. A failure carries the Diagnostic of the first fault.
 absl::StatusOr<Kernel> FromProto(const v1::Kernel& message, const Limits& limits = {});
 v1::Kernel ToProto(const Kernel& kernel);
