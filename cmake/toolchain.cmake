@@ -28,7 +28,8 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
-add_link_options(LINKER:--as-needed)
+# conda's compiler would otherwise put its own folder before LD_LIBRARY_PATH.
+add_link_options(LINKER:--as-needed LINKER:--enable-new-dtags)
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld HAVE_LLD)
 if(HAVE_LLD)

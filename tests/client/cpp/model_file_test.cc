@@ -119,7 +119,11 @@ TEST(ModelFile, FaultyJsonIsRefusedWithTheCause) {
     const std::vector<std::string> fields = absl::StrSplit(fault, '\t');
     std::string text = Contents("version1.json");
     text.replace(text.find(fields[0]), fields[0].size(), fields[1]);
-    EXPECT_THAT(LoadBytes(text), FailsWith(kInvalid, fields[3])) << fault;
+    std::vector<::testing::Matcher<decltype(LoadBytes(text))>> causes;
+    for (const auto words : absl::StrSplit(fields[3], '|')) {
+      causes.emplace_back(FailsWith(kInvalid, std::string(words)));
+    }
+    EXPECT_THAT(LoadBytes(text), ::testing::AnyOfArray(causes)) << fault;
   }
 }
 

@@ -181,8 +181,9 @@ TEST_F(Wire, MatricesAreCheckedForSizeAndMadeSymmetric) {
   const auto sum_spoiled_by = [&](void (*spoil)(v1::PointSum&)) {
     on_sum_ = [spoil](grpc::ServerContext&, v1::SumResponse& response) {
       v1::PointSum& sum = *response.mutable_terms(0)->mutable_points(0);
-      sum.mutable_gradient()->Resize(2, 0);
-      sum.mutable_moments()->mutable_gradient()->Resize(2, 0);
+      for (auto* gradient : {sum.mutable_gradient(), sum.mutable_moments()->mutable_gradient()}) {
+        while (gradient->size() < 2) gradient->Add(0);
+      }
       for (const double element : {1, 2, 4, 8}) {
         sum.add_hessian(element);
         sum.mutable_moments()->add_outer(10 * element);
