@@ -77,6 +77,7 @@ GRADWIRE_DEVICE void Factor(long long n, double* work, long long stride) {
     }
   }
   const double zero = 0;
+  // NOLINTNEXTLINE(misc-redundant-expression): a NaN, with no header to include.
   for (long long k = 0; singular && k < n; ++k) a.Set(k * n + k, {zero / zero, zero / zero});
 }
 

@@ -18,7 +18,7 @@ long double Digamma(long double x) {
   constexpr long double kPi = std::numbers::pi_v<long double>;
   if (x <= 0) return Digamma(1 - x) - kPi / std::tan(kPi * (x - std::round(x)));
   long double sum = 0;
-  for (; x < 100; ++x) sum -= 1 / x;
+  while (x < 100) sum -= 1 / x++;
   const long double t = 1 / (x * x);
   return sum + std::log(x) - 1 / (2 * x) - t / 12 + t * t / 120 - t * t * t / 252;
 }
