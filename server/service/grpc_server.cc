@@ -97,6 +97,8 @@ class Port {
     const auto keepalive = static_cast<int>(bounds.keepalive.count());
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive);
+    // A current gRPC waits this long for the answer instead.
+    builder.AddChannelArgument("grpc.http2.ping_timeout_ms", keepalive);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // Half of what the protocol promises, so that a punctual client is never cut off.

@@ -38,8 +38,10 @@ void Forward(const char* library, bool is_error, const std::string& message) {
 #if !GW_GRPC_HAS_OWN_LOG || !GW_PROTOBUF_HAS_OWN_LOG
 class AbseilSink final : public absl::LogSink {
   void Send(const absl::LogEntry& entry) override {
-    Forward("abseil", entry.log_severity() >= absl::LogSeverity::kError,
-            std::string(entry.text_message()));
+    const std::string message(entry.text_message());
+    // gRPC ranks it as information, but it is all that an operator sees of a wrong certificate.
+    const bool handshake = message.starts_with("Handshake failed");
+    Forward("abseil", handshake || entry.log_severity() >= absl::LogSeverity::kError, message);
   }
 };
 #endif

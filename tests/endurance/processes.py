@@ -50,3 +50,14 @@ def children(pid):
             if int(parent) == pid and state != "Z":
                 found.append(int(entry))
     return found
+
+
+def ends_soon(pid):
+    """Whether another's child ends within a minute. Nobody need reap it."""
+    deadline = time.monotonic() + 60
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        while Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z":
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+    return True

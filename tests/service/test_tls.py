@@ -53,11 +53,14 @@ def test_bad_certificate_files_are_named(certificates, tmp_path):
     empty, cut, locked, expired = (tmp_path / n for n in ("empty", "cut", "locked", "expired"))
     empty.touch()
     cut.write_text(cert.read_text() + cert.read_text()[:200])
-    for command in (
-        ["pkey", "-in", key, "-aes128", "-passout", "pass:secret", "-out", locked],
-        ["x509", "-in", cert, "-key", key, "-days", "-1", "-out", expired],
-    ):
-        subprocess.run(["openssl", *command], check=True, capture_output=True)
+    lock = ["openssl", "pkey", "-in", key, "-aes128", "-passout", "pass:secret", "-out", locked]
+    subprocess.run(lock, check=True, capture_output=True)
+    # Each version of OpenSSL takes one of these.
+    pasts = ["-days", "-1"], ["-not_before", "20200101000000Z", "-not_after", "20200102000000Z"]
+    sign = ["openssl", "x509", "-in", cert, "-key", key, "-out", expired]
+    assert any(
+        subprocess.run([*sign, *past], capture_output=True).returncode == 0 for past in pasts
+    )
     for flag, path, complaint in [
         ("cert", tmp_path / "missing", "No such file"),
         ("cert", tmp_path, "not a regular file"),

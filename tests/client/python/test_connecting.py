@@ -1,7 +1,6 @@
 """gw.connect, and the life of a private server."""
 
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 
 import gradwire as gw
 from gradwire._private_server import find_binary
+from processes import ends_soon
 
 
 def process_of(client):
@@ -71,11 +71,9 @@ def test_private_server_dies_with_its_parent(how):
         with subprocess.Popen(
             [sys.executable, "-c", code], stdin=pipe, stdout=pipe, env=environment
         ) as parent:
-            server = os.pidfd_open(int(parent.stdout.readline()))
+            server = int(parent.stdout.readline())
             parent.send_signal(how)
-        ended, _, _ = select.select([server], [], [], 60)
-        os.close(server)
-        assert ended
+        assert ends_soon(server)
         assert how == signal.SIGKILL or os.listdir(folder) == []
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import pytest
 
 import gradwire as gw
 from gradwire._columns import Table
-from processes import children, cpu_seconds
+from processes import children, cpu_seconds, ends_soon
 
 x, a = gw.column("x"), gw.parameter("a", 2.0, bounds=(1, 3))
 SLOW = gw.add(*(gw.lgamma(2 + gw.sin(k * a * x)) for k in range(1, 30)))
@@ -207,8 +206,6 @@ def test_private_server_dies_with_its_parent_though_a_forked_child_lives(tmp_pat
         sys.stdin.read()
         """
     with python(code, tmp_path) as parent:
-        server = os.pidfd_open(int(parent.stdout.readline()))
+        server = int(parent.stdout.readline())
         parent.kill()
-        ended, _, _ = select.select([server], [], [], 60)
-        os.close(server)
-        assert ended
+        assert ends_soon(server)
