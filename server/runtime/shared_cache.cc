@@ -141,6 +141,7 @@ auto SharedCache::ChooseVictims(const Account& asker, uint64_t bytes, uint64_t s
     uint64_t bytes;
   };
   std::vector<Holder> holders;
+  holders.reserve(accounts_.size());
   for (auto& [tenant, account] : accounts_) {
     holders.push_back({&account, account.entries.end(), account.bytes});
   }
