@@ -122,7 +122,7 @@ absl::Status Fit(const gw::Likelihood& nll) {
 }
 
 std::vector<double> GenerateCosines() {
-  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same events each time.
+  std::mt19937_64 random(1);
   std::vector<double> cosines;
   while (cosines.size() < 50'000) {
     const double x = 0x1p-63 * random() - 1;

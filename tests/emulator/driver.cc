@@ -65,7 +65,7 @@ struct Driver {
 };
 
 // Never destroyed, because the program's own static objects may call while it exits.
-Driver& driver = *new Driver;
+Driver& driver = *new Driver;  // NOLINT(bugprone-throwing-static-initialization)
 thread_local Device* current_device = nullptr;
 
 size_t Setting(const char* name, size_t fallback) {

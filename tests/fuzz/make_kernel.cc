@@ -60,7 +60,7 @@ class Maker {
   }
 
  private:
-  ValueId Push(Op op, std::vector<ValueId> operands, ir::Attribute attribute = {}) {
+  ValueId Push(Op op, const std::vector<ValueId>& operands, ir::Attribute attribute = {}) {
     const ValueId id = Accepted(builder_.Push({op, operands, std::move(attribute)}));
     for (const ValueId operand : operands) read_[operand] = true;
     read_.push_back(false);

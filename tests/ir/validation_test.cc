@@ -169,7 +169,7 @@ TEST_F(Validation, AGradientKernelHasAnOutputForEachFreeParameter) {
 }
 
 TEST_F(Validation, AGradientKernelNamesItsComponent) {
-  ExpectFault(builder_.FinishGradient(kReal, {kReal}, Component{}).status(), kBadForm,
+  ExpectFault(builder_.FinishGradient(kReal, {kReal}, static_cast<Component>(0)).status(), kBadForm,
               "a gradient kernel's component must be real or imaginary");
 }
 
@@ -273,7 +273,8 @@ TEST_F(Validation, ExtendingKeepsIdsAndDeclarationsAndCanChangeTheForm) {
 TEST(Schema, AnEncodingMustSuitItsKind) {
   EXPECT_EQ(CheckSchema({"n", Kind::Int(), Encoding::kFloat32}).message(),
             "column \"n\" is int, which cannot be encoded as float32");
-  EXPECT_EQ(CheckSchema({"n", Kind::Int(), Encoding{}}).message(), "column \"n\" has no encoding");
+  EXPECT_EQ(CheckSchema({"n", Kind::Int(), static_cast<Encoding>(0)}).message(),
+            "column \"n\" has no encoding");
   const ColumnSchema matrix{"m", Kind::Matrix(2, 3), Encoding::kFloat32};
   EXPECT_TRUE(CheckSchema(matrix).ok());
   EXPECT_EQ(matrix.bytes_per_event(), 48);
