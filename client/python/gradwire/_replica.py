@@ -37,15 +37,24 @@ class _GivenUpError(grpc.RpcError):
 class _Future:
     """One whose cancelling is a failure like any other."""
 
-    def __init__(self, call: Any) -> None:
-        self._call = call
+    def __init__(self, name: str, call: Any) -> None:
+        self._name, self._call = name, call
         self.cancel: Callable[[], object] = call.cancel
 
     def result(self) -> Any:
         try:
-            return self._call.result()
+            if self._name != "Sum":
+                return self._call.result()
+            responses = list(self._call)
+            if len(responses) != 1:
+                raise Error(f"the server gave {len(responses)} responses to one request")
+            return responses[0]
         except grpc.FutureCancelledError:
             raise _GivenUpError from None
+        except grpc.RpcError:
+            if self._call.cancelled():
+                raise _GivenUpError from None
+            raise
         finally:
             self.cancel()  # After Ctrl-C.
 
@@ -92,12 +101,12 @@ class Replica(Connection):
                 return calls.add(start(*arguments, **options))
             if not calls.allowed:
                 raise _GivenUpError
-            return _Future(calls.add(start(*arguments, **options))).result()
+            return _Future(name, calls.add(start(*arguments, **options))).result()
 
         return attempt
 
     def begin(self, name: str, request: object) -> Pending:
-        return _Future(self._calls.add(self._starts[name](request)))
+        return _Future(name, self._calls.add(self._starts[name](request)))
 
     @property
     def busy(self) -> bool:
