@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 
 from gradwire._addresses import Target
+from gradwire._bare_stream import BareStream, open_stream
 from gradwire._connection_settings import ConnectionSettings, Tls, stays_on_this_machine
 from gradwire._errors import (
     AuthenticationError,
@@ -23,7 +24,7 @@ from gradwire.v1 import service_pb2
 
 _SERVICE = "/gradwire.v1.EvaluationService"
 
-STREAMS = "Evaluate", "Upload", "SumStream"
+STREAMS = "Evaluate", "Upload"
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -90,13 +91,13 @@ class Channel:
 
         A request for sums is bytes.
         """
-        stream, stem = name in STREAMS, name.removesuffix("Stream")
+        stream = name in STREAMS
         shape: Callable[..., Any]
         shape = self._channel.stream_stream if stream else self._channel.unary_unary
         send: Any = shape(
             f"{_SERVICE}/{name}",
-            None if stem == "Sum" else getattr(service_pb2, f"{stem}Request").SerializeToString,
-            getattr(service_pb2, f"{stem}Response").FromString,
+            None if name == "Sum" else getattr(service_pb2, f"{name}Request").SerializeToString,
+            getattr(service_pb2, f"{name}Response").FromString,
         )
         send = send if wait or stream else send.future
 
@@ -104,6 +105,9 @@ class Channel:
             return send(request, seconds_left(timeout), self._metadata)
 
         return attempt
+
+    def sum_stream(self) -> BareStream | None:
+        return open_stream(self._channel, f"{_SERVICE}/SumStream", seconds_left(), self._metadata)
 
     def lasting_fault(self, failure: grpc.RpcError) -> Error | None:
         """The error for a failure to connect that no waiting will cure."""

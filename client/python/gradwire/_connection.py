@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Protocol
 import grpc
 
 from gradwire._addresses import Target
+from gradwire._bare_stream import BareStream
 from gradwire._channel import Channel, check_not_forked
 from gradwire._connection_settings import ConnectionSettings
 from gradwire._errors import InvalidArgumentError, LoadBalancerError, UnavailableError, detail_of
 from gradwire._holds import Holds
 from gradwire._private_server import PrivateServer
+from gradwire._sum_streams import SumStreams
 from gradwire._waiting import Backoff, seconds_left
 from gradwire.v1 import service_pb2
 
@@ -67,11 +69,14 @@ class Connection:
         self.derive: Callable[..., service_pb2.DeriveResponse] = self._method("Derive")
         self.explain: Callable[..., service_pb2.ExplainResponse] = self._method("Explain")
         self.status: Callable[..., service_pb2.StatusResponse] = self._method("Status")
-        self.sum: Callable[[bytes], service_pb2.SumResponse] = self._method("Sum")
+        self._sum_alone: Callable[[bytes], service_pb2.SumResponse] = self._method("Sum")
         self.evaluate = self._method("Evaluate")
         self.upload = self._method("Upload")
 
+        streams = self.sum_streams = SumStreams(self._stream_opener())
+
         def disconnect() -> None:
+            streams.close()
             channel.close()
             if server is not None:
                 server.stop()
@@ -82,6 +87,16 @@ class Connection:
     def _method(self, name: str) -> Callable[..., Any]:
         """It must not refer to `self`, or the thread of the holds would keep that alive."""
         return self.channel.method(name)
+
+    def _stream_opener(self) -> Callable[[], BareStream | None]:
+        """Nor must this."""
+        return self.channel.sum_stream
+
+    def sum(self, request: bytes) -> service_pb2.SumResponse:
+        asked = self.sum_streams.begin(request)
+        response = self._sum_alone(request) if asked is None else asked.result()
+        self.sum_streams.answered()
+        return response
 
     def begin(self, name: str, request: object) -> Pending:
         return _Deferred(getattr(self, name.lower()), request)

@@ -4,6 +4,7 @@ import difflib
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import grpc
 
@@ -72,6 +73,23 @@ class DataChangedError(Error):
 
 _CLASSES = {cls.code: cls for cls in Error.__subclasses__() + UnavailableError.__subclasses__()}
 del _CLASSES[LoadBalancerError.code]  # Only a client can tell.
+
+
+class CallFailure(grpc.RpcError):
+    """A failed call that grpcio has made no exception for. It never reaches a user."""
+
+    def __init__(self, code: grpc.StatusCode, details: str, metadata: Any = ()) -> None:
+        super().__init__(code, details, metadata)
+
+    def code(self) -> grpc.StatusCode:
+        code: grpc.StatusCode = self.args[0]
+        return code
+
+    def details(self) -> str:
+        return str(self.args[1])
+
+    def trailing_metadata(self) -> Any:
+        return self.args[2]
 
 
 def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:

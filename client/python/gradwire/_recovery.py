@@ -67,6 +67,8 @@ class Recovery:
             self._count(server, "outage", failure)
 
     def _after_overload(self, server: Connection, failure: grpc.RpcError) -> None:
+        if detail_of(failure).too_many_calls:
+            server.sum_streams.make_way()
         seconds = server.settings.overload_timeout
         self._overload = self._overload or Backoff(seconds)
         if not self._overload.pause():

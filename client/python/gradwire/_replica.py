@@ -6,15 +6,16 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
 from gradwire._addresses import Target
+from gradwire._bare_stream import BareStream
 from gradwire._channel import STREAMS
 from gradwire._connection import REFUSALS, Connection, Pending
 from gradwire._connection_settings import ConnectionSettings
-from gradwire._errors import Error
+from gradwire._errors import CallFailure, Error
 from gradwire._sum_streams import SumStreams
 from gradwire._waiting import seconds_left
 from gradwire.v1 import service_pb2
@@ -22,17 +23,8 @@ from gradwire.v1 import service_pb2
 _PROBE_SECONDS = 1.0
 
 
-class _GivenUpError(grpc.RpcError):
-    """Stands for a call to a replica that is down."""
-
-    def code(self) -> grpc.StatusCode:
-        return grpc.StatusCode.UNAVAILABLE
-
-    def details(self) -> str:
-        return "the replica does not answer"
-
-    def trailing_metadata(self) -> tuple[()]:
-        return ()
+def _given_up() -> CallFailure:
+    return CallFailure(grpc.StatusCode.UNAVAILABLE, "the replica does not answer")
 
 
 class _Future:
@@ -46,9 +38,22 @@ class _Future:
         try:
             return self._call.result()
         except grpc.FutureCancelledError:
-            raise _GivenUpError from None
+            raise _given_up() from None
         finally:
             self.cancel()  # After Ctrl-C.
+
+
+class _Sum(NamedTuple):
+    call: Pending
+    streams: SumStreams
+
+    def result(self) -> Any:
+        response = self.call.result()
+        self.streams.answered()
+        return response
+
+    def cancel(self) -> None:
+        self.call.cancel()
 
 
 class _Calls:
@@ -80,7 +85,6 @@ class Replica(Connection):
         super().__init__(settings, target)
         self.up = False
         self.fault: Error | None = None  # Why it was last given up on.
-        self._sums = SumStreams(self._method("SumStream"))
         self._ask = self.channel.method("Status", wait=False)
         self._probe: Any = None
         self._probed_at = -_PROBE_SECONDS
@@ -95,16 +99,24 @@ class Replica(Connection):
             if name in STREAMS:
                 return calls.add(start(*arguments, **options))
             if not calls.allowed:
-                raise _GivenUpError
+                raise _given_up()
             call = start(*arguments, **options)
             return call if blocks else _Future(calls.add(call)).result()
 
         return attempt
 
+    def _stream_opener(self) -> Callable[[], BareStream | None]:
+        calls, start = self._calls, self.channel.sum_stream
+        return lambda: (stream := start()) and calls.add(stream)
+
     def begin(self, name: str, request: object) -> Pending:
-        if name == "Sum":
-            assert isinstance(request, bytes)
-            return self._sums.begin(request)
+        if name != "Sum":
+            return self._begin_alone(name, request)
+        assert isinstance(request, bytes)
+        call = self.sum_streams.begin(request) or self._begin_alone(name, request)
+        return _Sum(call, self.sum_streams)
+
+    def _begin_alone(self, name: str, request: object) -> Pending:
         return _Future(self._calls.add(self._starts[name](request)))
 
     @property

@@ -271,7 +271,7 @@ def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):
         client._cluster._seats.stop()  # As for one that has lost its seat, and is not watched.
         client._cluster._seats._thread.join()
         freeze(server)
-        replica._give_up(_replica._GivenUpError())
+        replica._give_up(_replica._given_up())
         for method, request in ("Sum", b""), ("Status", service_pb2.StatusRequest()):
             with pytest.raises(grpc.RpcError) as caught:
                 replica.begin(method, request).result()
