@@ -6,6 +6,8 @@ elseif(GRADWIRE_SANITIZE STREQUAL "address")
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
 elseif(GRADWIRE_SANITIZE STREQUAL "thread")
   set(sanitizers -fsanitize=thread)
+  # The loader would pick a routine's copy by instrumented code, before TSan has started.
+  add_compile_definitions(GRADWIRE_ONE_COPY)
 else()
   message(FATAL_ERROR "GRADWIRE_SANITIZE must be address or thread, not ${GRADWIRE_SANITIZE}")
 endif()

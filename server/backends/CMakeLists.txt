@@ -71,7 +71,4 @@ endif()
 if(GRADWIRE_SANITIZE STREQUAL "address")
   # That check reads a tag before the function called, where generated code may have no page.
   set_source_files_properties(cpu/cpu_program.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
-elseif(GRADWIRE_SANITIZE STREQUAL "thread")
-  # The loader would pick a routine's copy by instrumented code, before TSan has started.
-  set_source_files_properties(cpu/block_sums.cc PROPERTIES COMPILE_DEFINITIONS GRADWIRE_ONE_COPY)
 endif()

@@ -11,10 +11,11 @@ add_library(gradwire_compiler STATIC
   expand_solve.cc
   explain.cc
   factorise.cc
+  fold.cc
   fuse.cc
   graph.cc
   hasten.cc
-  host_run.cc
+  host_tape.cc
   linear_forms.cc
   pieces.cc
   pipeline.cc
@@ -31,4 +32,4 @@ target_link_libraries(gradwire_compiler
   PUBLIC gradwire_ir absl::function_ref absl::inlined_vector
   PRIVATE absl::cleanup)
 # For `omp simd`, which asks for vectors and starts no threads.
-set_source_files_properties(host_run.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+set_source_files_properties(host_tape.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "gradwire/ir/sha256.h"
-#include "server/compiler/host_run.h"
 #include "server/compiler/schedule.h"
 
 namespace gradwire::compiler {
@@ -47,6 +46,7 @@ Plan MakePlan(const Graph& graph, bool is_sum, Costs costs) {
     if (graph[id].opcode != kSum) return std::nullopt;
     return Node{kTotal, Type::kReal, {}, places[id]};
   });
+  plan.after_sum_tape = HostTape(plan.after_sum);
 
   // In the graph's order, not the loop's, so that a value and its derivatives can share them.
   const std::vector<NodeId> stored = ChooseStorage(graph, addends, costs).stored;
@@ -60,20 +60,21 @@ Plan MakePlan(const Graph& graph, bool is_sum, Costs costs) {
 }
 
 size_t Plan::SizeInBytes() const {
-  return tables.size() * sizeof(double) +
+  return tables.size() * sizeof(double) + per_dataset.uniforms_tape.SizeInBytes() +
+         per_event.uniforms_tape.SizeInBytes() + after_sum_tape.SizeInBytes() +
          sizeof(Node) * (per_dataset.uniforms.size() + per_dataset.body.size() +
                          per_event.uniforms.size() + per_event.body.size() + after_sum.size());
 }
 
 std::vector<double> Uniforms(const Plan& plan, const Loop& loop, std::span<const double> fixed,
                              std::span<const double> free) {
-  return RunOnHost(loop.uniforms, {plan.tables, fixed, free});
+  return loop.uniforms_tape.Run({plan.tables, fixed, free});
 }
 
 std::vector<double> AfterSum(const Plan& plan, std::span<const double> fixed,
                              std::span<const double> free, std::span<const double> totals,
                              std::span<const double> products) {
-  return RunOnHost(plan.after_sum, {plan.tables, fixed, free, totals, products});
+  return plan.after_sum_tape.Run({plan.tables, fixed, free, totals, products});
 }
 
 std::string StorageKey(const Plan& plan) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/compiler/graph.h"
+#include "server/compiler/host_tape.h"
 #include "server/compiler/products.h"
 #include "server/compiler/storage.h"
 
@@ -19,6 +20,7 @@ namespace gradwire::compiler {
 struct Loop {
   Graph uniforms;  // Parameters to the kUniform leaves of the body. It runs on the host.
   Graph body;
+  HostTape uniforms_tape{uniforms};
 };
 
 struct Plan {
@@ -30,6 +32,7 @@ struct Plan {
   Loop per_event;
   // In a sum: totals and parameters to the result. It runs on the host.
   Graph after_sum;
+  HostTape after_sum_tape;
   std::vector<double> tables;
 
   // What a use that gives products returns, or what `after_sum` reads if the sum is factorised.

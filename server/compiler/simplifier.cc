@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "server/compiler/checkpoint.h"
-#include "server/compiler/host_run.h"
+#include "server/compiler/fold.h"
 
 namespace gradwire::compiler {
 namespace {

@@ -4,14 +4,9 @@
 #include <array>
 
 #include "server/backends/plane.h"
+#include "server/processor_copies.h"
 
-// The server is built for any processor of its family, so the hot routine has a copy for newer
-// ones. Only this file lets the compiler fuse multiplications into additions.
-#if defined(__x86_64__) && !defined(GRADWIRE_ONE_COPY)
-#define GW_FOR_EACH_PROCESSOR __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define GW_FOR_EACH_PROCESSOR
-#endif
+// Only this file lets the compiler fuse multiplications into additions.
 
 namespace gradwire::backends::cpu {
 namespace {

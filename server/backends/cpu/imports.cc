@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "server/compiler/host_run.h"
+#include "server/compiler/fold.h"
 #include "server/compiler/lu.h"
 
 namespace gradwire::backends::cpu {

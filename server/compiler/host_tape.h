@@ -1,0 +1,54 @@
+// Runs the parts of a plan that are computed once a point, and so are not worth compiling.
+//
+// An interpreter that takes a graph node by node spends its time on mispredicted jumps. A tape has
+// the nodes sorted into stretches of one opcode, and each is a plain loop. No result changes.
+
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "server/compiler/graph.h"
+
+namespace gradwire::compiler {
+
+struct HostInputs {
+  std::span<const double> tables, fixed, free, totals, products;
+};
+
+class HostTape {
+ public:
+  HostTape() = default;
+  // The graph must have no compounds, and read nothing of events.
+  explicit HostTape(const Graph& graph);
+
+  // Returns the outputs' words.
+  std::vector<double> Run(const HostInputs& inputs) const;
+
+  size_t SizeInBytes() const;
+
+ private:
+  // Of a word. The constants come first, and then what each step writes, in order.
+  using Place = uint32_t;
+  // The places of the operands. But a leaf has its index, a lookup has its index's place and its
+  // TableSlice, and a tuple has its position in `tuples_`.
+  using Step = std::array<uint32_t, 3>;
+
+  struct Stretch {
+    Opcode opcode;
+    uint32_t steps;
+  };
+
+  Step StepOf(const Node& node, std::span<const Place> places);
+
+  std::vector<double> constants_;
+  std::vector<Stretch> stretches_;
+  std::vector<Step> steps_;
+  std::vector<Node> tuples_;  // With places for operands.
+  std::vector<Place> outputs_;
+  size_t word_count_ = 0;
+};
+
+}  // namespace gradwire::compiler
