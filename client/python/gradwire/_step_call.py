@@ -82,21 +82,19 @@ class StepCall:
             if self._whole:
                 request = values.join(template)
                 response = self._cluster.call(lambda server: server.sum(request), self._needs)
-                return [self._added([term]) for term in checked_results(response, self._asked)]
-            results = self._by_route(template, values)
+                return list(map(self._read, checked_results(response, self._asked)))
+            shards = self._by_route(template, values)
         except Error as error:
             locate_rows(error, self._datasets)
             raise
-        if results is None:
-            results = send_terms(self._cluster, self._terms(template, values))
+        if shards is None:
+            shards = list(map(self._read, send_terms(self._cluster, self._terms(template, values))))
         sums, start = [], 0
         for dataset in self._datasets:
-            sums.append(self._added(results[start : (start := start + dataset.shard_count)]))
+            sums.append(_added(shards[start : (start := start + dataset.shard_count)]))
         return sums
 
-    def _by_route(
-        self, template: list[bytes], values: bytes
-    ) -> list[service_pb2.TermResult] | None:
+    def _by_route(self, template: list[bytes], values: bytes) -> list[StepSum] | None:
         """One attempt. After None, `send_terms` finds what is wrong, and mends or reports it."""
         self._cluster.check_open()
         route, view = self._route, self._cluster.view()
@@ -105,11 +103,12 @@ class StepCall:
         if not route.requests:
             return None
         sent = [(request.server, values.join(request.template)) for request in route.requests]
-        results: dict[int, service_pb2.TermResult] = {}
+        results: dict[int, StepSum] = {}
 
         def take(k: int, response: service_pb2.SumResponse) -> None:
+            """Does what it can now, while other servers are still at work."""
             request = route.requests[k]
-            answers = checked_results(response, request.asked)
+            answers = map(self._read, checked_results(response, request.asked))
             results.update(zip(request.places, answers, strict=True))
 
         failures: dict[int, grpc.RpcError] = self._cluster.ask_each("Sum", sent, take)
@@ -137,17 +136,21 @@ class StepCall:
             for (ask, shard), start in zip(self._parts, template, strict=False)
         ]
 
-    def _added(self, shards: Sequence[service_pb2.TermResult]) -> StepSum:
-        """In the order of `add_shards`, and so with its bits."""
-        value, gradient, valid = 0.0, None, True
-        for result in shards:
-            total = result.points[0]
-            slopes = total.gradient[:]
-            if len(slopes) != self._slopes:
-                raise wrong_size("gradient", len(slopes), self._slopes)
-            if gradient is None:
-                value, gradient = total.value, slopes
-            else:
-                value, gradient = value + total.value, list(map(add, gradient, slopes))
-            valid = valid and not total.HasField("invalid")
-        return StepSum(value, gradient or [], valid)
+    def _read(self, result: service_pb2.TermResult) -> StepSum:
+        total = result.points[0]
+        slopes = total.gradient[:]
+        if len(slopes) != self._slopes:
+            raise wrong_size("gradient", len(slopes), self._slopes)
+        return StepSum(total.value, slopes, not total.HasField("invalid"))
+
+
+def _added(shards: Sequence[StepSum]) -> StepSum:
+    """In the order of `add_shards`, and so with its bits."""
+    value, gradient, valid = shards[0]
+    for more, slopes, also_valid in shards[1:]:
+        value, gradient, valid = (
+            value + more,
+            list(map(add, gradient, slopes)),
+            valid and also_valid,
+        )
+    return StepSum(value, gradient, valid)
