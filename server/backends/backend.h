@@ -15,6 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
+#include "gradwire/status_macros.h"
 #include "server/backends/plane.h"
 #include "server/backends/turns.h"
 #include "server/compiler/use.h"
@@ -56,6 +57,13 @@ class StoredColumns {
   virtual ~StoredColumns() = default;
 };
 
+// One of the datasets that a pass covers, as Program::Sum would be given it.
+struct PassInput {
+  const Events* events;
+  const StoredColumns* stored;
+  std::span<const double> products;
+};
+
 // A kernel, ready for one Use. Results are laid out as compiler/use.h says.
 class Program {
  public:
@@ -88,6 +96,19 @@ class Program {
   virtual absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                                   const Points& points,
                                                   const Cancellation& cancellation) const = 0;
+
+  // The bits that Sum gives for each input, with its products in place of those of `points`. It
+  // takes no more than the total of their WorkingBytes.
+  virtual absl::StatusOr<std::vector<std::vector<double>>> SumEach(
+      std::span<const PassInput> inputs, Points points, const Cancellation& cancellation) const {
+    std::vector<std::vector<double>> results;
+    for (const PassInput& input : inputs) {
+      points.products = input.products;
+      GW_ASSIGN_OR_RETURN(results.emplace_back(),
+                          Sum(*input.events, input.stored, points, cancellation));
+    }
+    return results;
+  }
 
   // In place of Sum, for a use that gives products. Returns the words of its blocks.
   virtual absl::StatusOr<std::vector<double>> Products(const Events& events,
@@ -134,6 +155,8 @@ class Backend {
   // Whether what Program::Store makes holds the weights too, so that no two bootstraps can share
   // it.
   virtual bool stores_weights() const { return true; }
+  // Whether Program::SumEach gains enough to be worth holding all its inputs at once.
+  virtual bool shares_passes() const { return false; }
   // A failure is for good: the process must end, so that another can take its place.
   virtual absl::Status Health() const { return absl::OkStatus(); }
 

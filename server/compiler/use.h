@@ -31,6 +31,7 @@ struct Use {
   // Forbids the rewrites whose results are to be trusted only if they are finite.
   bool as_written = false;
 
+  bool operator==(const Use&) const = default;
   bool is_sum() const { return reduction != Reduction::kNone; }
   bool gives_products() const { return yield >= Yield::kMoments; }
   int order() const { return yield == Yield::kHessianProduct ? 2 : yield == Yield::kGradient; }

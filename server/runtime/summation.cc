@@ -1,7 +1,9 @@
 #include "server/runtime/summation.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <deque>
 #include <utility>
 
 #include "gradwire/status_macros.h"
@@ -11,14 +13,20 @@
 namespace gradwire::runtime {
 namespace {
 
+using backends::PassInput;
 using backends::Points;
 using backends::Program;
 using backends::StoredColumns;
 using backends::Use;
 using Numbers = std::vector<double>;
+using Held = std::vector<std::shared_ptr<const StoredColumns>>;
 using Kept = LruCache<StoredColumns>::Made;
 
 constexpr size_t kMostDirections = 64;  // In one pass.
+// A shared pass holds the stored columns and the memory of all its terms. Past these it gains
+// little.
+constexpr size_t kMostSharingTerms = 64;
+constexpr uint64_t kMostSharedRows = 8 << 20, kMostSharedBytes = 16 << 20;
 
 bool AllFinite(std::span<const double> numbers) {
   return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
@@ -49,17 +57,59 @@ class Summation {
         memory_(runtime.call_memory.Of(caller.tenant)) {}
 
   absl::StatusOr<std::vector<PointSum>> Run() {
-    // A missing column is then refused before anything is compiled.
-    if (!term_.bootstrap_seed) GW_RETURN_IF_ERROR(NeedEvents());
-    std::vector<PointSum> sums(term_.points.count);
-    if (term_.use.order() < 2) {
-      GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
-      const size_t width = results.size() / sums.size();
-      for (size_t k = 0; k < sums.size(); ++k) {
-        sums[k].parts.assign(results.begin() + k * width, results.begin() + (k + 1) * width);
-      }
+    GW_RETURN_IF_ERROR(Check());
+    if (term_.use.order() == 2) return Finish({});
+    GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
+    return Finish(results);
+  }
+
+  // Comes first, so that a missing column is refused before anything is compiled.
+  absl::Status Check() {
+    GW_RETURN_IF_ERROR(CheckTerm(term_, runtime_.call_limits));
+    GW_RETURN_IF_ERROR(CheckPoints(kernel_, term_.points));
+    return term_.bootstrap_seed ? absl::OkStatus() : NeedEvents();
+  }
+
+  // The result lasts as long as this does and `held` is kept.
+  absl::StatusOr<PassInput> InputFor(const KernelCache::Prepared& prepared, Held& held) {
+    PassInput input{&events_};
+    if (prepared.basis) {
+      GW_ASSIGN_OR_RETURN(const auto reduced, Reduce(*prepared.basis));
+      input.products = static_cast<const Reduced&>(*held.emplace_back(reduced)).words;
     }
+    if (!prepared.collapsed) GW_RETURN_IF_ERROR(NeedEvents());
+    GW_ASSIGN_OR_RETURN(const auto stored, Store(*prepared.program));
+    input.stored = held.emplace_back(stored).get();
+    GW_RETURN_IF_ERROR(memory_.ResizeBytes(0));
+    return input;
+  }
+
+  // A point at which a rewritten program cannot be trusted is run as written.
+  absl::Status Mend(const Program& program, Use use, Points points, Numbers& results) {
+    if (!program.rewritten()) return absl::OkStatus();
+    const size_t width = results.size() / points.count;
+    std::vector<size_t> doubtful;
+    Numbers free;
+    for (size_t k = 0; k < points.count; ++k) {
+      if (AllFinite({&results[k * width], width})) continue;
+      doubtful.push_back(k);
+      free.insert(free.end(), points[k].free.begin(), points[k].free.end());
+    }
+    if (doubtful.empty()) return absl::OkStatus();
+    use.as_written = true;
+    GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {doubtful.size(), free, points.fixed}));
+    for (size_t k = 0; k < doubtful.size(); ++k) {
+      std::copy_n(&plain[k * width], width, &results[doubtful[k] * width]);
+    }
+    return absl::OkStatus();
+  }
+
+  // `results` is empty for a Hessian, which brings its own.
+  absl::StatusOr<std::vector<PointSum>> Finish(const Numbers& results) {
+    std::vector<PointSum> sums(term_.points.count);
+    const size_t width = results.size() / sums.size();
     for (size_t k = 0; k < sums.size(); ++k) {
+      sums[k].parts.assign(results.begin() + k * width, results.begin() + (k + 1) * width);
       const backends::Point point = term_.points[k];
       if (term_.use.order() == 2) GW_RETURN_IF_ERROR(AddHessian(point, sums[k]));
       if (term_.moments) GW_RETURN_IF_ERROR(AddMoments(point, sums[k]));
@@ -83,36 +133,17 @@ class Summation {
     return absl::OkStatus();
   }
 
-  // One after another. A point at which a rewritten program cannot be trusted is run as written.
+  // One after another.
   absl::StatusOr<Numbers> Results(Use use, Points points) {
     GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
     const Program& program = *prepared.program;
-    std::shared_ptr<const StoredColumns> reduced;
-    if (prepared.basis) {
-      GW_ASSIGN_OR_RETURN(reduced, Reduce(*prepared.basis));
-      points.products = static_cast<const Reduced&>(*reduced).words;
-    }
-    if (!prepared.collapsed) GW_RETURN_IF_ERROR(NeedEvents());
-    GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+    Held held;
+    GW_ASSIGN_OR_RETURN(const PassInput input, InputFor(prepared, held));
+    points.products = input.products;
     GW_RETURN_IF_ERROR(StartPass(program, points.count));
     GW_ASSIGN_OR_RETURN(Numbers results,
-                        program.Sum(events_, stored.get(), points, caller_.cancellation));
-    if (!program.rewritten()) return results;
-
-    const size_t width = results.size() / points.count;
-    std::vector<size_t> doubtful;
-    Numbers free;
-    for (size_t k = 0; k < points.count; ++k) {
-      if (AllFinite({&results[k * width], width})) continue;
-      doubtful.push_back(k);
-      free.insert(free.end(), points[k].free.begin(), points[k].free.end());
-    }
-    if (doubtful.empty()) return results;
-    use.as_written = true;
-    GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {doubtful.size(), free, points.fixed}));
-    for (size_t k = 0; k < doubtful.size(); ++k) {
-      std::copy_n(&plain[k * width], width, &results[doubtful[k] * width]);
-    }
+                        program.Sum(events_, input.stored, points, caller_.cancellation));
+    GW_RETURN_IF_ERROR(Mend(program, use, points, results));
     return results;
   }
 
@@ -204,6 +235,79 @@ class Summation {
   bool has_events_ = false;
 };
 
+bool SameBits(std::span<const double> a, std::span<const double> b) {
+  const auto bits = [](double number) { return std::bit_cast<uint64_t>(number); };
+  return std::ranges::equal(a, b, {}, bits, bits);
+}
+
+// How many terms, from the first, may share a pass. None may that needs a plane made for it, since
+// the call would have to hold all those planes at once.
+size_t CountAlike(std::span<const Term> terms) {
+  const Term& first = terms[0];
+  const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
+  if (first.use.order() == 2 || std::ranges::any_of(first.kernel.kernel->inputs(), supplied)) {
+    return 1;
+  }
+  size_t count = 0;
+  uint64_t rows = 0;
+  for (const Term& term : terms.first(std::min(terms.size(), kMostSharingTerms))) {
+    rows += term.dataset->row_count;
+    if (rows > kMostSharedRows || term.bootstrap_seed || term.moments ||
+        term.kernel.id != first.kernel.id || term.use != first.use ||
+        term.points.count != first.points.count || !SameBits(term.points.free, first.points.free) ||
+        !SameBits(term.points.fixed, first.points.fixed)) {
+      break;
+    }
+    ++count;
+  }
+  return std::max<size_t>(count, 1);
+}
+
+// Returns how many it has summed, which is at least one. A later term that fails before the pass is
+// left out with those after it, so that it fails in its own turn if it does so alone.
+absl::StatusOr<size_t> SumInOnePass(Runtime& runtime, const Caller& caller,
+                                    std::span<const Term> terms, TakeSums take) {
+  const Term& first = terms[0];
+  std::deque<Summation> summations;
+  GW_RETURN_IF_ERROR(summations.emplace_back(runtime, caller, first).Check());
+  GW_ASSIGN_OR_RETURN(const auto prepared,
+                      runtime.kernels.Prepare(caller, first.kernel, first.use));
+  const Program& program = *prepared.program;
+
+  std::vector<Numbers> results;
+  {
+    Reservation memory(runtime.call_memory.Of(caller.tenant));
+    uint64_t bytes = 0;
+    Held held;
+    std::vector<PassInput> inputs;
+    const auto add = [&](Summation& summation) -> absl::Status {
+      GW_ASSIGN_OR_RETURN(const PassInput input, summation.InputFor(prepared, held));
+      bytes += program.WorkingBytes(*input.events, first.points.count);
+      GW_RETURN_IF_ERROR(memory.ResizeBytes(bytes));
+      inputs.push_back(input);
+      return absl::OkStatus();
+    };
+    GW_RETURN_IF_ERROR(add(summations[0]));
+    for (const Term& term : terms.subspan(1)) {
+      if (bytes > kMostSharedBytes) break;
+      Summation& summation = summations.emplace_back(runtime, caller, term);
+      if (!summation.Check().ok() || !add(summation).ok()) {
+        summations.pop_back();
+        break;
+      }
+    }
+    GW_RETURN_IF_ERROR(caller.cancellation.Check());
+    GW_ASSIGN_OR_RETURN(results, program.SumEach(inputs, first.points, caller.cancellation));
+  }
+
+  for (size_t k = 0; k < results.size(); ++k, summations.pop_front()) {
+    GW_RETURN_IF_ERROR(summations.front().Mend(program, first.use, first.points, results[k]));
+    GW_ASSIGN_OR_RETURN(const auto sums, summations.front().Finish(results[k]));
+    GW_RETURN_IF_ERROR(take(terms[k], sums));
+  }
+  return results.size();
+}
+
 }  // namespace
 
 absl::Status CheckTerm(const Term& term, const CallLimits& limits) {
@@ -250,9 +354,22 @@ absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const T
 
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
                                           const Term& term) {
-  GW_RETURN_IF_ERROR(CheckTerm(term, runtime.call_limits));
-  GW_RETURN_IF_ERROR(CheckPoints(*term.kernel.kernel, term.points));
   return Summation(runtime, caller, term).Run();
+}
+
+absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
+                     TakeSums take) {
+  while (!terms.empty()) {
+    size_t done = runtime.backend.shares_passes() ? CountAlike(terms) : 1;
+    if (done > 1) {
+      GW_ASSIGN_OR_RETURN(done, SumInOnePass(runtime, caller, terms.first(done), take));
+    } else {
+      GW_ASSIGN_OR_RETURN(const auto sums, Sum(runtime, caller, terms[0]));
+      GW_RETURN_IF_ERROR(take(terms[0], sums));
+    }
+    terms = terms.subspan(done);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace gradwire::runtime

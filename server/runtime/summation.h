@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/runtime/dataset.h"
 #include "server/runtime/evaluation.h"
@@ -47,5 +49,11 @@ absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const T
 
 // One for each of the term's points.
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller, const Term& term);
+
+// Hands `take` what Sum gives for each term in turn, and stops at the first that fails. Neighbours
+// that differ only in their events, as a dataset's shards do, share one pass.
+using TakeSums = absl::FunctionRef<absl::Status(const Term&, std::span<const PointSum>)>;
+absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
+                     TakeSums take);
 
 }  // namespace gradwire::runtime

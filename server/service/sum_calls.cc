@@ -1,3 +1,4 @@
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -40,6 +41,7 @@ void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::Point
   auto part = sum.parts.begin();
   out.set_value(*part++);
   if (kernel.KindOf(kernel.root()).is_complex()) out.set_value_imag(*part++);
+  out.mutable_gradient()->Reserve((sum.parts.end() - part) / kernel.derivative_kind().parts());
   while (part != sum.parts.end()) {
     out.add_gradient(*part++);
     if (kernel.derivative_kind().is_complex()) out.add_gradient_imag(*part++);
@@ -89,18 +91,19 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
   GW_RETURN_IF_ERROR(ReserveResults(terms, limits, memory));
 
   const runtime::Work work(call.runtime.backend, call.caller);
-  for (const runtime::Term& term : terms) {
-    const auto sums = runtime::Sum(call.runtime, work.caller(), term);
-    GW_RETURN_IF_ERROR(blame(response.terms_size(), sums.status()));
+  const auto write = [&](const runtime::Term& term,
+                         std::span<const runtime::PointSum> sums) -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const double weights,
+                        runtime::WeightSum(call.runtime, work.caller(), term));
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);
-    GW_ASSIGN_OR_RETURN(const double weights,
-                        runtime::WeightSum(call.runtime, work.caller(), term));
     result.set_weight_sum(weights);
-    for (const runtime::PointSum& sum : *sums) WriteSum(term, sum, *result.add_points());
-  }
-  return absl::OkStatus();
+    for (const runtime::PointSum& sum : sums) WriteSum(term, sum, *result.add_points());
+    return absl::OkStatus();
+  };
+  const absl::Status summed = runtime::SumEach(call.runtime, work.caller(), terms, write);
+  return blame(response.terms_size(), summed);
 }
 
 }  // namespace

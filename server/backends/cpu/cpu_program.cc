@@ -175,34 +175,52 @@ class CpuProgram : public PlannedProgram {
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    Pass pass{events, ColumnsOf(events), static_cast<const Interleaved*>(stored)};
-    if (stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
-    const int64_t work = events.count * plan().per_event.body.size();
-    const Cuts cuts = SumCuts(events);
-    const int64_t block_events = cuts.events, blocks = cuts.count;
-    const size_t most_points = MostPassPoints(PassWords(cuts));
+    const PassInput input{&events, stored, points.products};
+    GW_ASSIGN_OR_RETURN(auto results, SumEach({&input, 1}, points, cancellation));
+    return std::move(results[0]);
+  }
 
-    std::vector<double> results;
+  // The blocks of all the inputs are the tasks of one job, so small ones too keep every thread
+  // busy.
+  absl::StatusOr<std::vector<std::vector<double>>> SumEach(
+      std::span<const PassInput> inputs, Points points,
+      const Cancellation& cancellation) const override {
+    std::vector<Pass> passes;
+    std::vector<Block> blocks;
+    std::vector<size_t> first_blocks = {0};
+    passes.reserve(inputs.size());
+    int64_t work = 0;
+    size_t most_points = kMostPassPoints;
+    for (const PassInput& input : inputs) {
+      const Events& events = *input.events;
+      Pass& pass = passes.emplace_back(
+          Pass{events, ColumnsOf(events), static_cast<const Interleaved*>(input.stored)});
+      if (input.stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
+      const Cuts cuts = SumCuts(events);
+      for (int64_t k = 0; k < cuts.count; ++k) {
+        const int64_t start = k * cuts.events;
+        blocks.push_back({&pass, {start, std::min(cuts.events, events.count - start)}});
+      }
+      first_blocks.push_back(blocks.size());
+      work += events.count * plan().per_event.body.size();
+      most_points = std::min(most_points, MostPassPoints(PassWords(cuts)));
+    }
+
+    std::vector<std::vector<double>> results(inputs.size());
     for (size_t first = 0; first < points.count; first += most_points) {
       const size_t count = std::min(most_points, points.count - first);
-      const std::vector<double> uniforms = EventUniforms(points, first, count);
-      std::vector<double> partials(blocks * count * output_count());
-      // A task takes all the points, unless that would leave threads idle.
-      const size_t share = CeilDiv(count, CeilDiv(4 * pool_.threads(), blocks));
-      const int64_t shares = CeilDiv(count, share);
+      const size_t width = count * output_count();
       const bool alone = work * count < 2 * kLeastBlockWork;
-      GW_RETURN_IF_ERROR(pool_.ForEach(
-          blocks * shares, alone, cancellation, [&](int64_t task, const Cancellation& own) {
-            const int64_t start = task / shares * block_events;
-            const size_t point = task % shares * share;
-            return SumBlock(
-                pass, {start, std::min(block_events, events.count - start)},
-                std::min(share, count - point), uniforms.data() + point * uniform_count(),
-                partials.data() + (task / shares * count + point) * output_count(), own);
-          }));
-      AddPairwise(partials.data(), blocks, count * output_count());
-      for (size_t k = 0; k < count; ++k) {
-        AppendResult(points[first + k], partials.data() + k * output_count(), results);
+      GW_ASSIGN_OR_RETURN(
+          std::vector<double> partials,
+          SumBlocks(blocks, count, EventUniforms(points, first, count), alone, cancellation));
+      for (size_t input = 0; input < inputs.size(); ++input) {
+        double* totals = partials.data() + first_blocks[input] * width;
+        AddPairwise(totals, first_blocks[input + 1] - first_blocks[input], width);
+        points.products = inputs[input].products;
+        for (size_t k = 0; k < count; ++k) {
+          AppendResult(points[first + k], totals + k * output_count(), results[input]);
+        }
       }
     }
     return results;
@@ -241,6 +259,11 @@ class CpuProgram : public PlannedProgram {
     std::vector<const double*> columns;
     const Interleaved* stored = nullptr;  // If null, each tile's are made as they are needed.
     std::vector<double> store_uniforms;   // For that.
+  };
+
+  struct Block {
+    const Pass* pass;
+    Rows rows;
   };
 
   size_t uniform_count() const { return plan().per_event.uniforms.outputs.size(); }
@@ -286,8 +309,11 @@ class CpuProgram : public PlannedProgram {
     TileSieve sieve(columns_read_, pass.columns.size(), stored_count, shape_.lanes);
     Pacer pacer(cancellation, plan().per_dataset.body);
     const int64_t end = rows.first + rows.count;
-    for (int64_t first = rows.first; first < end; first += kTileEvents) {
-      Tile tile{{first, std::min(kTileEvents, end - first)}, pass.columns.data()};
+    for (int64_t first = rows.first, count = 0; first < end; first += count) {
+      count = std::min(kTileEvents, end - first);
+      // The sieve copies a ragged tile, so the last few events get one of their own.
+      if (count > kPlanePadding) count -= count % kPlanePadding;
+      Tile tile{{first, count}, pass.columns.data()};
       if (refilled) {
         tile.stored = refilled->data();
         GW_RETURN_IF_ERROR(
@@ -301,6 +327,24 @@ class CpuProgram : public PlannedProgram {
       if (tile.rows.count > 0) GW_RETURN_IF_ERROR(take(tile));
     }
     return absl::OkStatus();
+  }
+
+  // Returns the sums of each point, for one block after another.
+  absl::StatusOr<std::vector<double>> SumBlocks(std::span<const Block> blocks, size_t points,
+                                                const std::vector<double>& uniforms, bool alone,
+                                                const Cancellation& cancellation) const {
+    std::vector<double> partials(blocks.size() * points * output_count());
+    // A task takes all the points, unless that would leave threads idle.
+    const size_t share = CeilDiv(points, CeilDiv(4 * pool_.threads(), blocks.size()));
+    const int64_t shares = CeilDiv(points, share);
+    GW_RETURN_IF_ERROR(pool_.ForEach(
+        blocks.size() * shares, alone, cancellation, [&](int64_t task, const Cancellation& own) {
+          const size_t block = task / shares, point = task % shares * share;
+          return SumBlock(*blocks[block].pass, blocks[block].rows, std::min(share, points - point),
+                          uniforms.data() + point * uniform_count(),
+                          partials.data() + (block * points + point) * output_count(), own);
+        }));
+    return partials;
   }
 
   // The points take turns at a tile while it is in the processor's cache.
