@@ -26,6 +26,9 @@ using compiler::Type;
 constexpr size_t kSegmentSteps = 1000;
 constexpr size_t kEventsAhead = 128;  // For prefetching.
 constexpr size_t kLineWords = 8;
+// LLVM does not align the stack for the vectors that it spills, unless told to. They would straddle
+// cache lines, and at some depths of the caller's stack a page.
+constexpr char kAttributes[] = " nounwind alignstack(64)";
 
 // Leaves and a routine's results are in memory already, and are read anew at each use.
 bool IsInMemory(const Node& node) { return IsLeaf(node.opcode) || node.opcode == Opcode::kResult; }
@@ -92,16 +95,17 @@ class LoopEmitter {
       compiler::Checkpoint();
       const std::string call = StrCat("void @", LoopName(sink_), ".", segment_, "(",
                                       absl::StrJoin(arguments, ", "), ")");
-      absl::StrAppend(&source.text, "\ndefine internal fastcc ", call, " noinline nounwind {\n",
-                      Segment(), "  ret void\n}\n");
+      absl::StrAppend(&source.text, "\ndefine internal fastcc ", call, " noinline", kAttributes,
+                      " {\n", Segment(), "  ret void\n}\n");
       absl::StrAppend(&loop, "  call fastcc ", call, "\n");
     }
-    absl::StrAppend(
-        &source.text, "\ndefine void @", LoopName(sink_), "(ptr %arguments) nounwind {\nentry:\n",
-        entry, "  br label %loop\nloop:\n  %event = phi i64 [0, %entry], [%next, %latch]\n", loop,
-        Segment(), "  br label %latch\nlatch:\n  %next = add i64 %event, ", lanes_,
-        "\n  %more = icmp slt i64 %next, %events\n"
-        "  br i1 %more, label %loop, label %done\ndone:\n  ret void\n}\n");
+    absl::StrAppend(&source.text, "\ndefine void @", LoopName(sink_), "(ptr %arguments)",
+                    kAttributes, " {\nentry:\n", entry,
+                    "  br label %loop\nloop:\n  %event = phi i64 [0, %entry], [%next, %latch]\n",
+                    loop, Segment(), "  br label %latch\nlatch:\n  %next = add i64 %event, ",
+                    lanes_,
+                    "\n  %more = icmp slt i64 %next, %events\n"
+                    "  br i1 %more, label %loop, label %done\ndone:\n  ret void\n}\n");
     source.scratch_words = std::max(source.scratch_words, slot_count_);
   }
 
