@@ -285,6 +285,7 @@ absl::StatusOr<size_t> SumInOnePass(Runtime& runtime, const Caller& caller,
       bytes += program.WorkingBytes(*input.events, first.points.count);
       GW_RETURN_IF_ERROR(memory.ResizeBytes(bytes));
       inputs.push_back(input);
+      bytes += input.products.size_bytes();  // Held while others are made, even with no room.
       return absl::OkStatus();
     };
     GW_RETURN_IF_ERROR(add(summations[0]));

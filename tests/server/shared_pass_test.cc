@@ -156,5 +156,22 @@ TEST_F(SharedPass, NeedsNoMoreMemoryThanOneTermDoes) {
   EXPECT_GT(engine.runtime().kernels.counts().memory_hits, hits + 1) << "they fitted in one pass";
 }
 
+TEST_F(SharedPass, CountsTheMatricesThatItHolds) {
+  Engine engine = OnCpu({.call_bytes = 8 << 20, .stored_column_bytes = 0});
+  Expr sum = 0;
+  for (int k = 1; k <= 150; ++k) sum = sum + Sin(a_ * k) * Cos(x_ * k);
+  const Model model = Scalar(sum * sum);
+  const auto terms = TermsOf(engine, model, point_, std::vector(60, Wave(20)));  // 10 MiB of them.
+  const auto look_ups = [&](size_t count) {
+    const uint64_t hits = engine.runtime().kernels.counts().memory_hits;
+    EXPECT_EQ(Together(engine, {terms.begin(), terms.begin() + count}), absl::OkStatus());
+    return engine.runtime().kernels.counts().memory_hits - hits;
+  };
+  look_ups(1);
+  const uint64_t for_one_pass = look_ups(1);
+  EXPECT_EQ(look_ups(10), for_one_pass);
+  EXPECT_GT(look_ups(60), for_one_pass);
+}
+
 }  // namespace
 }  // namespace gradwire::testing
