@@ -117,7 +117,7 @@ class BareStream:
             self._due += 1
 
     def _wait(self) -> Any:
-        # grpcio frees the call if the wait is interrupted, as by Ctrl-C. Nothing is then due.
+        # grpcio may free the call if the wait is interrupted, as by Ctrl-C. Nothing is then due.
         due, self._due = self._due, 0
         event = self._call.next_event()
         self._due = due - 1

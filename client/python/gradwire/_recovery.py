@@ -67,8 +67,7 @@ class Recovery:
             self._count(server, "outage", failure)
 
     def _after_overload(self, server: Connection, failure: grpc.RpcError) -> None:
-        if detail_of(failure).too_many_calls:
-            server.sum_streams.make_way()
+        server.sum_streams.refused(failure)
         seconds = server.settings.overload_timeout
         self._overload = self._overload or Backoff(seconds)
         if not self._overload.pause():

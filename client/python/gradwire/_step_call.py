@@ -113,6 +113,8 @@ class StepCall:
 
         failures: dict[int, grpc.RpcError] = self._cluster.ask_each("Sum", sent, take)
         if failures:
+            for k, failure in failures.items():
+                route.requests[k].server.sum_streams.refused(failure)
             self._route = None
             return None
         return list(map(results.__getitem__, range(len(self._parts))))

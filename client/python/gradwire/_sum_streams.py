@@ -17,7 +17,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from gradwire._bare_stream import BareStream
-from gradwire._errors import Error
+from gradwire._errors import Error, detail_of
 from gradwire._waiting import current_deadline, seconds_left
 from gradwire.v1 import service_pb2
 
@@ -129,10 +129,11 @@ class SumStreams:
         """For each sum, whether or not a stream carried it."""
         self._answered = time.monotonic(), current_deadline()
 
-    def make_way(self) -> None:
-        """For when the server has refused a call because too many are open."""
-        self._crowded_until = time.monotonic() + _CROWDED_SECONDS
-        self.end_idle()
+    def refused(self, failure: grpc.RpcError) -> None:
+        """For a failure of any call to the server. Streams make way if it has too many open."""
+        if detail_of(failure).too_many_calls:
+            self._crowded_until = time.monotonic() + _CROWDED_SECONDS
+            self.end_idle()
 
     def end_idle(self) -> None:
         while (stream := self._take_idle()) is not None:

@@ -12,7 +12,7 @@ from test_interrupting import SLOW, computing, interrupted_when, python, wait_un
 from test_replica_failures import freeze
 
 import gradwire as gw
-from gradwire import _bare_stream, _sum_streams
+from gradwire import _bare_stream, _step_call, _sum_streams
 
 x, a = gw.column("x"), gw.parameter("a", 2.0)
 
@@ -99,6 +99,29 @@ def test_client_that_meets_the_limit_on_calls_holds_no_stream(start_server, conn
         assert client.compile(a + x).parameter_names == ("a",)  # Refused until the stream ends.
         assert [total(k) for k in range(3)] == [0, 6, 12]
         assert len(opened) == count
+
+
+def test_step_that_is_refused_once_makes_way_too(start_server, opened, monkeypatch):
+    server = start_server("--max_calls=1")
+    with gw.connect([server.address]) as client, gw.connect(server.address) as other:
+        nll = client.likelihood(a * x, data=client.upload({"x": [0.5]}))
+        others_total = summer(other)
+        assert nll([2.0]) == 0
+        held = other._cluster.servers[0].sum_streams
+        while not opened or opened[-1].call.done():
+            held._crowded_until = 0
+            assert others_total(1) == 6
+
+        def once_there_is_room(*given):
+            held.close()
+            return send_terms(*given)
+
+        send_terms = _step_call.send_terms
+        monkeypatch.setattr(_step_call, "send_terms", once_there_is_room)
+        own = client._cluster.servers[0].sum_streams
+        own._crowded_until = 0
+        assert nll([2.0]) == 0
+        assert own._crowded_until > 0
 
 
 def test_threads_get_their_own_answers_as_streams_end_under_them(
