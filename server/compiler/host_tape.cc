@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "server/compiler/fold.h"
@@ -29,8 +30,8 @@ std::vector<NodeId> TapeOrder(const Graph& graph) {
   }
   std::vector<NodeId> order(graph.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {},
-                           [&](NodeId id) { return std::pair(depths[id], graph[id].opcode); });
+  std::ranges::sort(order, {},
+                    [&](NodeId id) { return std::tuple(depths[id], graph[id].opcode, id); });
   return order;
 }
 
