@@ -1,4 +1,5 @@
 // The server is built for any processor of its family, so a hot routine has a copy for newer ones.
+// Give it pointers, not spans: Clang 19 never emits the iterator's constructor for such a routine.
 
 #pragma once
 

@@ -35,14 +35,12 @@ std::vector<NodeId> TapeOrder(const Graph& graph) {
   return order;
 }
 
-// Row by row, since the matrix is symmetric and the compiler can then use vectors.
+// Adds to `out` row by row, since the matrix is symmetric and the compiler can then use vectors.
 GW_FOR_EACH_PROCESSOR
-void GramTimes(const double* matrix, std::span<const uint32_t> places, const double* words,
+void GramTimes(const double* matrix, const uint32_t* places, size_t size, const double* words,
                double* out) {
-  const size_t size = places.size();
-  std::fill_n(out, size, 0.0);
-  for (const uint32_t place : places) {
-    const double factor = words[place];
+  for (size_t row = 0; row < size; ++row) {
+    const double factor = words[places[row]];
 #pragma omp simd
     for (size_t k = 0; k < size; ++k) out[k] += factor * matrix[k];
     matrix += size;
@@ -50,10 +48,11 @@ void GramTimes(const double* matrix, std::span<const uint32_t> places, const dou
 }
 
 void RunTuple(const Node& node, const HostInputs& inputs, const double* words, double* out) {
-  if (node.opcode == kGramTimes) {
-    return GramTimes(&inputs.products[node.literal], node.operands, words, out);
-  }
   std::fill_n(out, WorkWords(node), 0.0);
+  if (node.opcode == kGramTimes) {
+    return GramTimes(&inputs.products[node.literal], node.operands.data(), node.operands.size(),
+                     words, out);
+  }
   std::ranges::transform(node.operands, out, [&](uint32_t place) { return words[place]; });
   const auto routine = node.opcode == kFactor       ? lu::Factor
                        : node.opcode == kSubstitute ? lu::Substitute
@@ -63,8 +62,11 @@ void RunTuple(const Node& node, const HostInputs& inputs, const double* words, d
 
 // Without the instruction, each is a call to the maths library.
 GW_FOR_EACH_PROCESSOR
-void MulAdds(std::span<const std::array<uint32_t, 3>> steps, const double* words, double* out) {
-  for (const auto& [a, b, c] : steps) *out++ = std::fma(words[a], words[b], words[c]);
+void MulAdds(const std::array<uint32_t, 3>* steps, size_t count, const double* words, double* out) {
+  for (size_t k = 0; k < count; ++k) {
+    const auto& [a, b, c] = steps[k];
+    out[k] = std::fma(words[a], words[b], words[c]);
+  }
 }
 
 }  // namespace
@@ -135,7 +137,7 @@ std::vector<double> HostTape::Run(const HostInputs& inputs) const {
       case kDiv: each([&](Place a, Place b, Place) { return words[a] / words[b]; }); break;
       // clang-format on
       case kMulAdd:
-        MulAdds(steps, words, std::exchange(out, out + steps.size()));
+        MulAdds(steps.data(), steps.size(), words, std::exchange(out, out + steps.size()));
         break;
       case kLookup:
         each([&](Place index, uint32_t first, uint32_t size) {
