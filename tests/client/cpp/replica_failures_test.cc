@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 
@@ -204,6 +205,8 @@ TEST(ReplicaMemory, ShardsThatAreCrowdedOutMoveWithoutWaitingForARestart) {
   small.Restart();
   const Dataset squatter =
       Client::Connect(small.address()).value().Upload({{"y", Counting(380'000)}}).value();
+  // A client that saw it go would move the shards for that reason, and never find it crowded.
+  ASSERT_TRUE(Eventually([&] { return std::ranges::count(ShardCounts(client), 1) == 1; }));
   EXPECT_EQ(kernel.Sum(dataset, {}).value().value, 300'000.0 * 599'999);
   EXPECT_THAT(ShardCounts(client), testing::UnorderedElementsAre(1, 12));
 }
