@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+from test_interrupting import wait_until
 
 import gradwire as gw
 from gradwire._fitting import lockstep
@@ -146,7 +147,9 @@ def test_interrupt_leaves_no_thread_behind(client, monkeypatch):
     count_requests(client, monkeypatch, interrupt)
     with pytest.raises(KeyboardInterrupt):
         gw.fit_many(nll, starts=20)
-    assert set(threading.enumerate()) <= before
+    # A stream's thread outlives the last sum by a moment. A fit's own must have ended already.
+    assert {thread.name for thread in set(threading.enumerate()) - before} <= {"gradwire-sums"}
+    wait_until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_restart_of_the_server_changes_no_bit(start_server, monkeypatch):
