@@ -81,7 +81,7 @@ class Connection:
             if server is not None:
                 server.stop()
 
-        self.holds = Holds(self._method("Release"), disconnect)
+        self.holds = Holds(self._method("Release"), streams.refused, disconnect)
         weakref.finalize(self, self.holds.close_later).atexit = False
 
     def _method(self, name: str) -> Callable[..., Any]:

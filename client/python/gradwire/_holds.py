@@ -29,8 +29,14 @@ _RELEASE_SECONDS = 5
 class Holds:
     """The claims that one connection has made. Thread-safe."""
 
-    def __init__(self, release: Callable[..., object], disconnect: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        release: Callable[..., object],
+        refused: Callable[[grpc.RpcError], None],
+        disconnect: Callable[[], None],
+    ) -> None:
         self._release = release
+        self._refused = refused  # Hears of each failure, since our own stream may be in the way.
         self._disconnect = disconnect
         self._claims: set[Claim] = set()
         self._owed: set[Claim] = set()  # Releases that did not get through.
@@ -104,6 +110,7 @@ class Holds:
                 self._release(request, timeout=_RELEASE_SECONDS)
                 break
             except grpc.RpcError as failure:
+                self._refused(failure)
                 if not (waiting_may_help(failure) and backoff.pause()):
                     raise
         self._claims.discard(claim)

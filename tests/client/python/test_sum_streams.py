@@ -101,6 +101,16 @@ def test_client_that_meets_the_limit_on_calls_holds_no_stream(start_server, conn
         assert len(opened) == count
 
 
+def test_release_that_meets_the_limit_on_calls_gets_through(start_server, connect, opened):
+    with connect(start_server("--max_calls=1")) as client:
+        spare, total = client.upload({"x": [7.0]}, shards=1), summer(client)
+        while not opened or opened[-1].call.done():
+            client._cluster.servers[0].sum_streams._crowded_until = 0
+            assert total(1) == 6
+        spare.release()
+        assert client.status().memory.dataset_count == 3
+
+
 def test_step_that_is_refused_once_makes_way_too(start_server, opened, monkeypatch):
     server = start_server("--max_calls=1")
     with gw.connect([server.address]) as client, gw.connect(server.address) as other:
