@@ -1,5 +1,6 @@
 """Replicas that die, freeze, return, move, fill up or hide behind a balancer."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -229,7 +230,11 @@ def test_with_every_replica_down_a_call_waits_and_then_says_so(start):
         servers[1].start()
         with connect(servers) as fresh:
             assert sorted(fresh.replicas.values()) == [False, True]
-        time.sleep(1)  # gRPC's pause before it dials again.
+        # gRPC's pause before it dials again can outlast the wait of a call, or of a few.
+        for _ in range(20):
+            with contextlib.suppress(gw.UnavailableError):
+                client.status()
+                break
         assert kernel.sum(data).value == ROWS
 
 

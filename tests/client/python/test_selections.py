@@ -149,6 +149,7 @@ def test_bins_outlive_their_source_and_a_restart(start_server):
         kernel = client.compile(gw.row() * a)
         for _ in range(2):
             assert [kernel.sum(part).value for part in bins] == [6 * 25, 6 * 255]
+            client._cluster.flush_releases()  # The bins' ancestors are let go on another thread.
             assert client.status().memory.dataset_count == 2
             server.restart()
         assert bins[1].where(x < 7).evaluate(gw.row()).tolist() == [5, 6]
