@@ -12,3 +12,6 @@ add_dependencies(client_test stream_batch)
 
 set_property(SOURCE model_file_test.cc PROPERTY
   COMPILE_DEFINITIONS GRADWIRE_SAVED_MODELS="${PROJECT_SOURCE_DIR}/tests/client/saved_models")
+
+add_executable(sum_on_replicas sum_on_replicas.cc)
+target_link_libraries(sum_on_replicas PRIVATE gradwire_client)

@@ -1,5 +1,8 @@
 """Replicas give what one server gives."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,6 +10,7 @@ import pytest
 
 import gradwire as gw
 from gradwire._cli import main
+from gradwire._private_server import find_binary
 from gradwire._shard_uploads import shard_ranges
 
 ROWS = 100_003
@@ -79,6 +83,32 @@ def test_bits_do_not_depend_on_the_number_of_replicas_or_on_the_path(addresses):
             values, gradients = nll.value_and_gradient([[0.9, 1.1], [1, 1]])
             answers |= {(value, *gradient), (values[0], *gradients[0])}
     assert len(answers) == 1
+
+
+@pytest.mark.parametrize("shards", [None, 7])
+def test_cpp_client_shares_the_shards_and_gets_the_same_bits(addresses, three, tmp_path, shards):
+    GAUSSIAN.save(tmp_path / "model")
+    program = Path(find_binary()).with_name("sum_on_replicas")
+    events = np.column_stack([EVENTS["x"], WEIGHTS]).tolist()
+    with three.upload({"x": EVENTS["x"]}, weights=WEIGHTS, shards=shards) as data:
+        own = three.compile(GAUSSIAN).sum(data, [0.9, 1.1], hessian=True, moments=True, log=True)
+        expected = {
+            "held": [status.memory.dataset_count for status in three.statuses().values()],
+            "weight_sum": [data.weight_sum],
+            "value": [own.value],
+            "gradient": own.gradient.tolist(),
+            "hessian": own.hessian.ravel().tolist(),
+            "outer": own.moments.outer.ravel().tolist(),
+        }
+        dataset_id, *lines = subprocess.check_output(
+            [program, tmp_path / "model", str(shards or 0), *reversed(addresses)],
+            input="".join(f"{value!r} {weight!r}\n" for value, weight in events),
+            text=True,
+            timeout=120,
+        ).splitlines()
+    assert dataset_id == data.id
+    printed = {name: list(map(float.fromhex, words)) for name, *words in map(str.split, lines)}
+    assert printed == expected
 
 
 def test_terms_are_packed_within_each_replicas_limits(three, start_server):
