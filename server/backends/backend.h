@@ -155,8 +155,8 @@ class Backend {
   // Whether what Program::Store makes holds the weights too, so that no two bootstraps can share
   // it.
   virtual bool stores_weights() const { return true; }
-  // Whether Program::SumEach gains enough to be worth holding all its inputs at once.
-  virtual bool shares_passes() const { return false; }
+  // Up to how many rows Program::SumEach gains enough to be worth holding all its inputs at once.
+  virtual std::optional<uint64_t> shared_pass_rows() const { return std::nullopt; }
   // A failure is for good: the process must end, so that another can take its place.
   virtual absl::Status Health() const { return absl::OkStatus(); }
 

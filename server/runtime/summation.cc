@@ -26,7 +26,7 @@ constexpr size_t kMostDirections = 64;  // In one pass.
 // A shared pass holds the stored columns and the memory of all its terms. Past these it gains
 // little.
 constexpr size_t kMostSharingTerms = 64;
-constexpr uint64_t kMostSharedRows = 8 << 20, kMostSharedBytes = 16 << 20;
+constexpr uint64_t kMostSharedBytes = 16 << 20;
 
 bool AllFinite(std::span<const double> numbers) {
   return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
@@ -242,7 +242,7 @@ bool SameBits(std::span<const double> a, std::span<const double> b) {
 
 // How many terms, from the first, may share a pass. None may that needs a plane made for it, since
 // the call would have to hold all those planes at once.
-size_t CountAlike(std::span<const Term> terms) {
+size_t CountAlike(std::span<const Term> terms, uint64_t most_rows) {
   const Term& first = terms[0];
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
   if (first.use.order() == 2 || std::ranges::any_of(first.kernel.kernel->inputs(), supplied)) {
@@ -252,7 +252,7 @@ size_t CountAlike(std::span<const Term> terms) {
   uint64_t rows = 0;
   for (const Term& term : terms.first(std::min(terms.size(), kMostSharingTerms))) {
     rows += term.dataset->row_count;
-    if (rows > kMostSharedRows || term.bootstrap_seed || term.moments ||
+    if (rows > most_rows || term.bootstrap_seed || term.moments ||
         term.kernel.id != first.kernel.id || term.use != first.use ||
         term.points.count != first.points.count || !SameBits(term.points.free, first.points.free) ||
         !SameBits(term.points.fixed, first.points.fixed)) {
@@ -360,8 +360,9 @@ absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller
 
 absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
                      TakeSums take) {
+  const std::optional<uint64_t> most_rows = runtime.backend.shared_pass_rows();
   while (!terms.empty()) {
-    size_t done = runtime.backend.shares_passes() ? CountAlike(terms) : 1;
+    size_t done = most_rows ? CountAlike(terms, *most_rows) : 1;
     if (done > 1) {
       GW_ASSIGN_OR_RETURN(done, SumInOnePass(runtime, caller, terms.first(done), take));
     } else {

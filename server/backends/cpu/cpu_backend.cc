@@ -35,7 +35,7 @@ class CpuBackend : public Backend {
   std::string name() const override { return "cpu"; }
   Device device() const override { return {ProcessorName(), target_.processor, pool_.threads()}; }
   bool stores_weights() const override { return false; }
-  bool shares_passes() const override { return true; }
+  std::optional<uint64_t> shared_pass_rows() const override { return 8 << 20; }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));

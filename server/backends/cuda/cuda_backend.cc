@@ -45,6 +45,7 @@ class CudaBackend : public Backend {
 
   std::string name() const override { return "cuda"; }
   absl::Status Health() const override { return driver_->Health(); }
+  std::optional<uint64_t> shared_pass_rows() const override { return 128 << 20; }
 
   Device device() const override {
     Device device = gpus_[0]->gpu().device();

@@ -34,6 +34,20 @@ absl::StatusOr<CUdeviceptr> SendUniforms(std::span<const double> uniforms, Works
   return work.uniforms.at();
 }
 
+// A round of one dataset's chunks, and that dataset's totals, point by point.
+struct Addend {
+  int64_t EventsOn(size_t gpu) const { return gpu < chunks->size() ? (*chunks)[gpu].events : 0; }
+
+  const Round* chunks;
+  double* totals;
+};
+
+int64_t LongestOn(size_t gpu, std::span<const Addend> addends) {
+  int64_t longest = 0;
+  for (const Addend& addend : addends) longest = std::max(longest, addend.EventsOn(gpu));
+  return longest;
+}
+
 class CudaProgram : public PlannedProgram {
  public:
   CudaProgram(std::shared_ptr<const compiler::Plan> plan, Use use, Layout layout, const Gpus& gpus)
@@ -102,31 +116,47 @@ class CudaProgram : public PlannedProgram {
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    std::vector<double> totals(points.count * output_count());
-    const auto add = [&](std::span<const Round> rounds, const Loans& loans) -> absl::Status {
-      const int64_t chunk_events = rounds[0][0].events;
-      for (size_t first = 0, count = 0; first < points.count; first += count) {
-        GW_RETURN_IF_ERROR(cancellation.Check());
-        // A GPU runs what is queued to its end, so little is queued while another tenant is about.
-        const bool shared = cancellation.turn() != nullptr && cancellation.turn()->shared();
-        const size_t passes = PassesIn(shared ? 1 : kMostQueuedSlices, chunk_events);
-        count = std::min({loops_[0].MostPoints(chunk_events), points.count - first, passes});
-        const std::vector<double> uniforms = EventUniforms(points, first, count);
-        const size_t at_once = shared ? 1 : passes / count;
-        for (size_t round = 0; round < rounds.size(); round += at_once) {
-          if (round > 0) GW_RETURN_IF_ERROR(cancellation.Check());
-          const auto some = rounds.subspan(round, std::min(at_once, rounds.size() - round));
-          GW_RETURN_IF_ERROR(
-              AddSums(some, loans, uniforms, count, totals.data() + first * output_count()));
-        }
-      }
-      return absl::OkStatus();
-    };
-    GW_RETURN_IF_ERROR(PlacementOf(events).ForAllRounds(stored, points.fixed, cancellation, add));
+    const PassInput input{&events, stored, points.products};
+    GW_ASSIGN_OR_RETURN(auto results, SumEach({&input, 1}, points, cancellation));
+    return std::move(results[0]);
+  }
 
-    std::vector<double> results;
-    for (size_t k = 0; k < points.count; ++k) {
-      AppendResult(points[k], totals.data() + k * output_count(), results);
+  // The chunks of all resident inputs are queued together. Other inputs pass through in turn.
+  absl::StatusOr<std::vector<std::vector<double>>> SumEach(
+      std::span<const PassInput> inputs, Points points,
+      const Cancellation& cancellation) const override {
+    const size_t words = points.count * output_count();
+    std::vector<double> totals(inputs.size() * words);
+    std::vector<Addend> resident;
+    size_t gpus = 0;
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      double* const own = totals.data() + k * words;
+      if (inputs[k].events->count == 0) continue;
+      if (inputs[k].stored == nullptr) {
+        const auto add = [&](const Round& chunks, const Loans& loans) {
+          const Addend addend{&chunks, own};
+          return AddAtAllPoints({&addend, 1}, loans, points, cancellation);
+        };
+        GW_RETURN_IF_ERROR(
+            PlacementOf(*inputs[k].events).PassThrough(points.fixed, cancellation, add));
+        continue;
+      }
+      for (const Round& chunks : RoundsOf(*inputs[k].stored)) {
+        resident.push_back({&chunks, own});
+        gpus = std::max(gpus, chunks.size());
+      }
+    }
+    if (!resident.empty()) {
+      GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, gpus));
+      GW_RETURN_IF_ERROR(AddAtAllPoints(resident, loans, points, cancellation));
+    }
+
+    std::vector<std::vector<double>> results(inputs.size());
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      points.products = inputs[k].products;
+      for (size_t point = 0; point < points.count; ++point) {
+        AppendResult(points[point], totals.data() + k * words + point * output_count(), results[k]);
+      }
     }
     return results;
   }
@@ -137,8 +167,7 @@ class CudaProgram : public PlannedProgram {
     const ProductJobs jobs(plan().blocks);
     const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
     std::vector<double> words(compiler::Words(plan().blocks));
-    const auto add = [&](std::span<const Round> rounds, const Loans& loans) -> absl::Status {
-      const Round& chunks = rounds[0];
+    const auto add = [&](const Round& chunks, const Loans& loans) -> absl::Status {
       for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
         Workspace& work = *loans[gpu];
         GW_RETURN_IF_ERROR(work.out.Reserve(output_count() * Padded(chunks[gpu].events)));
@@ -154,7 +183,7 @@ class CudaProgram : public PlannedProgram {
       }
       return FinishAll(loans);
     };
-    GW_RETURN_IF_ERROR(PlacementOf(events).ForAllRounds(nullptr, point.fixed, cancellation, add));
+    GW_RETURN_IF_ERROR(PlacementOf(events).PassThrough(point.fixed, cancellation, add));
     return words;
   }
 
@@ -187,27 +216,51 @@ class CudaProgram : public PlannedProgram {
                        work.to_host.at(), work);
   }
 
+  absl::Status AddAtAllPoints(std::span<const Addend> addends, const Loans& loans,
+                              const Points& points, const Cancellation& cancellation) const {
+    const int64_t longest = LongestOn(0, addends);  // No other GPU has a longer one.
+    for (size_t first = 0, count = 0; first < points.count; first += count) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      // A GPU runs what is queued to its end, so little is queued while another tenant is about.
+      const bool shared = cancellation.turn() != nullptr && cancellation.turn()->shared();
+      const size_t passes = PassesIn(shared ? 1 : kMostQueuedSlices, longest);
+      count = std::min({loops_[0].MostPoints(longest), points.count - first, passes});
+      const std::vector<double> uniforms = EventUniforms(points, first, count);
+      const size_t at_once = shared ? 1 : passes / count;
+      for (size_t k = 0; k < addends.size(); k += at_once) {
+        if (k > 0) GW_RETURN_IF_ERROR(cancellation.Check());
+        const auto some = addends.subspan(k, std::min(at_once, addends.size() - k));
+        GW_RETURN_IF_ERROR(AddSums(some, loans, uniforms, first, count));
+      }
+    }
+    return absl::OkStatus();
+  }
+
   // The GPUs write each chunk's totals straight to the host, which waits once for each GPU.
-  absl::Status AddSums(std::span<const Round> rounds, const Loans& loans,
-                       std::span<const double> uniforms, size_t points, double* totals) const {
+  absl::Status AddSums(std::span<const Addend> addends, const Loans& loans,
+                       std::span<const double> uniforms, size_t first, size_t points) const {
     const size_t slots = layout_.slots.size();
     const size_t words = points * slots;
     for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
+      const int64_t longest = LongestOn(gpu, addends);
+      if (longest == 0) break;
       Workspace& work = *loans[gpu];
-      GW_RETURN_IF_ERROR(work.to_host.Reserve(rounds.size() * words));
+      GW_RETURN_IF_ERROR(work.to_host.Reserve(addends.size() * words));
+      GW_RETURN_IF_ERROR(loops_[gpu].ReserveSum(longest, points, work));
       GW_ASSIGN_OR_RETURN(const CUdeviceptr sent, SendUniforms(uniforms, work));
-      // No chunk is longer than its GPU's first, so no later one grows a buffer.
-      for (size_t round = 0; round < rounds.size() && rounds[round][gpu].events > 0; ++round) {
-        GW_RETURN_IF_ERROR(loops_[gpu].Sum(rounds[round][gpu], sent, points,
-                                           work.to_host.at(round * words), work));
+      for (size_t k = 0; k < addends.size(); ++k) {
+        if (addends[k].EventsOn(gpu) == 0) continue;
+        GW_RETURN_IF_ERROR(loops_[gpu].Sum((*addends[k].chunks)[gpu], sent, points,
+                                           work.to_host.at(k * words), work));
       }
     }
     GW_RETURN_IF_ERROR(FinishAll(loans));
-    for (size_t round = 0; round < rounds.size(); ++round) {
-      for (size_t gpu = 0; gpu < loans.size() && rounds[round][gpu].events > 0; ++gpu) {
-        const double* sums = loans[gpu]->to_host.host() + round * words;
-        for (size_t point = 0; point < points; ++point) {
-          for (const size_t output : layout_.slots) totals[point * slots + output] += *sums++;
+    for (size_t k = 0; k < addends.size(); ++k) {
+      for (size_t gpu = 0; addends[k].EventsOn(gpu) > 0; ++gpu) {
+        const double* sums = loans[gpu]->to_host.host() + k * words;
+        for (size_t point = first; point < first + points; ++point) {
+          for (const size_t output : layout_.slots)
+            addends[k].totals[point * slots + output] += *sums++;
         }
       }
     }

@@ -32,6 +32,7 @@ absl::Status Loops::Load(const std::string& cubin, const compiler::Plan& plan, U
 
 absl::Status Loops::Write(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, CUdeviceptr out,
                           Workspace& work) const {
+  GW_RETURN_IF_ERROR(ReserveScratch(sink, chunk.events, 1, work));
   return Launch(sink, chunk, uniforms, 1, out, work);
 }
 
@@ -40,12 +41,17 @@ size_t Loops::MostPoints(int64_t events) const {
                              kMostLaunchPoints);
 }
 
+absl::Status Loops::ReserveSum(int64_t events, size_t points, Workspace& work) const {
+  const int64_t warps = Blocks(Sink::kSum, events) * kWarpsPerBlock;
+  GW_RETURN_IF_ERROR(work.partials.Reserve(points * layout_.slots.size() * warps));
+  return ReserveScratch(Sink::kSum, events, points, work);
+}
+
 absl::Status Loops::Sum(const Chunk& chunk, CUdeviceptr uniforms, size_t points, CUdeviceptr totals,
                         Workspace& work) const {
   const size_t sums = points * layout_.slots.size();
   if (sums == 0) return absl::OkStatus();  // The kernel is a literal zero.
   const uint64_t warps = Blocks(Sink::kSum, chunk.events) * kWarpsPerBlock;
-  GW_RETURN_IF_ERROR(work.partials.Reserve(sums * warps));
   GW_RETURN_IF_ERROR(Launch(Sink::kSum, chunk, uniforms, points, work.partials.at(), work));
   GW_ASSIGN_OR_RETURN(Words arguments,
                       PackArguments(kReduceFormals, {{"warps", Role::kDimension, warps},
@@ -90,11 +96,15 @@ int64_t Loops::Blocks(Sink sink, int64_t events) const {
       kMostGridHeight);
 }
 
+absl::Status Loops::ReserveScratch(Sink sink, int64_t events, size_t points,
+                                   Workspace& work) const {
+  return work.scratch.Reserve(layout_.scratch_words * Blocks(sink, events) * kThreadsPerBlock *
+                              points);
+}
+
 absl::Status Loops::Launch(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, size_t points,
                            CUdeviceptr out, Workspace& work) const {
   const int64_t blocks = Blocks(sink, chunk.events);
-  GW_RETURN_IF_ERROR(
-      work.scratch.Reserve(layout_.scratch_words * blocks * kThreadsPerBlock * points));
   const auto events = static_cast<uint64_t>(chunk.events);
   const auto stride = static_cast<uint64_t>(Padded(chunk.events));
   GW_ASSIGN_OR_RETURN(Words arguments,

@@ -34,7 +34,9 @@ class Loops {
 
   // How many points one Sum of so many events may have.
   size_t MostPoints(int64_t events) const;
-  // Writes the total of each slot of each point.
+  // Makes room for any Sum of up to so many events. No buffer may grow under a queued launch.
+  absl::Status ReserveSum(int64_t events, size_t points, Workspace& work) const;
+  // Writes the total of each slot of each point. ReserveSum must have made room for it.
   absl::Status Sum(const Chunk& chunk, CUdeviceptr uniforms, size_t points, CUdeviceptr totals,
                    Workspace& work) const;
 
@@ -47,6 +49,7 @@ class Loops {
  private:
   int64_t WordsPerBlock() const;
   int64_t Blocks(Sink sink, int64_t events) const;
+  absl::Status ReserveScratch(Sink sink, int64_t events, size_t points, Workspace& work) const;
   absl::Status Launch(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, size_t points,
                       CUdeviceptr out, Workspace& work) const;
 

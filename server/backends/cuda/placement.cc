@@ -37,9 +37,21 @@ int64_t BytesTaken(int64_t words) {
 
 }  // namespace
 
+absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count) {
+  Loans loans;
+  for (size_t gpu = 0; gpu < count; ++gpu) {
+    GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus[gpu]->Borrow());
+  }
+  return loans;
+}
+
 absl::Status FinishAll(const Loans& loans) {
   for (const auto& work : loans) GW_RETURN_IF_ERROR(work->Finish());
   return absl::OkStatus();
+}
+
+std::span<const Round> RoundsOf(const StoredColumns& stored) {
+  return static_cast<const Resident&>(stored).rounds;
 }
 
 Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const compiler::Plan& plan,
@@ -66,7 +78,7 @@ absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
     std::span<const double> fixed, const Cancellation& cancellation) const {
   auto resident = std::make_shared<Resident>();
   resident->rounds.resize(spread_.rounds(), Round(spread_.gpus()));
-  GW_ASSIGN_OR_RETURN(const Loans loans, Borrow());
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus()));
   for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
     Workspace& work = *loans[gpu];
     const Rows share = spread_.Share(gpu);
@@ -97,12 +109,10 @@ absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
   return resident;
 }
 
-absl::Status Placement::ForAllRounds(const StoredColumns* stored, std::span<const double> fixed,
-                                     const Cancellation& cancellation, TakeRounds take) const {
+absl::Status Placement::PassThrough(std::span<const double> fixed, const Cancellation& cancellation,
+                                    TakeRound take) const {
   if (events_.count == 0) return absl::OkStatus();
-  GW_ASSIGN_OR_RETURN(const Loans loans, Borrow());
-  if (stored != nullptr) return take(static_cast<const Resident*>(stored)->rounds, loans);
-
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus()));
   const std::vector<const Plane*> planes = PlanesOf(events_);
   for (size_t round = 0; round < spread_.rounds(); ++round) {
     Round chunks(spread_.gpus());
@@ -122,17 +132,9 @@ absl::Status Placement::ForAllRounds(const StoredColumns* stored, std::span<cons
                                                  {loops_[gpu], work, work.columns, work.stored}));
     }
     GW_RETURN_IF_ERROR(FinishAll(loans));  // Before `take` grows a buffer that is in use.
-    GW_RETURN_IF_ERROR(take({&chunks, 1}, loans));
+    GW_RETURN_IF_ERROR(take(chunks, loans));
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<Loans> Placement::Borrow() const {
-  Loans loans;
-  for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
-    GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus_[gpu]->Borrow());
-  }
-  return loans;
 }
 
 absl::StatusOr<Chunk> Placement::MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,

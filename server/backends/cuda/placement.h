@@ -17,13 +17,18 @@ namespace gradwire::backends::cuda {
 using Loans = absl::InlinedVector<DeviceMemory::Loan, 2>;
 using Round = absl::InlinedVector<Chunk, 2>;
 
+// From the first `count`.
+absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count);
 absl::Status FinishAll(const Loans& loans);
+
+// Of what Placement::Keep made.
+std::span<const Round> RoundsOf(const StoredColumns& stored);
 
 // For the length of one call. Programs that share stored columns place events alike.
 class Placement {
  public:
   // It must finish what it queues.
-  using TakeRounds = absl::FunctionRef<absl::Status(std::span<const Round>, const Loans&)>;
+  using TakeRound = absl::FunctionRef<absl::Status(const Round&, const Loans&)>;
 
   // Chunks leave room for `result_words` more for each event.
   Placement(const Gpus& gpus, const std::deque<Loops>& loops, const compiler::Plan& plan,
@@ -34,9 +39,9 @@ class Placement {
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Keep(std::span<const double> fixed,
                                                             const Cancellation& cancellation) const;
 
-  // Gives `take` all rounds at once if they were kept, and otherwise brings them in one by one.
-  absl::Status ForAllRounds(const StoredColumns* stored, std::span<const double> fixed,
-                            const Cancellation& cancellation, TakeRounds take) const;
+  // Brings in one round at a time, in the room of the one before.
+  absl::Status PassThrough(std::span<const double> fixed, const Cancellation& cancellation,
+                           TakeRound take) const;
 
  private:
   // Where a chunk is made.
@@ -46,7 +51,6 @@ class Placement {
     Buffer &columns, &stored;
   };
 
-  absl::StatusOr<Loans> Borrow() const;
   // Queues the filling of its stored columns. `planes` are the inputs, and then any weights.
   absl::StatusOr<Chunk> MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,
                                   std::span<const double> fixed, const Site& site) const;
