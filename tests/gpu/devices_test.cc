@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "server/backends/cuda/device_memory.h"
+#include "server/compiler/pipeline.h"
 #include "server/overload.h"
 #include "server/runtime/work.h"
 #include "tests/emulator/controls.h"
@@ -199,7 +200,10 @@ class Shards {
 
 TEST(Devices, ShardsKeepTheirBitsWhetherAllOrSomeOrNoneAreResident) {
   const Expr a = Parameter("a"), b = Parameter("b"), x = Column("x");
-  const Model part_factorised = Scalar(a * b * Exp(x) + Sin(a * x));
+  const Model part_factorised =
+      Scalar(NormSqr(a * Exp(x) + b * Cos(x) + a * b * Tanh(x)) + Sin(a * x));
+  ASSERT_TRUE(
+      compiler::Lower(part_factorised.kernel(), {Reduction::kSum, Yield::kGradient}).factorised());
   for (const uint64_t room : {0, 600'000, 9 << 20}) {
     for (const Model& model : {Fractions(2), part_factorised}) {
       Engine engine = WithRoomFor(room);

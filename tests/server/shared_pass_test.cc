@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "server/backends/cpu/cpu_backend.h"
+#include "server/compiler/pipeline.h"
 #include "tests/conformance/engine.h"
 
 namespace gradwire::testing {
@@ -83,10 +84,12 @@ TEST_F(SharedPass, KeepsTheBitsWhateverThePlanAndTheRoomForStoredColumns) {
                                        Wave(17),     Wave(512), Wave(9'000)};
   Numbers points(70);  // More than one pass takes.
   for (size_t k = 0; k < points.size(); ++k) points[k] = 0.1 + 0.01 * k;
-  const Expr separates = a_ * a_ * Exp(x_);
+  const Expr separates = NormSqr(a_ * Exp(x_) + Sin(a_) * Cos(x_) + a_ * a_ * Tanh(x_));
+  const Model partly = Scalar(separates + Sin(a_ * x_));
+  ASSERT_TRUE(compiler::Lower(partly.kernel(), kGradient).factorised());
   for (const uint64_t room : {0, 200'000, 1 << 30}) {
     Engine engine = OnCpu({.stored_column_bytes = room});
-    for (const Model& model : {stores_, Scalar(separates), Scalar(separates + Sin(a_ * x_))}) {
+    for (const Model& model : {stores_, Scalar(separates), partly}) {
       ExpectAsAlone(engine, TermsOf(engine, model, points, samples));
     }
   }
