@@ -3,11 +3,11 @@
 // Usage: sum_on_replicas MODEL SHARDS ADDRESS... Each line of its input is an event's x and weight.
 
 #include <cstdio>
-#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "gradwire/client.h"
 #include "gradwire/model_file.h"
 #include "gradwire/status_macros.h"
@@ -58,9 +58,11 @@ absl::Status Run(const std::string& model_file, uint32_t shards,
 }  // namespace gradwire
 
 int main(int count, char** words) {
+  uint32_t shards = 0;
   const absl::Status status =
-      count < 4 ? absl::InvalidArgumentError("usage: sum_on_replicas MODEL SHARDS ADDRESS...")
-                : gradwire::Run(words[1], std::atoi(words[2]), {words + 3, words + count});
+      count < 4 || !absl::SimpleAtoi(words[2], &shards)
+          ? absl::InvalidArgumentError("usage: sum_on_replicas MODEL SHARDS ADDRESS...")
+          : gradwire::Run(words[1], shards, {words + 3, words + count});
   if (!status.ok()) std::cerr << status << "\n";
   return status.ok() ? 0 : 1;
 }
