@@ -59,7 +59,7 @@ if(CUDAToolkit_FOUND AND CUDA_nvrtc_LIBRARY)
   get_filename_component(nvrtc_folder ${CUDA_nvrtc_LIBRARY} DIRECTORY)
   target_sources(gradwire_backends PRIVATE
     cuda/cuda_backend.cc cuda/cuda_program.cc cuda/device_memory.cc cuda/driver.cc cuda/gpu.cc
-    cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc)
+    cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc cuda/workspaces.cc)
   target_include_directories(gradwire_backends SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_source_files_properties(cuda/nvrtc.cc PROPERTIES
     COMPILE_DEFINITIONS GRADWIRE_CUDA_LIBRARY_DIR="${nvrtc_folder}")

@@ -3,12 +3,17 @@ target_sources(conformance_test PRIVATE shapes_test.cc)
 add_executable(latency latency.cc)
 target_link_libraries(latency PRIVATE test_engine)
 
-if(TARGET emulated_cuda)
-  add_executable(devices_test devices_test.cc)
-  target_link_libraries(devices_test PRIVATE test_engine emulated_cuda)
-  add_dependencies(devices_test emulated_nvrtc)
-  add_test(NAME devices_test COMMAND devices_test --gtest_brief=1)
-  set_tests_properties(devices_test PROPERTIES
-    ENVIRONMENT "GRADWIRE_EMULATED_DEVICES=3;GRADWIRE_EMULATED_MEMORY_MIB=4"
+function(add_test_on_small_gpus name devices)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE test_engine emulated_cuda)
+  add_dependencies(${name} emulated_nvrtc)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "GRADWIRE_EMULATED_DEVICES=${devices};GRADWIRE_EMULATED_MEMORY_MIB=4"
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator)
+endfunction()
+
+if(TARGET emulated_cuda)
+  add_test_on_small_gpus(devices_test 3)
+  add_test_on_small_gpus(workspaces_test 2)
 endif()

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "server/backends/cuda/device_memory.h"
+#include "server/backends/cuda/gpu.h"
 #include "server/compiler/pipeline.h"
 #include "server/overload.h"
 #include "server/runtime/work.h"
@@ -101,22 +101,6 @@ TEST(Devices, SmallDatasetsAreEvictedBeforeTheyFillTheFirstGpu) {
   for (int64_t rows = 32'000; rows < 32'010; ++rows) {
     ASSERT_EQ(CountsEveryEvent(engine, rows), absl::OkStatus()) << rows;
   }
-}
-
-TEST(Devices, IdleWorkspacesLeaveRoomForTheDefaultBudget) {
-  using namespace backends::cuda;
-  const auto driver = Unwrap(Driver::Load());
-  DeviceMemory memory(std::move(Unwrap(Gpu::OpenAll(*driver))[0]));
-  std::vector<DeviceMemory::Loan> loans(4);
-  for (DeviceMemory::Loan& work : loans) {
-    work = Unwrap(memory.Borrow());
-    // As a sum of plain columns, one of stored columns, and products leave them.
-    for (Buffer* buffer : {&work->inputs, &work->stored, &work->out}) {
-      ASSERT_EQ(buffer->Reserve(memory.call_words()), absl::OkStatus());
-    }
-  }
-  loans.clear();
-  EXPECT_EQ(Buffer(memory.gpu()).Reserve((3 << 20) / sizeof(double)), absl::OkStatus());
 }
 
 TEST(Devices, ProductsAddUpOverChunksAndGpus) {

@@ -54,9 +54,10 @@ class CudaProgram : public PlannedProgram {
       : PlannedProgram(std::move(plan)), use_(use), layout_(std::move(layout)), gpus_(gpus) {}
 
   absl::Status Load(const std::string& cubin) {
-    for (const auto& memory : gpus_) {
-      GW_ASSIGN_OR_RETURN(const auto work, memory->Borrow());
-      GW_RETURN_IF_ERROR(loops_.emplace_back(*memory, layout_).Load(cubin, plan(), use_, *work));
+    GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, gpus_.size(), {}, {}));
+    for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
+      Loops& loops = loops_.emplace_back(*gpus_[gpu], layout_);
+      GW_RETURN_IF_ERROR(loops.Load(cubin, plan(), use_, *loans[gpu]));
     }
     return absl::OkStatus();
   }
@@ -65,7 +66,7 @@ class CudaProgram : public PlannedProgram {
   // workspaces take turns, so that meanwhile the host fills or empties the other.
   absl::Status Evaluate(const Events& events, Rows rows, Point point,
                         std::span<double* const> results,
-                        const Cancellation& /*cancellation*/) const override {
+                        const Cancellation& cancellation) const override {
     const size_t gpu = evaluations_++ % gpus_.size();
     const std::vector<double> uniforms = EventUniforms({1, point.free, point.fixed}, 0, 1);
     const int64_t words = events.planes.size() + results.size();
@@ -74,11 +75,10 @@ class CudaProgram : public PlannedProgram {
     const auto length = [&](int64_t slice) { return std::min(size, rows.count - slice * size); };
 
     Loans loans;
+    GW_RETURN_IF_ERROR(gpus_[gpu]->Lend(loops_[gpu].NeedsOf(length(0), 0),
+                                        std::min<int64_t>(slices, 2), cancellation, loans));
+    for (const auto& work : loans) GW_RETURN_IF_ERROR(work->Fill(work->uniforms, uniforms));
     for (int64_t slice = 0; slice <= slices; ++slice) {
-      if (slice < std::min<int64_t>(slices, 2)) {
-        GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus_[gpu]->Borrow());
-        GW_RETURN_IF_ERROR(loans.back()->Fill(loans.back()->uniforms, uniforms));
-      }
       if (slice < slices) {
         GW_RETURN_IF_ERROR(QueueSlice(events, {rows.first + slice * size, length(slice)},
                                       loops_[gpu], *loans[slice % 2]));
@@ -137,8 +137,8 @@ class CudaProgram : public PlannedProgram {
           const Addend addend{&chunks, own};
           return AddAtAllPoints({&addend, 1}, loans, points, cancellation);
         };
-        GW_RETURN_IF_ERROR(
-            PlacementOf(*inputs[k].events).PassThrough(points.fixed, cancellation, add));
+        GW_RETURN_IF_ERROR(PlacementOf(*inputs[k].events)
+                               .PassThrough(points.fixed, points.count, cancellation, add));
         continue;
       }
       for (const Round& chunks : RoundsOf(*inputs[k].stored)) {
@@ -147,7 +147,8 @@ class CudaProgram : public PlannedProgram {
       }
     }
     if (!resident.empty()) {
-      GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, gpus));
+      const Needs needs = loops_[0].NeedsOf(LongestOn(0, resident), points.count);
+      GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, gpus, needs, cancellation));
       GW_RETURN_IF_ERROR(AddAtAllPoints(resident, loans, points, cancellation));
     }
 
@@ -170,7 +171,6 @@ class CudaProgram : public PlannedProgram {
     const auto add = [&](const Round& chunks, const Loans& loans) -> absl::Status {
       for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
         Workspace& work = *loans[gpu];
-        GW_RETURN_IF_ERROR(work.out.Reserve(output_count() * Padded(chunks[gpu].events)));
         GW_RETURN_IF_ERROR(work.Fill(work.uniforms, uniforms));
         GW_RETURN_IF_ERROR(loops_[gpu].Write(Sink::kResults, chunks[gpu], work.uniforms.at(),
                                              work.out.at(), work));
@@ -183,7 +183,7 @@ class CudaProgram : public PlannedProgram {
       }
       return FinishAll(loans);
     };
-    GW_RETURN_IF_ERROR(PlacementOf(events).PassThrough(point.fixed, cancellation, add));
+    GW_RETURN_IF_ERROR(PlacementOf(events).PassThrough(point.fixed, 0, cancellation, add));
     return words;
   }
 
@@ -242,11 +242,9 @@ class CudaProgram : public PlannedProgram {
     const size_t slots = layout_.slots.size();
     const size_t words = points * slots;
     for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
-      const int64_t longest = LongestOn(gpu, addends);
-      if (longest == 0) break;
+      if (LongestOn(gpu, addends) == 0) break;
       Workspace& work = *loans[gpu];
       GW_RETURN_IF_ERROR(work.to_host.Reserve(addends.size() * words));
-      GW_RETURN_IF_ERROR(loops_[gpu].ReserveSum(longest, points, work));
       GW_ASSIGN_OR_RETURN(const CUdeviceptr sent, SendUniforms(uniforms, work));
       for (size_t k = 0; k < addends.size(); ++k) {
         if (addends[k].EventsOn(gpu) == 0) continue;

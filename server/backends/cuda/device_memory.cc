@@ -3,40 +3,16 @@
 #include <utility>
 
 namespace gradwire::backends::cuda {
-namespace {
 
-// More than this are freed after use, so that a burst of calls does not keep its memory.
-constexpr size_t kMostIdleWorkspaces = 4;
-// Likewise beyond this many times call_words, which is half of what the default budget leaves free.
-constexpr int64_t kMostIdleCalls = 4;
+// The default budget of stored columns leaves 8 times call_words free. The rest of that is for the
+// driver, for code, and for tenants that do not wait.
+DeviceMemory::DeviceMemory(std::unique_ptr<Gpu> gpu)
+    : gpu_(std::move(gpu)), small_(*gpu_, call_words()), large_(*gpu_, 4 * call_words()) {}
 
-}  // namespace
-
-void DeviceMemory::GiveBack::operator()(Workspace* workspace) const {
-  std::unique_ptr<Workspace> owned(workspace);
-  if (!owned->Finish().ok()) return;
-  const std::lock_guard lock(owner->mutex_);
-  auto& idle = owner->idle_;
-  int64_t words = owned->DeviceWords();
-  for (const auto& other : idle) words += other->DeviceWords();
-  const bool fits =
-      idle.size() < kMostIdleWorkspaces && words <= kMostIdleCalls * owner->call_words();
-  if (fits || idle.empty()) idle.push_back(std::move(owned));
-}
-
-absl::StatusOr<DeviceMemory::Loan> DeviceMemory::Borrow() {
-  std::unique_ptr<Workspace> workspace;
-  if (const std::lock_guard lock(mutex_); idle_.empty()) {
-    idle_.reserve(kMostIdleWorkspaces);  // So that giving back cannot throw.
-  } else {
-    workspace = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (workspace == nullptr) {
-    workspace = std::make_unique<Workspace>(*gpu_);
-    GW_RETURN_IF_ERROR(workspace->stream.Create());
-  }
-  return Loan(workspace.release(), {this});
+absl::Status DeviceMemory::Lend(const Needs& needs, int count, const Cancellation& cancellation,
+                                Loans& loans) {
+  Workspaces& lender = count * needs.Total() <= call_words() / 8 ? small_ : large_;
+  return lender.Lend(needs, count, cancellation, loans);
 }
 
 absl::StatusOr<std::shared_ptr<const Buffer>> DeviceMemory::CopyOf(const Plane& plane, Rows share,

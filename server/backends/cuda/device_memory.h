@@ -7,54 +7,14 @@
 #include <mutex>
 #include <vector>
 
-#include "server/backends/cuda/gpu.h"
+#include "server/backends/cuda/workspaces.h"
 
 namespace gradwire::backends::cuda {
-
-// What one call works in on one GPU. Its buffers only grow, so the steps of a fit allocate nothing.
-struct Workspace {
-  explicit Workspace(const Gpu& gpu) : gpu(gpu) {}
-
-  // Sizes `buffer` for `words`, and queues their copy.
-  template <typename Word>
-  absl::Status Fill(Buffer& buffer, std::vector<Word> words) {
-    static_assert(sizeof(Word) == sizeof(double));
-    GW_RETURN_IF_ERROR(buffer.Reserve(words.size()));
-    const auto kept = std::make_shared<const std::vector<Word>>(std::move(words));
-    in_flight.push_back(kept);
-    return stream.Upload(buffer.at(), kept->data(), kept->size());
-  }
-
-  absl::Status Finish() {
-    GW_RETURN_IF_ERROR(stream.Finish());
-    in_flight.clear();
-    return absl::OkStatus();
-  }
-
-  // Of the buffers that can be large.
-  int64_t DeviceWords() const {
-    return out.words() + partials.words() + scratch.words() + inputs.words() + stored.words();
-  }
-
-  const Gpu& gpu;
-  std::vector<std::shared_ptr<const void>> in_flight;  // What queued copies will read.
-  Stream stream{gpu};
-  Buffer uniforms{gpu}, out{gpu}, partials{gpu}, scratch{gpu}, jobs{gpu};
-  Buffer columns{gpu}, inputs{gpu}, stored{gpu};  // Of events that are passing through.
-  Buffer from_host{gpu, Buffer::kPinnedHost}, to_host{gpu, Buffer::kPinnedHost};
-};
 
 // Thread-safe.
 class DeviceMemory {
  public:
-  // Waits for all that was queued, even after a failure: a copy may point at the caller's memory.
-  struct GiveBack {
-    void operator()(Workspace* workspace) const;
-    DeviceMemory* owner;
-  };
-  using Loan = std::unique_ptr<Workspace, GiveBack>;
-
-  explicit DeviceMemory(std::unique_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+  explicit DeviceMemory(std::unique_ptr<Gpu> gpu);
 
   const Gpu& gpu() const { return *gpu_; }
 
@@ -62,7 +22,8 @@ class DeviceMemory {
   // GPU's size and not what is free, because it shapes the order of summation.
   int64_t call_words() const { return gpu_->device().memory_bytes / 32 / sizeof(double); }
 
-  absl::StatusOr<Loan> Borrow();
+  // As Workspaces::Lend.
+  absl::Status Lend(const Needs& needs, int count, const Cancellation& cancellation, Loans& loans);
 
   // All who hold the copy of this GPU's share of a plane share it.
   absl::StatusOr<std::shared_ptr<const Buffer>> CopyOf(const Plane& plane, Rows share,
@@ -70,8 +31,8 @@ class DeviceMemory {
 
  private:
   const std::unique_ptr<Gpu> gpu_;
+  Workspaces small_, large_;  // Apart, so that a step never waits behind calls that move events.
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Workspace>> idle_;
   // By the plane's serial, and the rows.
   std::map<std::tuple<uint64_t, int64_t, int64_t>, std::weak_ptr<const Buffer>> copies_;
 };

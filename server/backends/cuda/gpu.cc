@@ -130,7 +130,8 @@ Stream::~Stream() {
   gpu_.Call("destroying a stream", &Driver::cuStreamDestroy, stream_).IgnoreError();
 }
 
-absl::Status Stream::Create() {
+absl::Status Stream::Open() {
+  if (stream_ != nullptr) return absl::OkStatus();
   return gpu_.Call("creating a stream", &Driver::cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
 }
 

@@ -109,7 +109,8 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream();
 
-  absl::Status Create();
+  // Comes before any work. It does nothing the second time.
+  absl::Status Open();
 
   // The host's memory must stay as it is until Finish.
   absl::Status Upload(CUdeviceptr to, const void* from, size_t words);

@@ -1,6 +1,7 @@
 #include "server/backends/cuda/loops.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/backends/cuda/product_jobs.h"
 
@@ -30,21 +31,26 @@ absl::Status Loops::Load(const std::string& cubin, const compiler::Plan& plan, U
   return work.Finish();
 }
 
+Needs Loops::NeedsOf(int64_t events, size_t points) const {
+  // Fewer events may take more points, and so fill a launch more tightly.
+  const int64_t summing =
+      std::min(Blocks(Sink::kSum, events) * std::min<int64_t>(points, kMostLaunchPoints),
+               std::max<int64_t>(1, launch_words_ / WordsPerBlock()));
+  Needs needs = NeedsOfBlocks(Sink::kSum, summing);
+  for (const Sink sink : {Sink::kResults, Sink::kStore}) {
+    needs.scratch = std::max(needs.scratch, NeedsOfBlocks(sink, Blocks(sink, events)).scratch);
+  }
+  return needs;
+}
+
 absl::Status Loops::Write(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, CUdeviceptr out,
                           Workspace& work) const {
-  GW_RETURN_IF_ERROR(ReserveScratch(sink, chunk.events, 1, work));
   return Launch(sink, chunk, uniforms, 1, out, work);
 }
 
 size_t Loops::MostPoints(int64_t events) const {
   return std::clamp<int64_t>(launch_words_ / (Blocks(Sink::kSum, events) * WordsPerBlock()), 1,
                              kMostLaunchPoints);
-}
-
-absl::Status Loops::ReserveSum(int64_t events, size_t points, Workspace& work) const {
-  const int64_t warps = Blocks(Sink::kSum, events) * kWarpsPerBlock;
-  GW_RETURN_IF_ERROR(work.partials.Reserve(points * layout_.slots.size() * warps));
-  return ReserveScratch(Sink::kSum, events, points, work);
 }
 
 absl::Status Loops::Sum(const Chunk& chunk, CUdeviceptr uniforms, size_t points, CUdeviceptr totals,
@@ -96,15 +102,20 @@ int64_t Loops::Blocks(Sink sink, int64_t events) const {
       kMostGridHeight);
 }
 
-absl::Status Loops::ReserveScratch(Sink sink, int64_t events, size_t points,
-                                   Workspace& work) const {
-  return work.scratch.Reserve(layout_.scratch_words * Blocks(sink, events) * kThreadsPerBlock *
-                              points);
+Needs Loops::NeedsOfBlocks(Sink sink, int64_t blocks) const {
+  return {.partials = sink == Sink::kSum ? std::ssize(layout_.slots) * kWarpsPerBlock * blocks : 0,
+          .scratch = static_cast<int64_t>(layout_.scratch_words) * kThreadsPerBlock * blocks};
 }
 
 absl::Status Loops::Launch(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, size_t points,
                            CUdeviceptr out, Workspace& work) const {
   const int64_t blocks = Blocks(sink, chunk.events);
+  // A GPU would write past the end without a word.
+  const Needs needs = NeedsOfBlocks(sink, blocks * points);
+  if (std::cmp_less(work.partials.words(), needs.partials) ||
+      std::cmp_less(work.scratch.words(), needs.scratch)) {
+    return absl::InternalError("a launch on a GPU needs more memory than was set aside for it");
+  }
   const auto events = static_cast<uint64_t>(chunk.events);
   const auto stride = static_cast<uint64_t>(Padded(chunk.events));
   GW_ASSIGN_OR_RETURN(Words arguments,

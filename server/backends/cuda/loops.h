@@ -28,15 +28,16 @@ class Loops {
 
   absl::Status Load(const std::string& cubin, const compiler::Plan& plan, Use use, Workspace& work);
 
+  // For any one launch of up to so many events and points, which are 0 if it is no Sum.
+  Needs NeedsOf(int64_t events, size_t points) const;
+
   // Runs a loop that writes stored columns, or results that lie Padded(chunk.events) apart.
   absl::Status Write(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, CUdeviceptr out,
                      Workspace& work) const;
 
   // How many points one Sum of so many events may have.
   size_t MostPoints(int64_t events) const;
-  // Makes room for any Sum of up to so many events. No buffer may grow under a queued launch.
-  absl::Status ReserveSum(int64_t events, size_t points, Workspace& work) const;
-  // Writes the total of each slot of each point. ReserveSum must have made room for it.
+  // Writes the total of each slot of each point.
   absl::Status Sum(const Chunk& chunk, CUdeviceptr uniforms, size_t points, CUdeviceptr totals,
                    Workspace& work) const;
 
@@ -49,7 +50,7 @@ class Loops {
  private:
   int64_t WordsPerBlock() const;
   int64_t Blocks(Sink sink, int64_t events) const;
-  absl::Status ReserveScratch(Sink sink, int64_t events, size_t points, Workspace& work) const;
+  Needs NeedsOfBlocks(Sink sink, int64_t blocks) const;
   absl::Status Launch(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, size_t points,
                       CUdeviceptr out, Workspace& work) const;
 

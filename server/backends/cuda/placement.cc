@@ -37,10 +37,11 @@ int64_t BytesTaken(int64_t words) {
 
 }  // namespace
 
-absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count) {
+absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count, const Needs& needs,
+                                const Cancellation& cancellation) {
   Loans loans;
   for (size_t gpu = 0; gpu < count; ++gpu) {
-    GW_ASSIGN_OR_RETURN(loans.emplace_back(), gpus[gpu]->Borrow());
+    GW_RETURN_IF_ERROR(gpus[gpu]->Lend(needs, 1, cancellation, loans));
   }
   return loans;
 }
@@ -60,6 +61,7 @@ Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const com
       loops_(loops),
       plan_(plan),
       events_(events),
+      result_words_(result_words),
       spread_(events.count, gpus.size(),
               gpus[0]->call_words() /
                   std::max<int64_t>(1, PlaneCount(events) + plan.stored_count() + result_words)) {}
@@ -68,8 +70,7 @@ uint64_t Placement::Bytes() const {
   // The budget is one number for all GPUs, but the first fills soonest: its share is the largest,
   // and a small dataset has no other. So that share is charged for every GPU.
   const int64_t planes = PlaneCount(events_);
-  const int64_t chunk_rows = CeilDiv(spread_.ChunkOf(0, 0).count, kWarpSize) * kWarpSize;
-  const int64_t each_round = BytesTaken(chunk_rows * plan_.stored_count()) + BytesTaken(planes);
+  const int64_t each_round = BytesTaken(StoredWords(longest_chunk())) + BytesTaken(planes);
   const int64_t bytes = planes * BytesTaken(spread_.Share(0).count) + spread_.rounds() * each_round;
   return gpus_.size() * (bytes + 1);  // Zero would mean that there is nothing to keep.
 }
@@ -78,7 +79,8 @@ absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
     std::span<const double> fixed, const Cancellation& cancellation) const {
   auto resident = std::make_shared<Resident>();
   resident->rounds.resize(spread_.rounds(), Round(spread_.gpus()));
-  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus()));
+  const Needs needs = loops_[0].NeedsOf(longest_chunk(), 0);
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus(), needs, cancellation));
   for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
     Workspace& work = *loans[gpu];
     const Rows share = spread_.Share(gpu);
@@ -100,6 +102,7 @@ absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
       for (CUdeviceptr& address : planes) address += (rows.first - share.first) * sizeof(double);
       Buffer& columns = resident->buffers.emplace_back(work.gpu);
       Buffer& stored = resident->buffers.emplace_back(work.gpu);
+      GW_RETURN_IF_ERROR(stored.Reserve(StoredWords(rows.count)));
       GW_ASSIGN_OR_RETURN(
           resident->rounds[round][gpu],
           MakeChunk(rows.count, std::move(planes), fixed, {loops_[gpu], work, columns, stored}));
@@ -109,18 +112,21 @@ absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
   return resident;
 }
 
-absl::Status Placement::PassThrough(std::span<const double> fixed, const Cancellation& cancellation,
-                                    TakeRound take) const {
+absl::Status Placement::PassThrough(std::span<const double> fixed, size_t points,
+                                    const Cancellation& cancellation, TakeRound take) const {
   if (events_.count == 0) return absl::OkStatus();
-  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus()));
   const std::vector<const Plane*> planes = PlanesOf(events_);
+  Needs needs = loops_[0].NeedsOf(longest_chunk(), points);
+  needs.inputs = std::ssize(planes) * Padded(longest_chunk());
+  needs.stored = StoredWords(longest_chunk());
+  needs.out = result_words_ * Padded(longest_chunk());
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, spread_.gpus(), needs, cancellation));
   for (size_t round = 0; round < spread_.rounds(); ++round) {
     Round chunks(spread_.gpus());
     for (size_t gpu = 0; gpu < spread_.gpus(); ++gpu) {
       Workspace& work = *loans[gpu];
       const Rows rows = spread_.ChunkOf(gpu, round);
       if (rows.count == 0) continue;
-      GW_RETURN_IF_ERROR(work.inputs.Reserve(planes.size() * Padded(rows.count)));
       std::vector<CUdeviceptr> copies;
       for (const Plane* plane : planes) {
         GW_RETURN_IF_ERROR(cancellation.Check());
@@ -137,6 +143,10 @@ absl::Status Placement::PassThrough(std::span<const double> fixed, const Cancell
   return absl::OkStatus();
 }
 
+int64_t Placement::StoredWords(int64_t events) const {
+  return plan_.stored_count() * CeilDiv(events, kWarpSize) * kWarpSize;
+}
+
 absl::StatusOr<Chunk> Placement::MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,
                                            std::span<const double> fixed, const Site& site) const {
   const CUdeviceptr weights = events_.weights ? planes.back() : 0;
@@ -146,8 +156,6 @@ absl::StatusOr<Chunk> Placement::MakeChunk(int64_t count, std::vector<CUdevicept
   Chunk chunk{count, site.columns.at(), weights};
   if (plan_.stored_count() == 0) return chunk;
 
-  GW_RETURN_IF_ERROR(
-      site.stored.Reserve(plan_.stored_count() * CeilDiv(count, kWarpSize) * kWarpSize));
   GW_RETURN_IF_ERROR(
       work.Fill(work.uniforms, compiler::Uniforms(plan_, plan_.per_dataset, fixed, {})));
   GW_RETURN_IF_ERROR(

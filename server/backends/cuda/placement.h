@@ -13,12 +13,12 @@
 
 namespace gradwire::backends::cuda {
 
-// These have one element for each GPU that has a share. Any empty chunks come last.
-using Loans = absl::InlinedVector<DeviceMemory::Loan, 2>;
+// One for each GPU that has a share. Any empty chunks come last.
 using Round = absl::InlinedVector<Chunk, 2>;
 
-// From the first `count`.
-absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count);
+// One from each of the first `count`. It may wait, so the caller must hold no lock and no loan.
+absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count, const Needs& needs,
+                                const Cancellation& cancellation);
 absl::Status FinishAll(const Loans& loans);
 
 // Of what Placement::Keep made.
@@ -39,9 +39,10 @@ class Placement {
   absl::StatusOr<std::shared_ptr<const StoredColumns>> Keep(std::span<const double> fixed,
                                                             const Cancellation& cancellation) const;
 
-  // Brings in one round at a time, in the room of the one before.
-  absl::Status PassThrough(std::span<const double> fixed, const Cancellation& cancellation,
-                           TakeRound take) const;
+  // Brings in one round at a time, in the room of the one before. `take` may sum a round at so many
+  // points, or write its results to Workspace::out.
+  absl::Status PassThrough(std::span<const double> fixed, size_t points,
+                           const Cancellation& cancellation, TakeRound take) const;
 
  private:
   // Where a chunk is made.
@@ -51,6 +52,9 @@ class Placement {
     Buffer &columns, &stored;
   };
 
+  int64_t longest_chunk() const { return spread_.ChunkOf(0, 0).count; }
+  int64_t StoredWords(int64_t events) const;
+
   // Queues the filling of its stored columns. `planes` are the inputs, and then any weights.
   absl::StatusOr<Chunk> MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,
                                   std::span<const double> fixed, const Site& site) const;
@@ -59,6 +63,7 @@ class Placement {
   const std::deque<Loops>& loops_;  // By GPU.
   const compiler::Plan& plan_;
   const Events& events_;
+  const int64_t result_words_;
   const Spread spread_;
 };
 
