@@ -16,7 +16,9 @@ add_library(gradwire_compiler STATIC
   graph.cc
   hasten.cc
   host_tape.cc
+  interleave.cc
   linear_forms.cc
+  long_sums.cc
   pieces.cc
   pipeline.cc
   plan.cc

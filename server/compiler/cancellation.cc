@@ -31,7 +31,7 @@ NodeId GuardCancellation(Simplifier& graph, std::span<const NodeId> result, size
   std::vector<NodeId> terms;
   if (result.size() > parts) {
     terms = Differentiate(graph, magnitude, {graph.Real(1), graph.Bool(true)}, /*summed=*/false,
-                          free_count, PassBackMagnitudes);
+                          free_count, {}, PassBackMagnitudes);
     for (size_t k = 0; k < free_count; ++k) require(terms[k], graph.Add(value, size(1 + k)));
   }
   if (result.size() > (1 + free_count) * parts) {

@@ -1,5 +1,6 @@
 #include "server/compiler/checkpoint.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -30,6 +31,16 @@ Ending RunWithCheckpoints(const std::atomic<bool>& stop, size_t most_nodes,
     return unwind.ending;
   }
   return Ending::kDone;
+}
+
+bool AttemptWithin(size_t most_nodes, absl::FunctionRef<void()> work) {
+  const std::atomic<bool> never = false;
+  const Ending ending =
+      current == nullptr
+          ? RunWithCheckpoints(never, most_nodes, work)
+          : RunWithCheckpoints(current->stop, std::min(most_nodes, current->most_nodes / 2), work);
+  if (ending == Ending::kStopped) throw Unwind{ending};
+  return ending == Ending::kDone;
 }
 
 void Checkpoint(size_t nodes) {

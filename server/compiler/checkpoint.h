@@ -18,6 +18,10 @@ enum class Ending { kDone, kStopped, kTooLarge };
 Ending RunWithCheckpoints(const std::atomic<bool>& stop, size_t most_nodes,
                           absl::FunctionRef<void()> work);
 
+// For work that the compile can do without. Gives it up, and returns false, if a graph passes
+// `most_nodes` or half of the compile's own limit.
+bool AttemptWithin(size_t most_nodes, absl::FunctionRef<void()> work);
+
 // For each step of a loop that may be long, with the size of any graph that it grows. It does
 // nothing outside RunWithCheckpoints.
 void Checkpoint(size_t nodes = 0);

@@ -55,7 +55,8 @@ std::vector<NodeId> LiftFactorsFromSums(Simplifier& graph, std::span<const NodeI
     if (node.opcode == Opcode::kSum) {
       const Term term = forms.AsProduct(node.operands[0]);
       shortened.push_back(graph.Mul(term.event, term.mixed));
-      const NodeId total = graph.Call(Opcode::kSum, shortened.back());
+      // A new node even if nothing was lifted, so that the sums keep their order.
+      const NodeId total = graph.Make(Opcode::kSum, {shortened.back()}, node.literal + 1);
       moved[id] = graph.Mul(TermMath(graph).Coefficient(term), total);
     } else {
       for (NodeId& operand : node.operands) operand = moved[operand];

@@ -1,40 +1,45 @@
 #include "server/compiler/differentiate.h"
 
+#include <iterator>
 #include <map>
-#include <optional>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 
 namespace gradwire::compiler {
 namespace {
 
 class Sweep {
  public:
-  Sweep(Simplifier& graph, bool summed, Rule rule)
-      : g_(graph), summed_(summed), rule_(rule), owed_(graph.size()) {}
+  Sweep(Simplifier& graph, bool summed, const Shortcuts& shortcuts, Rule rule)
+      : g_(graph), summed_(summed), shortcuts_(shortcuts), rule_(rule) {}
 
-  std::vector<NodeId> Run(NodeId root, Adjoint seed, size_t free_count) {
-    std::vector<NodeId> derivatives(free_count, g_.Real(0));
+  // Hands over each free parameter's leaf that it reaches, with its adjoint.
+  void Run(NodeId root, Adjoint seed, absl::FunctionRef<void(NodeId, Adjoint)> reach) {
     Owe(root, seed, /*from_event=*/true);
-    for (NodeId id = root + 1; id-- > 0;) {
+    while (!owed_.empty()) {
+      auto entry = owed_.extract(std::prev(owed_.end()));
+      const NodeId id = entry.key();
       if (g_[id].type == Type::kTuple) {
         VisitTuple(id);
         continue;
       }
-      const std::optional<Adjoint> adjoint = Collect(id);
-      if (!adjoint) continue;
+      const Adjoint adjoint = Collect(entry.mapped());
       if (g_[id].opcode == Opcode::kFree) {
-        const NodeId derivative = Masked(*adjoint);
-        derivatives[g_[id].literal] = derivative;
+        reach(id, adjoint);
+      } else if (const auto shortcut = shortcuts_.find(id); shortcut != shortcuts_.end()) {
+        Take(shortcut->second, adjoint, g_[id].per_event());
       } else if (g_[id].opcode == Opcode::kResult) {
-        results_[g_[id].operands[0]].emplace_back(g_[id].literal, *adjoint);
+        const NodeId tuple = g_[id].operands[0];
+        results_[tuple].emplace_back(g_[id].literal, adjoint);
+        owed_.try_emplace(tuple);
       } else {
-        Distribute(id, {&adjoint->value, 1}, adjoint->guard);
+        Distribute(id, {&adjoint.value, 1}, adjoint.guard);
       }
     }
-    return derivatives;
   }
+
+  NodeId Masked(Adjoint adjoint) { return g_.Select(adjoint.guard, adjoint.value, g_.Real(0)); }
 
  private:
   // Sums of adjoints, by guard.
@@ -56,8 +61,6 @@ class Sweep {
     Add(leaves_loop ? owed_[id].over_events : owed_[id].direct, adjoint);
   }
 
-  NodeId Masked(Adjoint adjoint) { return g_.Select(adjoint.guard, adjoint.value, g_.Real(0)); }
-
   // The adjoint's value wherever `guard` holds, which it does wherever the adjoint's own does.
   NodeId Under(NodeId guard, Adjoint adjoint) {
     return adjoint.guard == guard ? adjoint.value : Masked(adjoint);
@@ -72,48 +75,73 @@ class Sweep {
     return merged;
   }
 
-  std::optional<Adjoint> Collect(NodeId id) {
-    Owed owed = std::move(owed_[id]);
+  Adjoint Collect(Owed& owed) {
     if (!owed.over_events.empty()) {
       const Adjoint each = Merge(owed.over_events);
       const NodeId total = g_.Call(Opcode::kSum, Masked(each));
       const NodeId count = g_.Call(Opcode::kSum, Masked({g_.Real(1), each.guard}));
       Add(owed.direct, {total, g_.Less(g_.Real(0), count)});
     }
-    if (owed.direct.empty()) return std::nullopt;
     return Merge(owed.direct);
   }
 
   void VisitTuple(NodeId id) {
-    const auto found = results_.find(id);
-    if (found == results_.end()) return;
+    const auto& results = results_.at(id);
     NodeId guard = g_.Bool(false);
-    for (const auto& [index, adjoint] : found->second) guard = g_.Or(guard, adjoint.guard);
+    for (const auto& [index, adjoint] : results) guard = g_.Or(guard, adjoint.guard);
     const NodeId zero = g_.Real(0);
     std::vector<NodeId> adjoints(ResultCount(g_[id]), zero);
-    for (const auto& [index, adjoint] : found->second) adjoints[index] = Under(guard, adjoint);
+    for (const auto& [index, adjoint] : results) adjoints[index] = Under(guard, adjoint);
     Distribute(id, adjoints, guard);
   }
 
   void Distribute(NodeId id, std::span<const NodeId> adjoints, NodeId guard) {
     for (const Share& share : rule_(g_, id, adjoints)) {
       const Adjoint adjoint{share.adjoint, g_.And(guard, share.condition)};
-      Owe(share.operand, adjoint, g_[id].per_event());
+      const auto shortcut = shortcuts_.find(share.operand);
+      if (shortcut != shortcuts_.end() && shortcut->second.at_once) {
+        Take(shortcut->second, adjoint, g_[id].per_event());
+      } else {
+        Owe(share.operand, adjoint, g_[id].per_event());
+      }
+    }
+  }
+
+  void Take(const Shortcut& shortcut, Adjoint adjoint, bool from_event) {
+    for (const Share& slope : shortcut.slopes) {
+      const NodeId value = g_.Mul(adjoint.value, slope.adjoint);
+      Owe(slope.operand, {value, g_.And(adjoint.guard, slope.condition)}, from_event);
     }
   }
 
   Simplifier& g_;
   const bool summed_;
+  const Shortcuts& shortcuts_;
   const Rule rule_;
-  std::vector<Owed> owed_;                                                        // By node.
+  std::map<NodeId, Owed> owed_;  // Of nodes yet to visit.
   absl::flat_hash_map<NodeId, std::vector<std::pair<size_t, Adjoint>>> results_;  // By tuple.
 };
 
 }  // namespace
 
 std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, bool summed,
-                                  size_t free_count, Rule rule) {
-  return Sweep(graph, summed, rule).Run(root, seed, free_count);
+                                  size_t free_count, const Shortcuts& shortcuts, Rule rule) {
+  std::vector<NodeId> derivatives(free_count, graph.Real(0));
+  Sweep sweep(graph, summed, shortcuts, rule);
+  sweep.Run(root, seed, [&](NodeId leaf, Adjoint adjoint) {
+    const NodeId derivative = sweep.Masked(adjoint);
+    derivatives[graph[leaf].literal] = derivative;
+  });
+  return derivatives;
+}
+
+std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts) {
+  std::vector<Share> slopes;
+  Sweep(graph, /*summed=*/false, shortcuts, PassBack)
+      .Run(root, {graph.Real(1), graph.Bool(true)}, [&](NodeId leaf, Adjoint adjoint) {
+        slopes.push_back({leaf, adjoint.value, adjoint.guard});
+      });
+  return slopes;
 }
 
 }  // namespace gradwire::compiler

@@ -13,6 +13,7 @@
 
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "server/compiler/adjoint_rules.h"
 
 namespace gradwire::compiler {
@@ -22,8 +23,20 @@ struct Adjoint {
   NodeId guard;
 };
 
+// What a real value passes straight to the free parameters' leaves, in place of what its rule
+// would.
+struct Shortcut {
+  std::vector<Share> slopes;  // For an adjoint of 1.
+  bool at_once = false;       // For each share that it is owed, and not for their sum.
+};
+using Shortcuts = absl::flat_hash_map<NodeId, Shortcut>;
+
 // The derivative of `root` for each free parameter, times `seed`. If `summed`, summed over events.
 std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, bool summed,
-                                  size_t free_count, Rule rule = PassBack);
+                                  size_t free_count, const Shortcuts& shortcuts = {},
+                                  Rule rule = PassBack);
+
+// What `root` passes back to the free parameters, for an adjoint of 1 and one event.
+std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts);
 
 }  // namespace gradwire::compiler

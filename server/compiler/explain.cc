@@ -129,6 +129,7 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
             "each event: ", Operations(body), " read ", Counted(columns, "column"), " (",
             columns * sizeof(double), is_sum ? " bytes, and any weight" : " bytes", ") and give ",
             Counted(body.outputs.size(), is_sum ? "sum" : "result"), "\n");
+  if (plan.by_terms) text += "long sums in few parameters are taken a term at a time\n";
   if (is_sum) StrAppend(&text, "after the sum: ", Operations(plan.after_sum), "\n");
   if (use.order() == 2) text += "a Hessian runs this once for each free parameter\n";
   return text + caveat;

@@ -33,7 +33,7 @@ enum class Opcode : uint8_t {
   kIntAdd, kIntSub, kIntMul, kBitAnd, kBitOr, kBitXor, kShiftLeft, kShiftRight, kCountOnes,
   kReverseBits, kLeadingZeros, kTrailingZeros, kToReal, kToInt,
   kLookup,  // The literal is a TableSlice.
-  kSum,     // Of its operand, over all events.
+  kSum,     // Of its operand, over all events. The literal only keeps it apart from older ones.
   kResult,  // The real in a tuple at the literal.
   // A tuple: a square Block times the operands. Here and in kProduct, the literal is a place among
   // the words of the plan's blocks.
@@ -54,6 +54,9 @@ enum class Opcode : uint8_t {
 const char* Name(Opcode opcode);
 
 constexpr bool IsLeaf(Opcode opcode) { return opcode <= Opcode::kTotal; }
+constexpr bool IsAdditive(Opcode opcode) {
+  return opcode == Opcode::kNeg || opcode == Opcode::kAdd || opcode == Opcode::kSub;
+}
 constexpr bool IsLibraryCall(Opcode opcode) {
   return opcode >= Opcode::kExp && opcode <= Opcode::kAtan2;
 }

@@ -1,17 +1,73 @@
 #include "server/compiler/pipeline.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
+#include "server/compiler/checkpoint.h"
 #include "server/compiler/collapse.h"
 #include "server/compiler/expand.h"
 #include "server/compiler/explain.h"
 #include "server/compiler/factorise.h"
 #include "server/compiler/fuse.h"
+#include "server/compiler/interleave.h"
+#include "server/compiler/long_sums.h"
 #include "server/compiler/result.h"
 #include "server/compiler/scalarise.h"
 
 namespace gradwire::compiler {
+namespace {
+
+bool Rewrites(Use use) { return use.is_sum() && !use.as_written && use.yield != Yield::kMoments; }
+
+Plan PlanOutputs(Simplifier simplifier, std::vector<NodeId> outputs, Use use, Costs costs) {
+  Graph graph = std::move(simplifier).Finish(std::move(outputs));
+  graph = ExpandCompounds(graph);
+  graph = FuseMultiplyAdds(graph);
+  return MakePlan(graph, use.is_sum() && !use.gives_products(), costs);  // Schedules each part.
+}
+
+Plan PlanResult(Simplifier graph, const ir::Kernel& kernel, const Factorised& values, Use use,
+                Costs costs, const Shortcuts& shortcuts = {}) {
+  const auto result = BuildResult(graph, kernel, values, use, shortcuts);  // Differentiates.
+  const auto lifted = Rewrites(use) ? LiftFactorsFromSums(graph, result, costs) : result;
+  Plan plan = PlanOutputs(std::move(graph), lifted, use, costs);
+  plan.rewritten = lifted != result;
+  return plan;
+}
+
+// Roughly an event's instructions. Negations are absorbed, and each output is added to its total.
+size_t Length(const Graph& body) {
+  return body.outputs.size() + std::ranges::count_if(body.nodes, [](const Node& node) {
+           return !IsLeaf(node.opcode) && node.opcode != Opcode::kNeg;
+         });
+}
+
+// Takes long sums a term at a time if that halves what the loop keeps, at little more arithmetic.
+Plan PlanEitherWay(Simplifier graph, const ir::Kernel& kernel, const Factorised& values, Use use,
+                   Costs costs) {
+  constexpr size_t kFewAlive = 32;  // As many as a CPU has registers.
+  const bool may = Rewrites(use) && kernel.form() == ir::Form::kScalar;
+  const auto sums = may ? FindLongSums(graph.graph(), values.rest) : std::vector<NodeId>();
+  if (sums.empty()) return PlanResult(std::move(graph), kernel, values, use, costs);
+
+  Plan plain = PlanResult(graph, kernel, values, use, costs);
+  const Graph& body = plain.per_event.body;
+  if (MostAlive(body) <= kFewAlive) return plain;
+  Plan other;
+  // Sums that share their insides each sweep them again, which has no bound but this.
+  const bool made = AttemptWithin(8 * (graph.size() + body.size()), [&] {
+    const Shortcuts shortcuts = use.order() > 0 ? ShortcutsOf(graph, sums) : Shortcuts();
+    other = PlanResult(std::move(graph), kernel, values, use, costs, shortcuts);
+    other.per_event.body = Interleave(other.per_event.body);
+    other.rewritten = other.by_terms = true;
+  });
+  const bool repays = made && 2 * MostAlive(other.per_event.body) <= MostAlive(body) &&
+                      4 * Length(other.per_event.body) <= 5 * Length(body);
+  return repays ? std::move(other) : std::move(plain);
+}
+
+}  // namespace
 
 Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
   Simplifier simplifier;
@@ -22,37 +78,29 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
                  scalarised.given_derivatives.end());
   }
 
-  const bool rewrites = use.is_sum() && !use.as_written && use.yield != Yield::kMoments;
   const bool factorises =
-      rewrites && use.reduction == Reduction::kSum && kernel.form() == ir::Form::kScalar;
+      Rewrites(use) && use.reduction == Reduction::kSum && kernel.form() == ir::Form::kScalar;
   Factorised values = factorises ? Factorise(simplifier, roots) : Unfactorised(simplifier, roots);
   std::vector<uint32_t> obstacles = FindObstacles(simplifier.graph(), values.stuck);
 
-  std::vector<NodeId> result;
-  bool rewritten = false;
+  Plan plan;
   if (use.yield == Yield::kBasis) {
-    result = values.columns;
+    plan = PlanOutputs(std::move(simplifier), values.columns, use, costs);
   } else if (use.yield == Yield::kMoments) {
-    result = BuildMomentColumns(simplifier, kernel, roots, use);
-    Block& block = values.blocks.emplace_back(Block{0, std::vector<uint32_t>(result.size()), true});
+    std::vector<NodeId> columns = BuildMomentColumns(simplifier, kernel, roots, use);
+    Block& block =
+        values.blocks.emplace_back(Block{0, std::vector<uint32_t>(columns.size()), true});
     std::iota(block.columns.begin(), block.columns.end(), 0);
+    plan = PlanOutputs(std::move(simplifier), std::move(columns), use, costs);
   } else {
-    if (rewrites) values.rest = CollapseLinearForms(simplifier, values.rest, costs);
-    result = BuildResult(simplifier, kernel, values, use);  // Differentiates.
-    std::vector<NodeId> lifted = rewrites ? LiftFactorsFromSums(simplifier, result, costs) : result;
-    rewritten = !values.blocks.empty() || values.rest != roots || lifted != result;
-    result = std::move(lifted);
+    if (Rewrites(use)) values.rest = CollapseLinearForms(simplifier, values.rest, costs);
+    plan = PlanEitherWay(std::move(simplifier), kernel, values, use, costs);
+    plan.rewritten |= !values.blocks.empty() || values.rest != roots;
   }
 
-  Graph graph = std::move(simplifier).Finish(std::move(result));
-  graph = ExpandCompounds(graph);
-  graph = FuseMultiplyAdds(graph);
-  Plan plan =
-      MakePlan(graph, use.is_sum() && !use.gives_products(), costs);  // Schedules each part.
   plan.tables = std::move(scalarised.tables);
   plan.blocks = std::move(values.blocks);
   plan.squares_weights = use.yield == Yield::kMoments;
-  plan.rewritten = rewritten;
   plan.obstacles = std::move(obstacles);
   return plan;
 }

@@ -40,6 +40,7 @@ struct Plan {
   bool squares_weights = false;
   // Whether a result that is not finite must be computed again, with Use::as_written.
   bool rewritten = false;
+  bool by_terms = false;  // As long_sums.h says.
   // Where a sum of values stays in the loop: the free parameters that keep it there, by position.
   std::vector<uint32_t> obstacles;
 

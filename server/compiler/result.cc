@@ -1,7 +1,6 @@
 #include "server/compiler/result.h"
 
 #include "server/compiler/cancellation.h"
-#include "server/compiler/differentiate.h"
 #include "server/compiler/tangents.h"
 
 namespace gradwire::compiler {
@@ -9,9 +8,11 @@ namespace {
 
 // The derivatives of one part of the output, times `seed`, for each event or summed.
 std::vector<NodeId> Gradient(Simplifier& graph, const ir::Kernel& kernel,
-                             std::span<const NodeId> roots, size_t part, NodeId seed, bool summed) {
+                             std::span<const NodeId> roots, size_t part, NodeId seed, bool summed,
+                             const Shortcuts& shortcuts = {}) {
   if (kernel.form() != ir::Form::kGradient) {
-    return Differentiate(graph, roots[part], {seed, graph.Bool(true)}, summed, kernel.free_count());
+    return Differentiate(graph, roots[part], {seed, graph.Bool(true)}, summed, kernel.free_count(),
+                         shortcuts);
   }
   std::vector<NodeId> gradient;
   for (const NodeId given : roots.subspan(OutputParts(kernel))) {
@@ -24,7 +25,7 @@ std::vector<NodeId> Gradient(Simplifier& graph, const ir::Kernel& kernel,
 }  // namespace
 
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
-                                const Factorised& values, Use use) {
+                                const Factorised& values, Use use, const Shortcuts& shortcuts) {
   const NodeId weight = use.is_sum() ? graph.Leaf(Opcode::kWeight, Type::kReal) : graph.Real(1);
   const bool logarithm = use.reduction == Reduction::kSumOfLogs;
   const bool factorised = !values.blocks.empty();
@@ -48,7 +49,8 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
   const size_t sweeps = kernel.derivative_kind().parts();
   std::vector<NodeId> gradient(GradientParts(kernel));
   for (size_t part = 0; part < sweeps; ++part) {
-    std::vector<NodeId> slopes = Gradient(graph, kernel, values.rest, part, seed, use.is_sum());
+    std::vector<NodeId> slopes =
+        Gradient(graph, kernel, values.rest, part, seed, use.is_sum(), shortcuts);
     if (factorised) {
       const auto lifted = Gradient(graph, kernel, values.lifted, part, graph.Real(1), false);
       for (size_t k = 0; k < slopes.size(); ++k) slopes[k] = graph.Add(slopes[k], lifted[k]);

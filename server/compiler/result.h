@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "server/compiler/differentiate.h"
 #include "server/compiler/factorise.h"
 #include "server/compiler/use.h"
 
@@ -12,7 +13,7 @@ namespace gradwire::compiler {
 // The roots of `values` are the parts of each output, and then any given derivatives that the use
 // needs. Returns the parts of the result, in the order that use.h gives.
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
-                                const Factorised& values, Use use);
+                                const Factorised& values, Use use, const Shortcuts& shortcuts);
 
 // The columns of Yield::kMoments: 1, and the gradient of an event's term without its weight.
 std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,

@@ -89,8 +89,8 @@ NodeId Simplifier::Make(Opcode opcode, Operands operands, uint64_t literal) {
     case kSelect:
       return Select(operands[0], operands[1], operands[2]);
     case kSum:
-      if (const auto inner = Inside(kNeg, operands[0])) return Neg(Intern(kSum, {*inner}));
-      return Is(operands[0], 0) ? Real(0) : Intern(kSum, std::move(operands));
+      if (const auto inner = Inside(kNeg, operands[0])) return Neg(Intern(kSum, {*inner}, literal));
+      return Is(operands[0], 0) ? Real(0) : Intern(kSum, std::move(operands), literal);
     case kSin:
     case kCos:
       if (const auto inner = Inside(kNeg, operands[0])) {

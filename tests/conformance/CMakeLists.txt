@@ -4,6 +4,7 @@ target_link_libraries(test_engine PUBLIC gradwire_runtime gradwire_expressions G
 add_executable(conformance_test
   factorising_test.cc
   known_values_test.cc
+  long_sums_test.cc
   operation_cases.cc
   operations_test.cc
   random_linear_model.cc

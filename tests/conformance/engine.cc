@@ -169,6 +169,15 @@ void OnBackend::ExpectAgreement(const Model& model, const Sample& sample, double
       << ir::Listing(model.kernel()).substr(0, 4000);
 }
 
+bool OnBackend::FellBack(const Model& model, const Sample& sample, const SumCall& call,
+                         Numbers& parts) {
+  runtime::KernelCache& kernels = engine().runtime().kernels;
+  Unwrap(kernels.Prepare({}, engine().Add(model), {call.reduction, call.yield}));
+  const uint64_t compiles = kernels.counts().compiles;
+  parts = engine().Sum(model, sample, call).parts;
+  return kernels.counts().compiles > compiles;
+}
+
 uint64_t OnBackend::RandomKernelCount(uint64_t on_cpu, uint64_t elsewhere) const {
   const char* asked = std::getenv("GRADWIRE_RANDOM_KERNELS");
   return asked != nullptr ? std::stoull(asked) : GetParam() == "cpu" ? on_cpu : elsewhere;

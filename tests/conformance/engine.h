@@ -101,6 +101,10 @@ class OnBackend : public ::testing::TestWithParam<std::string> {
   // Values and gradients, event by event and summed, against the reference interpreter.
   void ExpectAgreement(const Model& model, const Sample& sample, double tolerance);
 
+  // A wrong rewrite that gave NaN would pass unseen, by way of the run as written, so this says
+  // whether that was needed. It takes a compile of its own.
+  bool FellBack(const Model& model, const Sample& sample, const SumCall& call, Numbers& parts);
+
   // GRADWIRE_RANDOM_KERNELS if it is set, and otherwise fewer on all backends but the plain CPU.
   uint64_t RandomKernelCount(uint64_t on_cpu, uint64_t elsewhere) const;
 

@@ -16,16 +16,6 @@ using ::testing::ElementsAre;
 
 class Factorising : public OnBackend {
  protected:
-  // A wrong rewrite that gave NaN would pass unseen, by way of the run as written, so this says
-  // whether that was needed. It takes a compile of its own.
-  bool FellBack(const Model& model, const Sample& sample, const SumCall& call, Numbers& parts) {
-    runtime::KernelCache& kernels = engine().runtime().kernels;
-    Unwrap(kernels.Prepare({}, engine().Add(model), {call.reduction, call.yield}));
-    const uint64_t compiles = kernels.counts().compiles;
-    parts = engine().Sum(model, sample, call).parts;
-    return kernels.counts().compiles > compiles;
-  }
-
   void ExpectSum(const Expr& root, const Sample& sample, bool falls_back,
                  double tolerance = 1e-13) {
     Numbers parts;

@@ -1,6 +1,7 @@
 #include "tests/conformance/random_model.h"
 
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "tests/conformance/engine.h"
@@ -12,15 +13,15 @@ using ir::Kind;
 
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
+  Generator(uint64_t seed, Expr x, Expr a) : random_(seed), x_(std::move(x)), a_(std::move(a)) {}
 
-  Model Run() {
+  Expr Run() {
     const size_t steps = 6 + Below(30);
     for (size_t k = 0; k < steps; ++k) Step();
     // The newest values, so that most of what was made is used.
-    Expr root = reals_.back() + Parameter("a", 0.8) * reals_[reals_.size() - 2];
+    Expr root = reals_.back() + a_ * reals_[reals_.size() - 2];
     const Expr z = complexes_.back() + 0.5 * complexes_[complexes_.size() - 2];
-    return Scalar(Below(4) == 0 ? root * z : root + NormSqr(z));
+    return Below(4) == 0 ? root * z : root + NormSqr(z);
   }
 
  private:
@@ -111,9 +112,13 @@ class Generator {
   }
 
   std::mt19937_64 random_;
-  std::vector<Expr> reals_ = {Column("x"),          Parameter("a", 0.8),
-                              Column("y"),          Parameter("fixed", 0.4, {.fixed = true}),
-                              Parameter("b", -0.6), Column("x") * Parameter("c", 1.3)};
+  const Expr x_, a_;
+  std::vector<Expr> reals_ = {x_,
+                              a_,
+                              Column("y"),
+                              Parameter("fixed", 0.4, {.fixed = true}),
+                              Parameter("b", -0.6),
+                              x_* Parameter("c", 1.3)};
   std::vector<Expr> complexes_ = {std::complex(0.2, -0.7), Column("z", Kind::Complex()),
                                   Complex(Parameter("b", -0.6), Parameter("c", 1.3))};
   std::vector<Expr> ints_ = {Int(6), Column("i", Kind::Int())};
@@ -123,6 +128,10 @@ class Generator {
 
 }  // namespace
 
-Model RandomModel(uint64_t seed) { return Generator(seed).Run(); }
+Expr RandomRoot(uint64_t seed, const Expr& x, const Expr& a) { return Generator(seed, x, a).Run(); }
+
+Model RandomModel(uint64_t seed) {
+  return Scalar(RandomRoot(seed, Column("x"), Parameter("a", 0.8)));
+}
 
 }  // namespace gradwire::testing

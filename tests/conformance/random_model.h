@@ -12,4 +12,7 @@ namespace gradwire::testing {
 // branches that it does not take are often NaN.
 Model RandomModel(uint64_t seed);
 
+// Its root, with other values in place of the column x and the parameter a.
+Expr RandomRoot(uint64_t seed, const Expr& x, const Expr& a);
+
 }  // namespace gradwire::testing
