@@ -277,3 +277,22 @@ def resonance_ladder(count: int) -> Fit:
     for k in range(count):
         start |= {f"mass{k}": 1 + (k + 0.5) / count, f"width{k}": 0.1}
     return Fit(f"ladder{count}", intensity, start, draw_s, 100, 100)
+
+
+def smeared(count: int) -> Fit:
+    """A Breit-Wigner of running width, convolved with a Gaussian over `count` quadrature nodes."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+
+    def intensity(xp: Any, e: Named, p: Named) -> Any:
+        total = 0.0
+        for pull, weight in zip((4 * nodes).tolist(), weights.tolist(), strict=True):
+            mass = e["m"] - p["sigma"] * pull
+            shape = 1 / ((p["mass"] ** 2 - mass**2) ** 2 + (mass * p["width"]) ** 2)
+            total += weight * math.exp(-(pull**2) / 2) * shape
+        return total
+
+    def draw(rng: np.random.Generator, n: int) -> Events:
+        return {"m": rng.uniform(LOW, HIGH, n)}
+
+    start = dict(mass=5.28, width=0.05, sigma=0.02)
+    return Fit(f"smeared{count}", intensity, start, draw, 50_000, 100_000)

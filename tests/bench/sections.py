@@ -20,7 +20,7 @@ import numpy_reference
 import replicas as several_servers
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
-from models import FITS, WIDE, Fit, Samples, resonance_ladder
+from models import FITS, WIDE, Fit, Samples, resonance_ladder, smeared
 from peers import PEERS, Peer, PeerError, child_process
 from served import Served, cold_server, expression, peak_mib
 from server_time import seconds_in_server
@@ -291,6 +291,11 @@ def wide(run: Run) -> None:
         _check_with_numpy(served, samples)
 
 
+def smearing(run: Run) -> None:
+    """The cost of derivatives in a numerical convolution, over 64 and 256 nodes"""
+    derivatives(dataclasses.replace(run, fits=[smeared(64), smeared(256)]))
+
+
 def large(run: Run) -> None:
     """A kernel of 200,000 operations, to its first gradient on 100 events"""
     shifts, xs = np.linspace(0, 1, 50_000), np.linspace(0, 1, 100)
@@ -333,6 +338,6 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        large, fits, files, fairness, replicas,
+        smearing, large, fits, files, fairness, replicas,
     )
 }  # fmt: skip

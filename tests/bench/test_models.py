@@ -11,13 +11,15 @@ import gradwire as gw
 import numpy_reference
 from floors import WORK, floor_of, given_rates
 from measuring import WrongAnswerError, check_close
-from models import FITS, WIDE, resonance_ladder
+from models import FITS, WIDE, resonance_ladder, smeared
 from peers import PeerError, child_process
 from replicas import check_agreement
 from served import Served
 
 
-@pytest.mark.parametrize("fit", [*FITS.values(), resonance_ladder(3)], ids=lambda fit: fit.name)
+@pytest.mark.parametrize(
+    "fit", [*FITS.values(), resonance_ladder(3), smeared(24)], ids=lambda fit: fit.name
+)
 def test_the_server_agrees_with_numpy(client, fit):
     samples = fit.samples(100 / fit.data_events)
     served = Served(client, fit, samples)

@@ -6,10 +6,11 @@ from typing import Literal
 
 import gradwire as gw
 from measuring import Report
-from models import FITS, Fit, resonance_ladder
+from models import FITS, Fit, resonance_ladder, smeared
 from served import cold_server, expression
 
-MOST_STACK_BYTES = {"peak": 256, "waves": 256, "dalitz": 256, "kmatrix": 256, "kmatrix_free": 768}
+MEASURED = {fit.name: fit for fit in (*FITS.values(), smeared(64))}
+MOST_STACK_BYTES = dict.fromkeys(MEASURED, 256) | {"kmatrix_free": 768}
 
 
 def compile_gradient(
@@ -27,7 +28,7 @@ def main() -> int:
     with cold_server("reference") as client:
         for name, most in MOST_STACK_BYTES.items():
             for architecture in (80, 90):
-                functions, seconds = compile_gradient(client, FITS[name], architecture)
+                functions, seconds = compile_gradient(client, MEASURED[name], architecture)
                 (loop,) = (function for function in functions if function.name == "gw_sum")
                 on, detail = f"sm_{architecture}", f"with {loop.registers} registers"
                 report.figure(name, f"{on} stack frame", loop.stack_bytes, "B", detail, most=most)

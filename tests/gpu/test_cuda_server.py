@@ -9,9 +9,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import gradwire as gw
-from compiling import MOST_STACK_BYTES, compile_gradient
+from compiling import MEASURED, MOST_STACK_BYTES, compile_gradient
 from gradwire._private_server import find_binary
-from models import FITS
 
 EMULATOR = Path(find_binary()).parents[1] / "emulator"
 pytestmark = pytest.mark.skipif(
@@ -71,7 +70,7 @@ def test_fault_fails_health_and_ends_the_process_and_the_client_recovers(emulate
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize("name", MOST_STACK_BYTES)
 def test_benchmark_gradients_keep_to_their_registers(client, name, architecture):
-    functions, _ = compile_gradient(client, FITS[name], architecture)
+    functions, _ = compile_gradient(client, MEASURED[name], architecture)
     (loop,) = (function for function in functions if function.name == "gw_sum")
     assert loop.stack_bytes <= MOST_STACK_BYTES[name]
     assert 256 <= loop.resident_threads <= 65536 // loop.registers
