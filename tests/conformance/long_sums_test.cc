@@ -143,6 +143,15 @@ TEST_P(LongSums, OnlyAnInfiniteSlopeOfAnEventNeedsTheRunAsWritten) {
   }
 }
 
+// As written, the huge term swallows the others before it is taken away again.
+TEST_P(LongSums, OneThatFeedsAJumpKeepsItsOrder) {
+  const Expr huge = 1e30 * Tanh(m_ * x_);
+  Expr zero = huge;
+  for (int k = 1; k <= 12; ++k) zero = zero + Tanh(m_ * x_ + k);
+  const Expr sum = Smeared([&](const Expr& y) { return Tanh(y - m_); });
+  ExpectSum(sum * (1 + Floor(zero - huge)), Sample().Reals("x", {0.1, 0.7}), {}, false);
+}
+
 TEST_P(LongSums, AnEventWithOneInvalidTermIsReported) {
   const Model model = Scalar(Smeared([&](const Expr& y) { return Log(y - m_); }));
   ASSERT_TRUE(ByTerms(model, {}));
