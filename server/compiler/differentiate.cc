@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "server/compiler/checkpoint.h"
 
 namespace gradwire::compiler {
 namespace {
@@ -14,10 +15,12 @@ class Sweep {
   Sweep(Simplifier& graph, bool summed, const Shortcuts& shortcuts, Rule rule)
       : g_(graph), summed_(summed), shortcuts_(shortcuts), rule_(rule) {}
 
-  // Hands over each free parameter's leaf that it reaches, with its adjoint.
-  void Run(NodeId root, Adjoint seed, absl::FunctionRef<void(NodeId, Adjoint)> reach) {
+  // Hands over each free parameter's leaf that it reaches, with its adjoint. Returns how many nodes
+  // it visited.
+  size_t Run(NodeId root, Adjoint seed, absl::FunctionRef<void(NodeId, Adjoint)> reach) {
     Owe(root, seed, /*from_event=*/true);
-    while (!owed_.empty()) {
+    size_t visits = 0;
+    for (; !owed_.empty(); ++visits) {
       auto entry = owed_.extract(std::prev(owed_.end()));
       const NodeId id = entry.key();
       if (g_[id].type == Type::kTuple) {
@@ -37,6 +40,7 @@ class Sweep {
         Distribute(id, {&adjoint.value, 1}, adjoint.guard);
       }
     }
+    return visits;
   }
 
   NodeId Masked(Adjoint adjoint) { return g_.Select(adjoint.guard, adjoint.value, g_.Real(0)); }
@@ -135,12 +139,14 @@ std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, 
   return derivatives;
 }
 
-std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts) {
+std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
+                            size_t& visits) {
   std::vector<Share> slopes;
-  Sweep(graph, /*summed=*/false, shortcuts, PassBack)
-      .Run(root, {graph.Real(1), graph.Bool(true)}, [&](NodeId leaf, Adjoint adjoint) {
-        slopes.push_back({leaf, adjoint.value, adjoint.guard});
-      });
+  visits += Sweep(graph, /*summed=*/false, shortcuts, PassBack)
+                .Run(root, {graph.Real(1), graph.Bool(true)}, [&](NodeId leaf, Adjoint adjoint) {
+                  slopes.push_back({leaf, adjoint.value, adjoint.guard});
+                });
+  Checkpoint(visits);
   return slopes;
 }
 

@@ -36,7 +36,10 @@ std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, 
                                   size_t free_count, const Shortcuts& shortcuts = {},
                                   Rule rule = PassBack);
 
-// What `root` passes back to the free parameters, for an adjoint of 1 and one event.
-std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts);
+// What `root` passes back to the free parameters, for an adjoint of 1 and one event. A sweep
+// over what another has swept may make no new node, so the nodes that it visits are added to
+// `visits`, which is held to the limit on nodes.
+std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
+                            size_t& visits);
 
 }  // namespace gradwire::compiler

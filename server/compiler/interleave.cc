@@ -17,19 +17,40 @@ constexpr size_t kLeastTerms = 8;
 // With more, a value is taken to belong to all terms, and not to one.
 constexpr uint32_t kMostUsesInATerm = 11;
 
+bool IsLink(const Node& node) {
+  const bool adds = IsAdditive(node.opcode) || node.opcode == kMulAdd;
+  return node.mixed() && (node.opcode == kOr || (adds && !node.exact));
+}
+
+std::span<const NodeId> Addends(const Node& link) {
+  return std::span<const NodeId>(link.operands).subspan(link.opcode == kMulAdd ? 2 : 0);
+}
+
+// By node: how many links end in it, if only a later link of the same chain reads it. Otherwise 0.
+std::vector<uint32_t> InnerLinks(const Graph& body) {
+  const std::vector<uint32_t> uses = CountUses(body);
+  std::vector<uint32_t> links(body.size()), inner(body.size());
+  for (NodeId id = 0; id < body.size(); ++id) {
+    if (!IsLink(body[id])) continue;
+    links[id] = 1;
+    for (const NodeId addend : Addends(body[id])) {
+      if (uses[addend] == 1) inner[addend] = links[addend];
+      links[id] += inner[addend];
+    }
+  }
+  return inner;
+}
+
 class Interleaver {
  public:
-  explicit Interleaver(const Graph& body)
+  Interleaver(const Graph& body, size_t parts)
       : body_(body),
         uses_(CountUses(body)),
-        inner_(body.size()),
+        inner_(InnerLinks(body)),
         ready_(body.size()),
         moved_(body.size()) {
-    for (NodeId id = 0; id < body.size(); ++id) {
-      if (!IsLink(id)) continue;
-      for (const NodeId operand : Addends(body[id])) {
-        inner_[operand] = IsLink(operand) && uses_[operand] == 1;
-      }
+    for (size_t k = 0; k < std::min(parts, body.outputs.size()); ++k) {
+      value_end_ = std::max(value_end_, body.outputs[k]);
     }
   }
 
@@ -37,9 +58,12 @@ class Interleaver {
     for (NodeId id = 0; id < body_.size(); ++id) {
       Checkpoint(regrouped_.size());
       ready_[id] = WhenReady(id);
-      const std::vector<Term> terms = IsLink(id) && !inner_[id] ? TermsOf(id) : std::vector<Term>();
-      moved_[id] = terms.size() >= kLeastTerms ? Chain(body_[id], terms) : Copy(id);
-      if (terms.size() >= kLeastTerms) last_chain_ = id;
+      const std::vector<Term> terms =
+          IsLink(body_[id]) && inner_[id] == 0 ? TermsOf(id) : std::vector<Term>();
+      const bool is_long = terms.size() >= kLeastTerms, in_value = id <= value_end_;
+      moved_[id] = is_long && !in_value ? Chain(body_[id], terms) : Copy(id);
+      if (in_value && IsLink(body_[id])) steps_.emplace_back(ready_[id], moved_[id]);
+      if (is_long) last_chain_ = id;
     }
 
     // Schedule finishes its outputs in turn, so the steps are passed off as the first of those.
@@ -47,7 +71,7 @@ class Interleaver {
     std::vector<NodeId> order;
     for (const auto& [time, node] : steps_) order.push_back(node);
     for (const NodeId output : body_.outputs) order.push_back(moved_[output]);
-    Graph result = Schedule(regrouped_, order, [](NodeId) { return std::optional<Node>(); });
+    Graph result = Schedule(regrouped_, order, NoBoundary);
     result.outputs.erase(result.outputs.begin(), result.outputs.begin() + std::ssize(steps_));
     return result;
   }
@@ -59,12 +83,6 @@ class Interleaver {
     NodeId ready;
   };
 
-  bool IsLink(NodeId id) const {
-    const Node& node = body_[id];
-    const bool regroups = IsAdditive(node.opcode) || node.opcode == kMulAdd;
-    return node.mixed() && (node.opcode == kOr || (regroups && !node.exact));
-  }
-
   // Time is counted in the nodes of the value. A derivative's node is ready when its operands are,
   // and so is one of the value's that builds on a term of an earlier sum.
   NodeId WhenReady(NodeId id) const {
@@ -74,11 +92,7 @@ class Interleaver {
         std::ranges::max(node.operands, {}, [&](NodeId operand) { return ready_[operand]; });
     const bool builds_on_a_term =
         ready_[latest] > 0 && ready_[latest] < last_chain_ && uses_[latest] <= kMostUsesInATerm;
-    return id > body_.outputs[0] || builds_on_a_term ? ready_[latest] : id;
-  }
-
-  static std::span<const NodeId> Addends(const Node& link) {
-    return std::span<const NodeId>(link.operands).subspan(link.opcode == kMulAdd ? 2 : 0);
+    return id > value_end_ || builds_on_a_term ? ready_[latest] : id;
   }
 
   // In the order that they are ready.
@@ -96,7 +110,7 @@ class Interleaver {
       const std::span<const NodeId> addends = Addends(link);
       for (size_t k = 0; k < addends.size(); ++k) {
         const bool minus = negated != (link.opcode == kNeg || (link.opcode == kSub && k == 1));
-        if (inner_[addends[k]]) {
+        if (inner_[addends[k]] > 0) {
           links.emplace_back(addends[k], minus);
         } else {
           add({addends[k]}, minus);
@@ -136,8 +150,9 @@ class Interleaver {
 
   const Graph& body_;
   const std::vector<uint32_t> uses_;
-  std::vector<bool> inner_;  // Whether a link is part of a longer chain.
+  const std::vector<uint32_t> inner_;
   std::vector<NodeId> ready_;
+  NodeId value_end_ = 0;  // All that the value needs comes up to here, and nothing else does.
   NodeId last_chain_ = 0;
   std::vector<NodeId> moved_;
   Graph regrouped_;
@@ -146,7 +161,11 @@ class Interleaver {
 
 }  // namespace
 
-Graph Interleave(const Graph& body) { return Interleaver(body).Run(); }
+Graph Interleave(const Graph& body, size_t parts) {
+  // The value's terms are made in the order that it adds them, however it was written.
+  const Graph in_order = Schedule(body, body.outputs, NoBoundary, InnerLinks(body));
+  return Interleaver(in_order, parts).Run();
+}
 
 size_t MostAlive(const Graph& body) {
   std::vector<bool> alive(body.size());

@@ -9,10 +9,10 @@
 
 namespace gradwire::compiler {
 
-// `body` is as Schedule left it, with the value as its first output. Each long sum is regrouped to
-// take its terms in the order that they can be had, and takes each at once. So does a long
-// disjunction of guards.
-Graph Interleave(const Graph& body);
+// The first outputs of `body` are the `parts` of the value. Each long sum takes each term as soon
+// as it can. Those of the derivatives, and long disjunctions of guards, are regrouped for that. The
+// value's keep their order, since it may be what saves their digits.
+Graph Interleave(const Graph& body, size_t parts);
 
 // The most values that a loop keeps at once, its running totals included.
 size_t MostAlive(const Graph& body);

@@ -67,12 +67,13 @@ Shortcuts LiftedShortcuts(Simplifier& graph, std::span<const NodeId> sums) {
     for (const NodeId operand : graph[id].operands) read[operand] = true;
   }
   Shortcuts lifted;
+  size_t visits = 0;
   for (NodeId id = 0; id < uses.size(); ++id) {
     const Node& node = graph[id];
     if (node.per_event() || IsLeaf(node.opcode) || node.type != Type::kReal) continue;
     // One that many others read gets its own too, so that it is swept only once.
     if (!read[id] && uses[id] <= kFewUses) continue;
-    std::vector<Share> slopes = SlopesOf(graph, id, lifted);
+    std::vector<Share> slopes = SlopesOf(graph, id, lifted, visits);
     lifted[id] = {std::move(slopes), /*at_once=*/uses[id] <= kFewUses};
   }
   // Conditions are applied once a point too. The map's order would differ from run to run.
@@ -112,7 +113,8 @@ std::vector<NodeId> FindLongSums(const Graph& graph, std::span<const NodeId> roo
 Shortcuts ShortcutsOf(Simplifier& graph, std::span<const NodeId> sums) {
   const Shortcuts lifted = LiftedShortcuts(graph, sums);
   Shortcuts shortcuts;
-  for (const NodeId sum : sums) shortcuts[sum].slopes = SlopesOf(graph, sum, lifted);
+  size_t visits = 0;
+  for (const NodeId sum : sums) shortcuts[sum].slopes = SlopesOf(graph, sum, lifted, visits);
   return shortcuts;
 }
 

@@ -59,7 +59,7 @@ Plan PlanEitherWay(Simplifier graph, const ir::Kernel& kernel, const Factorised&
   const bool made = AttemptWithin(8 * (graph.size() + body.size()), [&] {
     const Shortcuts shortcuts = use.order() > 0 ? ShortcutsOf(graph, sums) : Shortcuts();
     other = PlanResult(std::move(graph), kernel, values, use, costs, shortcuts);
-    other.per_event.body = Interleave(other.per_event.body);
+    other.per_event.body = Interleave(other.per_event.body, OutputParts(kernel));
     other.rewritten = other.by_terms = true;
   });
   const bool repays = made && 2 * MostAlive(other.per_event.body) <= MostAlive(body) &&

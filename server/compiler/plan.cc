@@ -12,8 +12,6 @@ namespace {
 
 using enum Opcode;
 
-std::optional<Node> NoBoundary(NodeId /*id*/) { return std::nullopt; }
-
 Loop MakeLoop(const Graph& graph, std::span<const NodeId> outputs, Boundary stored = NoBoundary) {
   std::vector<NodeId> uniforms;
   Graph body = Schedule(graph, outputs, [&](NodeId id) -> std::optional<Node> {

@@ -8,7 +8,8 @@
 
 namespace gradwire::compiler {
 
-Graph Schedule(const Graph& graph, std::span<const NodeId> outputs, Boundary boundary) {
+Graph Schedule(const Graph& graph, std::span<const NodeId> outputs, Boundary boundary,
+               std::span<const uint32_t> priorities) {
   constexpr NodeId kUnplaced = std::numeric_limits<NodeId>::max();
   Graph part;
   std::vector<NodeId> placed(graph.size(), kUnplaced);
@@ -31,11 +32,13 @@ Graph Schedule(const Graph& graph, std::span<const NodeId> outputs, Boundary bou
       } else if (std::optional<Node> leaf = boundary(id)) {
         placed[id] = part.Append(*std::move(leaf));
       } else {
-        // The oldest operand goes first. In a long sum that is the sum so far, so that each term
-        // is added as soon as it is made.
+        // Of equals the oldest operand goes first. In a long sum written term by term that is the
+        // sum so far, so that each term is added as soon as it is made.
         stack.push_back({id, true});
         Operands operands = graph[id].operands;
-        std::ranges::sort(operands, std::greater());
+        std::ranges::sort(operands, std::greater(), [&](NodeId operand) {
+          return std::pair(priorities.empty() ? 0 : -int64_t{priorities[operand]}, operand);
+        });
         for (const NodeId operand : operands) stack.push_back({operand, false});
       }
     }

@@ -152,6 +152,15 @@ TEST_P(LongSums, OneThatFeedsAJumpKeepsItsOrder) {
   ExpectSum(sum * (1 + Floor(zero - huge)), Sample().Reals("x", {0.1, 0.7}), {}, false);
 }
 
+// The difference of the two times is exact, and anything added to either of them is lost.
+TEST_P(LongSums, ADifferenceOfLargeNumbersKeepsItsDigits) {
+  const Expr sum = Smeared([&](const Expr& y) { return Tanh(y - m_); });
+  const Expr residual = (Column("t") - Parameter("t0", 1.7e15)) - Parameter("c", 0.1) - sum;
+  const Sample sample = Sample().Reals("x", {0.7}).Reals("t", {1.7e15 + 8});
+  ExpectSum(Log(1 + residual * residual), sample, {}, /*falls_back=*/false);
+  ExpectSum(Complex(Sin(m_ * x_), Log(1 + residual * residual)), sample, {}, false);
+}
+
 TEST_P(LongSums, AnEventWithOneInvalidTermIsReported) {
   const Model model = Scalar(Smeared([&](const Expr& y) { return Log(y - m_); }));
   ASSERT_TRUE(ByTerms(model, {}));

@@ -77,6 +77,16 @@ TEST_F(LongSumPlans, AKernelThatOnlyFitsWhenSweptPlainlyStillCompiles) {
   EXPECT_EQ(compiler::RunWithCheckpoints(std::atomic(false), 100'000, lower), Ending::kDone);
 }
 
+// Each sweep of the shared sum would make the same nodes as the one before.
+TEST_F(LongSumPlans, SweepingASharedSumAgainAndAgainIsGivenUp) {
+  const Expr shared = SumOf(2000, [&](double t) { return Sin(m_ * x_ + t); });
+  const Expr root = SumOf(200, [&](double u) {
+    const Expr own = SumOf(12, [&](double t) { return Cos(s_ * x_ + (20 * u + t)); });
+    return Tanh(own + shared) * Parameter("c" + std::to_string(u), 1);
+  });
+  EXPECT_FALSE(PlanOf(root).by_terms);
+}
+
 TEST(Attempts, OneThatGrowsTooLargeIsGivenUpButAStopGoesThrough) {
   std::atomic<bool> stop = false;
   const auto fits = [](size_t nodes, size_t most) {
