@@ -69,6 +69,7 @@ class Interleaver {
     // Schedule finishes its outputs in turn, so the steps are passed off as the first of those.
     std::ranges::sort(steps_);
     std::vector<NodeId> order;
+    order.reserve(steps_.size() + body_.outputs.size());
     for (const auto& [time, node] : steps_) order.push_back(node);
     for (const NodeId output : body_.outputs) order.push_back(moved_[output]);
     Graph result = Schedule(regrouped_, order, NoBoundary);
@@ -81,6 +82,7 @@ class Interleaver {
     Operands factors;  // One, or the two of a multiply-add.
     bool negated;
     NodeId ready;
+    size_t place;  // Breaks ties, so that no sorting algorithm has a say in the bits.
   };
 
   // Time is counted in the nodes of the value. A derivative's node is ready when its operands are,
@@ -100,7 +102,7 @@ class Interleaver {
     std::vector<Term> terms;
     const auto add = [&](Operands factors, bool negated) {
       const NodeId ready = std::max(ready_[factors.front()], ready_[factors.back()]);
-      terms.push_back({std::move(factors), negated, ready});
+      terms.push_back({std::move(factors), negated, ready, terms.size()});
     };
     for (std::vector<std::pair<NodeId, bool>> links = {{root, false}}; !links.empty();) {
       const Node& link = body_[links.back().first];
@@ -117,7 +119,8 @@ class Interleaver {
         }
       }
     }
-    std::ranges::stable_sort(terms, {}, &Term::ready);
+    std::ranges::sort(terms, {},
+                      [](const Term& term) { return std::pair(term.ready, term.place); });
     return terms;
   }
 

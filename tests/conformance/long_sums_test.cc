@@ -87,6 +87,7 @@ TEST_P(LongSums, ASumOfCoshesHasItsKnownDerivatives) {
   constexpr int kTerms = 30;
   constexpr double kA = 0.3, kB = -0.2, kX = 1.5;
   std::vector<Expr> terms;
+  terms.reserve(kTerms);
   for (int k = 0; k < kTerms; ++k) {
     terms.push_back(Cosh(Parameter("a", kA) * x_ + Parameter("b", kB) * k));
   }

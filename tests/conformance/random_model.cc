@@ -1,7 +1,6 @@
 #include "tests/conformance/random_model.h"
 
 #include <random>
-#include <utility>
 #include <vector>
 
 #include "tests/conformance/engine.h"
@@ -13,7 +12,7 @@ using ir::Kind;
 
 class Generator {
  public:
-  Generator(uint64_t seed, Expr x, Expr a) : random_(seed), x_(std::move(x)), a_(std::move(a)) {}
+  Generator(uint64_t seed, const Expr& x, const Expr& a) : random_(seed), x_(x), a_(a) {}
 
   Expr Run() {
     const size_t steps = 6 + Below(30);

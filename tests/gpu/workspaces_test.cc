@@ -184,7 +184,7 @@ TEST_F(Crowds, CallsThatOutgrowAGpuTogetherTakeTurnsAndKeepTheirBits) {
       alone.push_back(Unwrap(runtime::Sum(engine.runtime(), {}, terms.back()))[0]);
     }
   }
-  std::vector<std::jthread> calls;
+  std::list<std::jthread> calls;
   for (size_t k = 0; k < 4 * terms.size(); ++k) {
     calls.emplace_back([&, which = k % terms.size()] {
       const runtime::Caller caller;
