@@ -25,6 +25,7 @@ add_library(gradwire_backends STATIC
   cpu/imports.cc
   cpu/inline_maths.cc
   cpu/llvm.cc
+  cpu/sum_tasks.cc
   cpu/thread_pool.cc
   cpu/tile.cc
   cpu/vector_text.cc
@@ -59,7 +60,7 @@ if(CUDAToolkit_FOUND AND CUDA_nvrtc_LIBRARY)
   get_filename_component(nvrtc_folder ${CUDA_nvrtc_LIBRARY} DIRECTORY)
   target_sources(gradwire_backends PRIVATE
     cuda/cuda_backend.cc cuda/cuda_program.cc cuda/device_memory.cc cuda/driver.cc cuda/gpu.cc
-    cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc cuda/workspaces.cc)
+    cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc cuda/sum_queue.cc cuda/workspaces.cc)
   target_include_directories(gradwire_backends SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_source_files_properties(cuda/nvrtc.cc PROPERTIES
     COMPILE_DEFINITIONS GRADWIRE_CUDA_LIBRARY_DIR="${nvrtc_folder}")

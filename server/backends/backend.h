@@ -57,13 +57,6 @@ class StoredColumns {
   virtual ~StoredColumns() = default;
 };
 
-// One of the datasets that a pass covers, as Program::Sum would be given it.
-struct PassInput {
-  const Events* events;
-  const StoredColumns* stored;
-  std::span<const double> products;
-};
-
 // A kernel, ready for one Use. Results are laid out as compiler/use.h says.
 class Program {
  public:
@@ -97,23 +90,25 @@ class Program {
                                                   const Points& points,
                                                   const Cancellation& cancellation) const = 0;
 
-  // The bits that Sum gives for each input, with its products in place of those of `points`. It
-  // takes no more than the total of their WorkingBytes.
-  virtual absl::StatusOr<std::vector<std::vector<double>>> SumEach(
-      std::span<const PassInput> inputs, Points points, const Cancellation& cancellation) const {
-    std::vector<std::vector<double>> results;
-    for (const PassInput& input : inputs) {
-      points.products = input.products;
-      GW_ASSIGN_OR_RETURN(results.emplace_back(),
-                          Sum(*input.events, input.stored, points, cancellation));
-    }
-    return results;
-  }
-
   // In place of Sum, for a use that gives products. Returns the words of its blocks.
   virtual absl::StatusOr<std::vector<double>> Products(const Events& events,
                                                        const StoredColumns* stored, Point point,
                                                        const Cancellation& cancellation) const = 0;
+};
+
+// One of the datasets that a pass covers, as Program::Sum would be given it.
+struct PassInput {
+  const Events* events;
+  const StoredColumns* stored;
+  std::span<const double> products;
+  std::vector<double> results;  // The pass fills them.
+};
+
+// The datasets that one program sums at the same points. Each brings its own products.
+struct PassPart {
+  const Program* program;
+  Points points;
+  std::vector<PassInput> inputs;
 };
 
 // Everything that decides what code comes out of a compiler.
@@ -155,8 +150,6 @@ class Backend {
   // Whether what Program::Store makes holds the weights too, so that no two bootstraps can share
   // it.
   virtual bool stores_weights() const { return true; }
-  // Up to how many rows Program::SumEach gains enough to be worth holding all its inputs at once.
-  virtual std::optional<uint64_t> shared_pass_rows() const { return std::nullopt; }
   // A failure is for good: the process must end, so that another can take its place.
   virtual absl::Status Health() const { return absl::OkStatus(); }
 
@@ -164,6 +157,15 @@ class Backend {
   // root has a logarithm. compiler/checkpoint.h can stop it.
   virtual absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel,
                                          Use use) const = 0;
+
+  // Up to how many rows a pass gains enough to be worth holding all its inputs at once. Absent if
+  // the backend has no SumInOnePass.
+  virtual std::optional<uint64_t> shared_pass_rows() const { return std::nullopt; }
+  // Gives each input the bits that Program::Sum would, and takes no more than the total of their
+  // WorkingBytes. The programs are this backend's, from drafts that had a job.
+  virtual absl::Status SumInOnePass(std::span<PassPart> /*parts*/, const Cancellation&) const {
+    return absl::InternalError("this backend sums one term at a time");
+  }
 
  private:
   mutable Slots slots_;

@@ -16,15 +16,15 @@ class LooplessProgram : public PlannedProgram {
     return absl::InternalError("a sum's program was asked for each event's result");
   }
 
-  absl::StatusOr<std::vector<double>> Sum(const Events& /*events*/, const StoredColumns* /*stored*/,
+  absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    std::vector<double> results;
+    PassInput input{&events, stored, points.products};
     for (size_t k = 0; k < points.count; ++k) {
       GW_RETURN_IF_ERROR(cancellation.Check());
-      AppendResult(points[k], nullptr, results);
+      AppendResults(points, k, 1, nullptr, input);
     }
-    return results;
+    return std::move(input.results);
   }
 
   absl::StatusOr<std::vector<double>> Products(const Events&, const StoredColumns*, Point,

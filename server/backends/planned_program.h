@@ -51,7 +51,6 @@ class PlannedProgram : public Program {
   bool rewritten() const override { return plan_->rewritten; }
   std::string StorageKey() const override { return storage_key_; }
 
- protected:
   const compiler::Plan& plan() const { return *plan_; }
   // Of the per-event loop.
   size_t output_count() const { return plan_->per_event.body.outputs.size(); }
@@ -70,10 +69,15 @@ class PlannedProgram : public Program {
     return all;
   }
 
-  void AppendResult(Point point, const double* totals, std::vector<double>& results) const {
-    const auto result = compiler::AfterSum(*plan_, point.fixed, point.free,
-                                           {totals, output_count()}, point.products);
-    results.insert(results.end(), result.begin(), result.end());
+  // `totals` has the loop's outputs for `count` points from `first` on, end to end.
+  void AppendResults(const Points& points, size_t first, size_t count, const double* totals,
+                     PassInput& input) const {
+    for (size_t k = 0; k < count; ++k) {
+      const auto result =
+          compiler::AfterSum(*plan_, points.fixed, points[first + k].free,
+                             {totals + k * output_count(), output_count()}, input.products);
+      input.results.insert(input.results.end(), result.begin(), result.end());
+    }
   }
 
  private:

@@ -19,6 +19,7 @@ add_library(gradwire_runtime STATIC
   runtime.cc
   shared_cache.cc
   summation.cc
+  term_sum.cc
   upload.cc)
 target_link_libraries(gradwire_runtime
   PUBLIC gradwire_backends absl::function_ref

@@ -49,6 +49,11 @@ std::string CodeKey(const std::string& tenant, const backends::CompileJob& job) 
   return DiskOwner(tenant) + hash.Hex().substr(DiskCache::kOwnerDigits);
 }
 
+std::string ProgramKey(const Caller& caller, const KnownKernel& kernel, Use use) {
+  return absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
+                      static_cast<int>(use.yield), use.as_written ? "/plain" : "");
+}
+
 // What is not kept would have to be sent or compiled again at every step, so it is refused.
 absl::Status NoRoom(const char* what, uint64_t bytes, uint64_t capacity) {
   const std::string message =
@@ -121,20 +126,31 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
     return LruCache<Loaded>::Made{
         std::make_shared<Loaded>(Loaded{std::move(program), draft.job.has_value(), bytes}), bytes};
   };
-  const std::string key =
-      absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
-                   static_cast<int>(use.yield), use.as_written ? "/plain" : "");
+  const std::string key = ProgramKey(caller, kernel, use);
   bool kept = false;
   GW_ASSIGN_OR_RETURN(const auto loaded, programs_.FindOrMake(caller, key, make, &kept));
   if (!kept) return NoRoom("the kernel's code", loaded->bytes, programs_.capacity());
   if (in_memory) Count(caller.tenant, &Counts::memory_hits);
-  Prepared prepared{loaded->program, in_memory || on_disk};
+  Prepared prepared{loaded->program, loaded->has_code, in_memory || on_disk};
   if (prepared.program->factorised()) {
     GW_ASSIGN_OR_RETURN(const Prepared basis, Prepare(caller, kernel, backends::kBasisUse));
     prepared.basis = basis.program;
-    prepared.collapsed = !loaded->has_code;
-    prepared.cached = basis.cached && (prepared.cached || prepared.collapsed);
+    prepared.cached = basis.cached && (prepared.cached || prepared.collapsed());
   }
+  return prepared;
+}
+
+std::optional<KernelCache::Prepared> KernelCache::FindPrepared(const Caller& caller,
+                                                               const KnownKernel& kernel, Use use) {
+  const auto loaded = programs_.Find(ProgramKey(caller, kernel, use));
+  if (loaded == nullptr) return std::nullopt;
+  Prepared prepared{loaded->program, loaded->has_code, /*cached=*/true};
+  if (prepared.program->factorised()) {
+    const std::optional<Prepared> basis = FindPrepared(caller, kernel, backends::kBasisUse);
+    if (!basis) return std::nullopt;
+    prepared.basis = basis->program;
+  }
+  Count(caller.tenant, &Counts::memory_hits);
   return prepared;
 }
 

@@ -39,10 +39,13 @@ class KernelCache {
   };
 
   struct Prepared {
+    // Whether it reads what `basis` gives, and no event.
+    bool collapsed() const { return basis != nullptr && !has_code; }
+
     std::shared_ptr<const backends::Program> program;
+    bool has_code;
     bool cached;                                     // False if this call had to make its code.
     std::shared_ptr<const backends::Program> basis;  // Null unless the sum is factorised.
-    bool collapsed = false;  // Whether it reads what `basis` gives, and no event.
   };
 
   // A folder that cannot be used costs a warning and speed, nothing else.
@@ -62,6 +65,9 @@ class KernelCache {
                                         backends::Use use, int gpu_architecture = 0) const;
   absl::StatusOr<Prepared> Prepare(const Caller& caller, const KnownKernel& kernel,
                                    backends::Use use);
+  // What Prepare gives, if that is all in memory. It never waits.
+  std::optional<Prepared> FindPrepared(const Caller& caller, const KnownKernel& kernel,
+                                       backends::Use use);
 
   // Sets `on_disk` if the code did not have to be compiled.
   absl::StatusOr<std::string> CodeFor(Compilation& compilation, const backends::CompileJob& job,

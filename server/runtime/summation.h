@@ -51,7 +51,7 @@ absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const T
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller, const Term& term);
 
 // Hands `take` what Sum gives for each term in turn, and stops at the first that fails. Neighbours
-// that differ only in their events, as a dataset's shards do, share one pass.
+// share one pass where they can, whatever their kernels and points.
 using TakeSums = absl::FunctionRef<absl::Status(const Term&, std::span<const PointSum>)>;
 absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
                      TakeSums take);

@@ -15,5 +15,6 @@ endfunction()
 
 if(TARGET emulated_cuda)
   add_test_on_small_gpus(devices_test 3)
+  add_test_on_small_gpus(passes_test 3)
   add_test_on_small_gpus(workspaces_test 2)
 endif()

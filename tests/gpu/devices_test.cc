@@ -1,9 +1,6 @@
 // The CUDA backend on three emulated GPUs of 4 MiB each, which fail on request.
 
-#include <numeric>
-
 #include "server/backends/cuda/gpu.h"
-#include "server/compiler/pipeline.h"
 #include "server/overload.h"
 #include "server/runtime/work.h"
 #include "tests/emulator/controls.h"
@@ -15,12 +12,6 @@ namespace {
 using emulator::EmulatedCounts;
 using emulator::EmulatedFailCall;
 using ::testing::HasSubstr;
-
-constexpr size_t kRows = 50'001;  // Enough for three GPUs, with several chunks on each.
-
-Engine WithRoomFor(uint64_t bytes) {
-  return Engine(Unwrap(Engine::MakeBackend("cuda_emulated")), {.stored_column_bytes = bytes});
-}
 
 TEST(Devices, ResidentAndStreamedSumsHaveTheSameBits) {
   const Model model = Fractions(2);
@@ -140,125 +131,6 @@ TEST(Devices, StepAllocatesNothingAndWaitsOnceForEachGpu) {
   EXPECT_EQ(after.allocations, before.allocations);
   EXPECT_EQ(after.waits - before.waits, 3);
   EXPECT_GT(after.launches - before.launches, 6);  // So there were several chunks.
-}
-
-// Terms that differ only in their events. Later ones are longer and use more GPUs than the first.
-class Shards {
- public:
-  Shards(Engine& engine, const Model& model, Numbers points,
-         const std::vector<size_t>& sizes = {300, 0, 1, 5'000, kRows, 129})
-      : engine_(engine), points_(std::move(points)) {
-    for (const size_t rows : sizes) {
-      terms_.push_back({engine.Add(model),
-                        engine.Upload(Weighted(rows)),
-                        {points_.size() / model.kernel().free_count(), points_},
-                        {Reduction::kSum, Yield::kGradient}});
-    }
-  }
-
-  absl::StatusOr<std::vector<Numbers>> Together(const runtime::Caller& caller = {}) const {
-    std::vector<Numbers> all;
-    const auto take = [&](const runtime::Term& /*term*/, auto sums) {
-      for (const runtime::PointSum& sum : sums) all.push_back(sum.parts);
-      return absl::OkStatus();
-    };
-    GW_RETURN_IF_ERROR(runtime::SumEach(engine_.runtime(), caller, terms_, take));
-    return all;
-  }
-
-  std::vector<Numbers> Alone() const {
-    std::vector<Numbers> all;
-    for (const runtime::Term& term : terms_) {
-      for (const auto& sum : Unwrap(runtime::Sum(engine_.runtime(), {}, term))) {
-        all.push_back(sum.parts);
-      }
-    }
-    return all;
-  }
-
- private:
-  Engine& engine_;
-  const Numbers points_;
-  std::vector<runtime::Term> terms_;
-};
-
-TEST(Devices, ShardsKeepTheirBitsWhetherAllOrSomeOrNoneAreResident) {
-  const Expr a = Parameter("a"), b = Parameter("b"), x = Column("x");
-  const Model part_factorised =
-      Scalar(NormSqr(a * Exp(x) + b * Cos(x) + a * b * Tanh(x)) + Sin(a * x));
-  ASSERT_TRUE(
-      compiler::Lower(part_factorised.kernel(), {Reduction::kSum, Yield::kGradient}).factorised());
-  for (const uint64_t room : {0, 600'000, 9 << 20}) {
-    for (const Model& model : {Fractions(2), part_factorised}) {
-      Engine engine = WithRoomFor(room);
-      const Shards shards(engine, model, {1, 2, 3, 0.5});
-      const auto together = Unwrap(shards.Together());  // First, while the buffers are small.
-      EXPECT_EQ(together, shards.Alone()) << room;
-      EXPECT_EQ(engine.runtime().stored_columns.bytes() > 0, room > 0);
-    }
-  }
-}
-
-TEST(Devices, ShardsKeepTheirBitsAtMorePointsThanALaunchTakes) {
-  Engine engine = WithRoomFor(9 << 20);
-  Numbers points(2 * 70);
-  for (size_t k = 0; k < points.size(); ++k) points[k] = 1 + 0.01 * k;
-  const Shards shards(engine, Fractions(2), points, {3, 400, 130});
-  const auto together = Unwrap(shards.Together());
-  EXPECT_EQ(together, shards.Alone());
-}
-
-TEST(Devices, ShardsThatOutgrowTheBudgetTogetherDoNotFillAGpu) {
-  Engine engine = WithRoomFor(9 << 20);
-  std::vector<size_t> sizes(10);
-  std::iota(sizes.begin(), sizes.end(), 32'000);
-  const Shards shards(engine, Fractions(2), {2, 3}, sizes);
-  const auto together = Unwrap(shards.Together());
-  EXPECT_EQ(together, shards.Alone());
-}
-
-TEST(Devices, StepOverShardsAllocatesNothingAndWaitsOnceForEachGpu) {
-  Engine engine = WithRoomFor(9 << 20);
-  const Shards shards(engine, Fractions(2), {2, 3});
-  const auto expected = Unwrap(shards.Together());
-  const emulator::Counts before = EmulatedCounts();
-  EXPECT_EQ(Unwrap(shards.Together()), expected);
-  EXPECT_EQ(EmulatedCounts().allocations, before.allocations);
-  EXPECT_EQ(EmulatedCounts().waits - before.waits, 3);
-}
-
-TEST(Devices, BesideAnotherTenantShardsAreQueuedOneAtATime) {
-  Engine engine = WithRoomFor(9 << 20);
-  const Shards shards(engine, Fractions(2), {2, 3}, {100, 300, 200, 400});
-  const auto expected = shards.Alone();
-  const runtime::Caller caller, other{"other"};
-  const runtime::Work work(engine.runtime().backend, caller),
-      beside(engine.runtime().backend, other);
-  ASSERT_TRUE(beside.caller().cancellation.Check().ok());
-  const uint64_t before = EmulatedCounts().waits;
-  EXPECT_EQ(Unwrap(shards.Together(work.caller())), expected);
-  EXPECT_EQ(EmulatedCounts().waits - before, 4);
-}
-
-TEST(Devices, AnyOneFailedCallSpoilsNoShard) {
-  Engine engine = WithRoomFor(9 << 20);
-  const Shards shards(engine, Fractions(2), {2, 3}, {100, 300, 200});
-  const auto right = shards.Alone();
-  int refusals = 0;
-  for (uint64_t nth = 1, failing = 0; EmulatedCounts().calls >= failing; ++nth) {
-    engine.runtime().stored_columns.EraseWithPrefix("");
-    failing = EmulatedCounts().calls + nth;
-    EmulatedFailCall(failing, CUDA_ERROR_OUT_OF_MEMORY);
-    const auto sums = shards.Together();
-    EmulatedFailCall(0, CUDA_SUCCESS);
-    if (sums.ok()) {
-      ASSERT_EQ(*sums, right) << nth;
-    } else {
-      ASSERT_TRUE(absl::IsResourceExhausted(sums.status())) << sums.status();
-      ++refusals;
-    }
-  }
-  EXPECT_GT(refusals, 10);
 }
 
 // Whichever call of the driver fails, the answer is an error or right, and the next is right.

@@ -10,6 +10,13 @@
 
 namespace gradwire::testing {
 
+inline constexpr size_t kRows =
+    50'001;  // Enough for three small GPUs, with several chunks on each.
+
+inline Engine WithRoomFor(uint64_t bytes) {
+  return Engine(Unwrap(Engine::MakeBackend("cuda_emulated")), {.stored_column_bytes = bytes});
+}
+
 // Its loop has a sum for each term, and stored columns. No two of its derivatives are alike.
 inline Model Fractions(int terms) {
   const Expr x = Column("x");

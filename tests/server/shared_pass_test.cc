@@ -10,8 +10,10 @@ namespace gradwire::testing {
 namespace {
 
 using runtime::Term;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Words = std::vector<uint64_t>;
+using Sizes = std::vector<size_t>;
 
 constexpr backends::Use kGradient{Reduction::kSum, Yield::kGradient};
 
@@ -36,10 +38,42 @@ Sample Wave(size_t rows, double middle = 2) {
   return Sample().Reals("x", xs).Weights(weights);
 }
 
+// The CPU, which also notes how many inputs each part of each pass had.
+class Watched : public backends::Backend {
+ public:
+  explicit Watched(std::vector<Sizes>& passes) : Backend(3), passes_(passes) {}
+
+  std::string name() const override { return cpu_->name(); }
+  backends::Device device() const override { return cpu_->device(); }
+  bool stores_weights() const override { return cpu_->stores_weights(); }
+  absl::StatusOr<backends::Draft> Generate(std::shared_ptr<const ir::Kernel> kernel,
+                                           backends::Use use) const override {
+    return cpu_->Generate(std::move(kernel), use);
+  }
+  std::optional<uint64_t> shared_pass_rows() const override { return 100'000; }
+  absl::Status SumInOnePass(std::span<backends::PassPart> parts,
+                            const backends::Cancellation& cancellation) const override {
+    Sizes& sizes = passes_.emplace_back();
+    for (const backends::PassPart& part : parts) sizes.push_back(part.inputs.size());
+    return cpu_->SumInOnePass(parts, cancellation);
+  }
+
+ private:
+  const std::unique_ptr<Backend> cpu_ = Unwrap(backends::MakeCpuBackend({.threads = 3}));
+  std::vector<Sizes>& passes_;
+};
+
+// More than one pass takes.
+Numbers ManyPoints() {
+  Numbers points(70);
+  for (size_t k = 0; k < points.size(); ++k) points[k] = 0.1 + 0.01 * k;
+  return points;
+}
+
 class SharedPass : public ::testing::Test {
  protected:
-  static Engine OnCpu(const runtime::Runtime::Options& options = {}) {
-    return Engine(Unwrap(backends::MakeCpuBackend({.threads = 3})), options);
+  Engine OnCpu(const runtime::Runtime::Options& options = {}) {
+    return Engine(std::make_unique<Watched>(passes_), options);
   }
 
   static std::vector<Term> TermsOf(Engine& engine, const Model& model, const Numbers& points,
@@ -58,6 +92,7 @@ class SharedPass : public ::testing::Test {
   // Leaves in `taken_` those that came before any failure.
   absl::Status Together(Engine& engine, const std::vector<Term>& terms) {
     taken_.clear();
+    passes_.clear();
     return runtime::SumEach(engine.runtime(), {}, terms, [&](const Term& term, auto sums) {
       EXPECT_EQ(&term, &terms.at(taken_.size()));
       taken_.push_back(WordsOf(sums));
@@ -75,24 +110,57 @@ class SharedPass : public ::testing::Test {
 
   const Expr a_ = Parameter("a"), x_ = Column("x");
   const Model stores_ = Scalar(Sin(a_ * Exp(x_)) * Cos(a_ + Tanh(x_)));
+  const Expr separates_ = NormSqr(a_ * Exp(x_) + Sin(a_) * Cos(x_) + a_ * a_ * Tanh(x_));
+  const Model partly_ = Scalar(separates_ + Sin(a_ * x_));
   const Numbers point_ = {0.5};
   std::vector<Words> taken_;
+  std::vector<Sizes> passes_;
 };
 
 TEST_F(SharedPass, KeepsTheBitsWhateverThePlanAndTheRoomForStoredColumns) {
   const std::vector<Sample> samples = {Wave(30'001), Wave(0),   Wave(1),
                                        Wave(17),     Wave(512), Wave(9'000)};
-  Numbers points(70);  // More than one pass takes.
-  for (size_t k = 0; k < points.size(); ++k) points[k] = 0.1 + 0.01 * k;
-  const Expr separates = NormSqr(a_ * Exp(x_) + Sin(a_) * Cos(x_) + a_ * a_ * Tanh(x_));
-  const Model partly = Scalar(separates + Sin(a_ * x_));
-  ASSERT_TRUE(compiler::Lower(partly.kernel(), kGradient).factorised());
+  const Numbers points = ManyPoints();
+  ASSERT_TRUE(compiler::Lower(partly_.kernel(), kGradient).factorised());
   for (const uint64_t room : {0, 200'000, 1 << 30}) {
     Engine engine = OnCpu({.stored_column_bytes = room});
-    for (const Model& model : {stores_, Scalar(separates), partly}) {
+    for (const Model& model : {stores_, Scalar(separates_), partly_}) {
       ExpectAsAlone(engine, TermsOf(engine, model, points, samples));
     }
   }
+}
+
+TEST_F(SharedPass, TakesInOtherKernelsUsesAndPointsOnceTheyAreCompiled) {
+  const Numbers many = ManyPoints(), three = {0.3, 0.2, 0.1};
+  for (const uint64_t room : {0, 200'000, 1 << 30}) {
+    Engine engine = OnCpu({.stored_column_bytes = room});
+    std::vector<Term> terms;
+    const auto add = [&](const Model& model, const Numbers& points, size_t rows) {
+      terms.push_back(TermsOf(engine, model, points, {Wave(rows)})[0]);
+    };
+    add(stores_, point_, 17);
+    add(stores_, point_, 9'000);
+    add(Scalar(separates_), three, 200'000);  // It has no loop, so its rows do not count.
+    add(partly_, many, 600);
+    add(stores_, three, 0);
+    add(partly_, point_, 30'001);
+    terms.back().use = {Reduction::kSumOfLogs, Yield::kValue};
+    add(stores_, many, 1);
+
+    ExpectAsAlone(engine, terms);
+    EXPECT_THAT(passes_, ElementsAre(Sizes{2}, Sizes{}, Sizes{1, 1}, Sizes{1, 1}));
+    ExpectAsAlone(engine, terms);
+    EXPECT_THAT(passes_, ElementsAre(Sizes{2, 1, 1, 1, 1}));
+  }
+}
+
+TEST_F(SharedPass, EndsAtItsLimitsOfRowsAndOfTerms) {
+  Engine engine = OnCpu();
+  const auto terms = TermsOf(engine, stores_, point_, {Wave(40'000), Wave(1)});
+  ExpectAsAlone(engine, std::vector(4, terms[0]));
+  EXPECT_THAT(passes_, ElementsAre(Sizes{2}, Sizes{2}));
+  ExpectAsAlone(engine, std::vector(150, terms[1]));
+  EXPECT_THAT(passes_, ElementsAre(Sizes{64}, Sizes{64}, Sizes{22}));
 }
 
 TEST_F(SharedPass, LooksUpOneProgramForAllItsTerms) {
@@ -102,10 +170,9 @@ TEST_F(SharedPass, LooksUpOneProgramForAllItsTerms) {
   const uint64_t hits = engine.runtime().kernels.counts().memory_hits;
   ASSERT_TRUE(Together(engine, terms).ok());
   EXPECT_EQ(engine.runtime().kernels.counts().memory_hits, hits + 1);
-  ExpectAsAlone(engine, std::vector(150, terms[0]));
 }
 
-TEST_F(SharedPass, TakesInNoTermThatAsksForSomethingElse) {
+TEST_F(SharedPass, GivesNoTermWhatItsNeighbourAskedFor) {
   Engine engine = OnCpu();
   const Expr b = Parameter("b", 0, {.fixed = true});
   const Model model = Scalar(4 + Atan2(a_ * x_, -x_) * 0.1 + Atan2(b * x_, -x_) * Cos(a_));
@@ -122,8 +189,10 @@ TEST_F(SharedPass, TakesInNoTermThatAsksForSomethingElse) {
   others[7].moments = true;
   others[8].bootstrap_seed = 1;
   for (const Term& other : others) {
-    ExpectAsAlone(engine, {plain, other, other, plain, plain});
-    EXPECT_NE(taken_[0], taken_[1]);
+    for (int compiled = 0; compiled < 2; ++compiled) {
+      ExpectAsAlone(engine, {plain, other, other, plain, plain});
+      EXPECT_NE(taken_[0], taken_[1]);
+    }
   }
 }
 
@@ -147,6 +216,15 @@ TEST_F(SharedPass, StopsAtTheTermThatIsAtFault) {
   EXPECT_EQ(taken_.size(), 2);
 }
 
+TEST_F(SharedPass, StopsAtTheTermThatCannotBeCompiled) {
+  Engine engine = OnCpu();
+  std::vector<Term> terms = TermsOf(engine, stores_, point_, {Wave(5), Wave(6), Wave(7)});
+  terms[1].kernel = engine.Add(Scalar(Complex(a_, x_)));
+  terms[1].use.reduction = Reduction::kSumOfLogs;
+  EXPECT_THAT(Together(engine, terms).ToString(), HasSubstr("needs a real root"));
+  EXPECT_EQ(taken_.size(), 1);
+}
+
 TEST_F(SharedPass, NeedsNoMoreMemoryThanOneTermDoes) {
   Engine engine = OnCpu({.call_bytes = 1});  // So only what is too small to count.
   Expr sum = 0;
@@ -154,26 +232,22 @@ TEST_F(SharedPass, NeedsNoMoreMemoryThanOneTermDoes) {
   const Model model = Scalar(sum);
   const auto terms = TermsOf(engine, model, point_, std::vector(30, Wave(100)));
   ExpectAsAlone(engine, terms);
-  const uint64_t hits = engine.runtime().kernels.counts().memory_hits;
-  ASSERT_TRUE(Together(engine, terms).ok());
-  EXPECT_GT(engine.runtime().kernels.counts().memory_hits, hits + 1) << "they fitted in one pass";
+  EXPECT_GT(passes_.size(), 1) << "they fitted in one pass";
 }
 
-TEST_F(SharedPass, CountsTheMatricesThatItHolds) {
+TEST_F(SharedPass, CountsTheMatricesThatItHoldsAndHoldsNoneWithoutALoop) {
   Engine engine = OnCpu({.call_bytes = 8 << 20, .stored_column_bytes = 0});
   Expr sum = 0;
   for (int k = 1; k <= 150; ++k) sum = sum + Sin(a_ * k) * Cos(x_ * k);
-  const Model model = Scalar(sum * sum);
-  const auto terms = TermsOf(engine, model, point_, std::vector(60, Wave(20)));  // 10 MiB of them.
-  const auto look_ups = [&](size_t count) {
-    const uint64_t hits = engine.runtime().kernels.counts().memory_hits;
-    EXPECT_EQ(Together(engine, {terms.begin(), terms.begin() + count}), absl::OkStatus());
-    return engine.runtime().kernels.counts().memory_hits - hits;
+  const auto passes = [&](const Model& model, size_t count) {
+    const auto terms = TermsOf(engine, model, point_, std::vector(count, Wave(20)));
+    EXPECT_EQ(Together(engine, terms), absl::OkStatus());
+    return passes_.size();
   };
-  look_ups(1);
-  const uint64_t for_one_pass = look_ups(1);
-  EXPECT_EQ(look_ups(10), for_one_pass);
-  EXPECT_GT(look_ups(60), for_one_pass);
+  const Model with_loop = Scalar(sum * sum + Sin(a_ * x_));
+  EXPECT_EQ(passes(with_loop, 10), 1);
+  EXPECT_GT(passes(with_loop, 60), 1);  // 10 MiB of matrices.
+  EXPECT_EQ(passes(Scalar(sum * sum), 60), 1);
 }
 
 }  // namespace

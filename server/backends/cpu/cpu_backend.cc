@@ -35,7 +35,6 @@ class CpuBackend : public Backend {
   std::string name() const override { return "cpu"; }
   Device device() const override { return {ProcessorName(), target_.processor, pool_.threads()}; }
   bool stores_weights() const override { return false; }
-  std::optional<uint64_t> shared_pass_rows() const override { return 8 << 20; }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     const auto plan = std::make_shared<const compiler::Plan>(compiler::Lower(*kernel, use));
@@ -55,6 +54,12 @@ class CpuBackend : public Backend {
       return cpu::MakeCpuProgram(plan, use, std::move(code), shape, pool_);
     };
     return draft;
+  }
+
+  std::optional<uint64_t> shared_pass_rows() const override { return 8 << 20; }
+  absl::Status SumInOnePass(std::span<PassPart> parts,
+                            const Cancellation& cancellation) const override {
+    return cpu::SumInOnePass(parts, pool_, cancellation);
   }
 
  private:

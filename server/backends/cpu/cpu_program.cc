@@ -8,43 +8,18 @@
 #include "gradwire/status_macros.h"
 #include "server/backends/cpu/block_sums.h"
 #include "server/backends/cpu/emit_llvm.h"
+#include "server/backends/cpu/sum_tasks.h"
 #include "server/backends/cpu/tile.h"
-
-// Events are cut into blocks, which are the tasks, and blocks into tiles, which are the calls. A
-// block is summed lane by lane, and then lanes and blocks are added pairwise. The cuts depend on
-// the kernel and the number of events alone, so a sum has the same bits on any number of threads.
 
 namespace gradwire::backends::cpu {
 namespace {
 
-constexpr int64_t kMostBlocks = 256;
 // Bounds the memory for the sums of blocks, over all the points in one pass.
 constexpr size_t kMostPartialWords = 4 << 20;
 constexpr size_t kMostPassPoints = 64;
-// In nodes times events. About as long as another thread takes to wake.
-constexpr int64_t kLeastBlockWork = 500'000;
-
-// Into `count` blocks of so many events.
-struct Cuts {
-  int64_t events, count;
-};
-
-Cuts Cut(int64_t events, int64_t most_blocks) {
-  const int64_t tiles = std::max<int64_t>(1, CeilDiv(CeilDiv(events, kTileEvents), most_blocks));
-  return {tiles * kTileEvents, std::max<int64_t>(1, CeilDiv(events, tiles * kTileEvents))};
-}
 
 size_t MostPassPoints(size_t words_each) {
   return std::clamp<size_t>(kMostPartialWords / words_each, 1, kMostPassPoints);
-}
-
-// Adds `count` rows of `width` numbers into the first.
-void AddPairwise(double* rows, size_t count, size_t width) {
-  for (size_t step = 1; step < count; step *= 2) {
-    for (size_t row = 0; row + step < count; row += 2 * step) {
-      for (size_t k = 0; k < width; ++k) rows[row * width + k] += rows[(row + step) * width + k];
-    }
-  }
 }
 
 template <size_t kLanes>
@@ -175,55 +150,9 @@ class CpuProgram : public PlannedProgram {
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    const PassInput input{&events, stored, points.products};
-    GW_ASSIGN_OR_RETURN(auto results, SumEach({&input, 1}, points, cancellation));
-    return std::move(results[0]);
-  }
-
-  // The blocks of all the inputs are the tasks of one job, so small ones too keep every thread
-  // busy.
-  absl::StatusOr<std::vector<std::vector<double>>> SumEach(
-      std::span<const PassInput> inputs, Points points,
-      const Cancellation& cancellation) const override {
-    std::vector<Pass> passes;
-    std::vector<Block> blocks;
-    std::vector<size_t> first_blocks = {0};
-    passes.reserve(inputs.size());
-    int64_t work = 0;
-    size_t most_points = kMostPassPoints;
-    for (const PassInput& input : inputs) {
-      const Events& events = *input.events;
-      Pass& pass = passes.emplace_back(
-          Pass{events, ColumnsOf(events), static_cast<const Interleaved*>(input.stored)});
-      if (input.stored == nullptr) pass.store_uniforms = StoreUniforms(points.fixed);
-      const Cuts cuts = SumCuts(events);
-      for (int64_t k = 0; k < cuts.count; ++k) {
-        const int64_t start = k * cuts.events;
-        blocks.push_back({&pass, {start, std::min(cuts.events, events.count - start)}});
-      }
-      first_blocks.push_back(blocks.size());
-      work += events.count * plan().per_event.body.size();
-      most_points = std::min(most_points, MostPassPoints(PassWords(cuts)));
-    }
-
-    std::vector<std::vector<double>> results(inputs.size());
-    for (size_t first = 0; first < points.count; first += most_points) {
-      const size_t count = std::min(most_points, points.count - first);
-      const size_t width = count * output_count();
-      const bool alone = work * count < 2 * kLeastBlockWork;
-      GW_ASSIGN_OR_RETURN(
-          std::vector<double> partials,
-          SumBlocks(blocks, count, EventUniforms(points, first, count), alone, cancellation));
-      for (size_t input = 0; input < inputs.size(); ++input) {
-        double* totals = partials.data() + first_blocks[input] * width;
-        AddPairwise(totals, first_blocks[input + 1] - first_blocks[input], width);
-        points.products = inputs[input].products;
-        for (size_t k = 0; k < count; ++k) {
-          AppendResult(points[first + k], totals + k * output_count(), results[input]);
-        }
-      }
-    }
-    return results;
+    PassPart part{this, points, {{&events, stored, points.products}}};
+    GW_RETURN_IF_ERROR(SumInOnePass({&part, 1}, pool_, cancellation));
+    return std::move(part.inputs[0].results);
   }
 
   absl::StatusOr<std::vector<double>> Products(const Events& events,
@@ -252,6 +181,7 @@ class CpuProgram : public PlannedProgram {
   }
 
  private:
+  friend class PartSums;
   using LoopFunction = void (*)(const uint64_t* arguments);
 
   struct Pass {
@@ -259,11 +189,6 @@ class CpuProgram : public PlannedProgram {
     std::vector<const double*> columns;
     const Interleaved* stored = nullptr;  // If null, each tile's are made as they are needed.
     std::vector<double> store_uniforms;   // For that.
-  };
-
-  struct Block {
-    const Pass* pass;
-    Rows rows;
   };
 
   size_t uniform_count() const { return plan().per_event.uniforms.outputs.size(); }
@@ -327,24 +252,6 @@ class CpuProgram : public PlannedProgram {
       if (tile.rows.count > 0) GW_RETURN_IF_ERROR(take(tile));
     }
     return absl::OkStatus();
-  }
-
-  // Returns the sums of each point, for one block after another.
-  absl::StatusOr<std::vector<double>> SumBlocks(std::span<const Block> blocks, size_t points,
-                                                const std::vector<double>& uniforms, bool alone,
-                                                const Cancellation& cancellation) const {
-    std::vector<double> partials(blocks.size() * points * output_count());
-    // A task takes all the points, unless that would leave threads idle.
-    const size_t share = CeilDiv(points, CeilDiv(4 * pool_.threads(), blocks.size()));
-    const int64_t shares = CeilDiv(points, share);
-    GW_RETURN_IF_ERROR(pool_.ForEach(
-        blocks.size() * shares, alone, cancellation, [&](int64_t task, const Cancellation& own) {
-          const size_t block = task / shares, point = task % shares * share;
-          return SumBlock(*blocks[block].pass, blocks[block].rows, std::min(share, points - point),
-                          uniforms.data() + point * uniform_count(),
-                          partials.data() + (block * points + point) * output_count(), own);
-        }));
-    return partials;
   }
 
   // The points take turns at a tile while it is in the processor's cache.
@@ -418,7 +325,77 @@ class CpuProgram : public PlannedProgram {
   std::array<LoopFunction, 3> loops_{};  // By sink.
 };
 
+// One part of a pass, taken as many points at a time as there is memory for.
+class PartSums {
+ public:
+  explicit PartSums(PassPart& part)
+      : program_(static_cast<const CpuProgram&>(*part.program)), part_(part) {
+    passes_.reserve(part.inputs.size());
+    for (const PassInput& input : part.inputs) {
+      const Events& events = *input.events;
+      CpuProgram::Pass& pass = passes_.emplace_back(CpuProgram::Pass{
+          events, ColumnsOf(events), static_cast<const Interleaved*>(input.stored)});
+      if (input.stored == nullptr) pass.store_uniforms = program_.StoreUniforms(part.points.fixed);
+      most_points_ =
+          std::min(most_points_, MostPassPoints(program_.PassWords(program_.SumCuts(events))));
+    }
+  }
+
+  // Appends a sum for each input at the next points, if any are left. They point into this.
+  void Next(std::vector<CutSum>& sums) {
+    first_ += count_;
+    count_ = std::min(most_points_, part_.points.count - first_);
+    if (count_ == 0) return;
+    uniforms_ = program_.EventUniforms(part_.points, first_, count_);
+    place_ = sums.size();
+    for (const CpuProgram::Pass& pass : passes_) {
+      const auto sum_block = [this, &pass](Rows block, size_t first, size_t count, double* totals,
+                                           const Cancellation& cancellation) {
+        const double* uniforms = uniforms_.data() + first * program_.uniform_count();
+        return program_.SumBlock(pass, block, count, uniforms, totals, cancellation);
+      };
+      sums.push_back({pass.events.count, program_.SumCuts(pass.events), count_,
+                      program_.plan().per_event.body.size(), program_.output_count(), sum_block});
+    }
+  }
+
+  // Once those have run.
+  void Take(std::span<const CutSum> sums) {
+    for (size_t k = 0; count_ > 0 && k < passes_.size(); ++k) {
+      program_.AppendResults(part_.points, first_, count_, sums[place_ + k].totals.data(),
+                             part_.inputs[k]);
+    }
+  }
+
+ private:
+  const CpuProgram& program_;
+  PassPart& part_;
+  std::vector<CpuProgram::Pass> passes_;
+  size_t most_points_ = kMostPassPoints;
+  size_t first_ = 0, count_ = 0;  // The points in progress.
+  size_t place_ = 0;              // Of their sums.
+  std::vector<double> uniforms_;
+};
+
 }  // namespace
+
+absl::Status SumInOnePass(std::span<PassPart> parts, ThreadPool& pool,
+                          const Cancellation& cancellation) {
+  std::vector<PartSums> all(parts.begin(), parts.end());
+  while (true) {
+    std::vector<CutSum> sums;
+    for (PartSums& part : all) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      part.Next(sums);
+    }
+    if (sums.empty()) return absl::OkStatus();
+    GW_RETURN_IF_ERROR(RunSums(sums, pool, cancellation));
+    for (PartSums& part : all) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      part.Take(sums);
+    }
+  }
+}
 
 absl::StatusOr<std::shared_ptr<const Program>> MakeCpuProgram(
     std::shared_ptr<const compiler::Plan> plan, Use use, LoadedCode code, CodeShape shape,

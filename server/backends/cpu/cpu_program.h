@@ -20,4 +20,8 @@ absl::StatusOr<std::shared_ptr<const Program>> MakeCpuProgram(
     std::shared_ptr<const compiler::Plan> plan, Use use, LoadedCode code, CodeShape shape,
     ThreadPool& pool);
 
+// Backend::SumInOnePass, for such programs.
+absl::Status SumInOnePass(std::span<PassPart> parts, ThreadPool& pool,
+                          const Cancellation& cancellation);
+
 }  // namespace gradwire::backends::cpu

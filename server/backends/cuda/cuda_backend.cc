@@ -45,7 +45,6 @@ class CudaBackend : public Backend {
 
   std::string name() const override { return "cuda"; }
   absl::Status Health() const override { return driver_->Health(); }
-  std::optional<uint64_t> shared_pass_rows() const override { return 128 << 20; }
 
   Device device() const override {
     Device device = gpus_[0]->gpu().device();
@@ -55,6 +54,12 @@ class CudaBackend : public Backend {
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
     return MakeDraft(*kernel, use, blank_job_, &gpus_);
+  }
+
+  std::optional<uint64_t> shared_pass_rows() const override { return 128 << 20; }
+  absl::Status SumInOnePass(std::span<PassPart> parts,
+                            const Cancellation& cancellation) const override {
+    return cuda::SumInOnePass(parts, gpus_, cancellation);
   }
 
  private:

@@ -7,46 +7,16 @@
 
 #include "server/backends/cuda/placement.h"
 #include "server/backends/cuda/product_jobs.h"
+#include "server/backends/cuda/sum_queue.h"
 
 namespace gradwire::backends::cuda {
 namespace {
 
-// Every block reads its uniforms across the bus. Up to here, that beats waiting for a copy.
-constexpr size_t kMostUncopiedUniforms = 32;
 // Evaluate's inputs and results pass through pinned memory in slices of about this many words.
 constexpr int64_t kSliceWords = 64 << 10;
 constexpr int64_t kLeastSliceRows = 256;
 // Bounds the pinned memory that the results of one launch take.
 constexpr size_t kMostLaunchJobs = 512;
-// In nodes times events: about a slice for a multiprocessor with 64 lanes of float64.
-constexpr int64_t kSliceWork = 100'000'000;
-// The most that is queued with no other tenant about: a deadline, or a newcomer, waits for it.
-constexpr int64_t kMostQueuedSlices = 50;
-
-// Returns where the GPU finds the uniforms.
-absl::StatusOr<CUdeviceptr> SendUniforms(std::span<const double> uniforms, Workspace& work) {
-  GW_RETURN_IF_ERROR(work.from_host.Reserve(uniforms.size()));
-  std::ranges::copy(uniforms, work.from_host.host());
-  if (uniforms.size() <= kMostUncopiedUniforms) return work.from_host.at();
-  GW_RETURN_IF_ERROR(work.uniforms.Reserve(uniforms.size()));
-  GW_RETURN_IF_ERROR(
-      work.stream.Upload(work.uniforms.at(), work.from_host.host(), uniforms.size()));
-  return work.uniforms.at();
-}
-
-// A round of one dataset's chunks, and that dataset's totals, point by point.
-struct Addend {
-  int64_t EventsOn(size_t gpu) const { return gpu < chunks->size() ? (*chunks)[gpu].events : 0; }
-
-  const Round* chunks;
-  double* totals;
-};
-
-int64_t LongestOn(size_t gpu, std::span<const Addend> addends) {
-  int64_t longest = 0;
-  for (const Addend& addend : addends) longest = std::max(longest, addend.EventsOn(gpu));
-  return longest;
-}
 
 class CudaProgram : public PlannedProgram {
  public:
@@ -116,50 +86,9 @@ class CudaProgram : public PlannedProgram {
   absl::StatusOr<std::vector<double>> Sum(const Events& events, const StoredColumns* stored,
                                           const Points& points,
                                           const Cancellation& cancellation) const override {
-    const PassInput input{&events, stored, points.products};
-    GW_ASSIGN_OR_RETURN(auto results, SumEach({&input, 1}, points, cancellation));
-    return std::move(results[0]);
-  }
-
-  // The chunks of all resident inputs are queued together. Other inputs pass through in turn.
-  absl::StatusOr<std::vector<std::vector<double>>> SumEach(
-      std::span<const PassInput> inputs, Points points,
-      const Cancellation& cancellation) const override {
-    const size_t words = points.count * output_count();
-    std::vector<double> totals(inputs.size() * words);
-    std::vector<Addend> resident;
-    size_t gpus = 0;
-    for (size_t k = 0; k < inputs.size(); ++k) {
-      double* const own = totals.data() + k * words;
-      if (inputs[k].events->count == 0) continue;
-      if (inputs[k].stored == nullptr) {
-        const auto add = [&](const Round& chunks, const Loans& loans) {
-          const Addend addend{&chunks, own};
-          return AddAtAllPoints({&addend, 1}, loans, points, cancellation);
-        };
-        GW_RETURN_IF_ERROR(PlacementOf(*inputs[k].events)
-                               .PassThrough(points.fixed, points.count, cancellation, add));
-        continue;
-      }
-      for (const Round& chunks : RoundsOf(*inputs[k].stored)) {
-        resident.push_back({&chunks, own});
-        gpus = std::max(gpus, chunks.size());
-      }
-    }
-    if (!resident.empty()) {
-      const Needs needs = loops_[0].NeedsOf(LongestOn(0, resident), points.count);
-      GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus_, gpus, needs, cancellation));
-      GW_RETURN_IF_ERROR(AddAtAllPoints(resident, loans, points, cancellation));
-    }
-
-    std::vector<std::vector<double>> results(inputs.size());
-    for (size_t k = 0; k < inputs.size(); ++k) {
-      points.products = inputs[k].products;
-      for (size_t point = 0; point < points.count; ++point) {
-        AppendResult(points[point], totals.data() + k * words + point * output_count(), results[k]);
-      }
-    }
-    return results;
+    PassPart part{this, points, {{&events, stored, points.products}}};
+    GW_RETURN_IF_ERROR(SumInOnePass({&part, 1}, gpus_, cancellation));
+    return std::move(part.inputs[0].results);
   }
 
   absl::StatusOr<std::vector<double>> Products(const Events& events,
@@ -187,16 +116,23 @@ class CudaProgram : public PlannedProgram {
     return words;
   }
 
+  const std::deque<Loops>& loops() const { return loops_; }
+
+  // Adds events that are not resident to `totals`. The caller must hold no loan.
+  absl::Status SumInPassing(const Events& events, const Points& points, double* totals,
+                            const Cancellation& cancellation) const {
+    const auto add = [&](const Round& chunks, const Loans& loans) -> absl::Status {
+      const Addend addend{&chunks, totals};
+      SumQueue queue(loans, cancellation);
+      GW_RETURN_IF_ERROR(queue.Add(*this, loops_, {&addend, 1}, points));
+      return queue.Finish();
+    };
+    return PlacementOf(events).PassThrough(points.fixed, points.count, cancellation, add);
+  }
+
  private:
   Placement PlacementOf(const Events& events) const {
     return {gpus_, loops_, plan(), events, use_.gives_products() ? output_count() : 0};
-  }
-
-  // How often a GPU should get through so many events in that time. At least once.
-  size_t PassesIn(int64_t slices, int64_t events) const {
-    const int64_t work = std::max<int64_t>(1, events * plan().per_event.body.size());
-    return std::max<int64_t>(1,
-                             slices * kSliceWork * gpus_[0]->gpu().device().compute_units / work);
   }
 
   absl::Status QueueSlice(const Events& events, Rows rows, const Loops& loops,
@@ -214,55 +150,6 @@ class CudaProgram : public PlannedProgram {
     GW_RETURN_IF_ERROR(work.Fill(work.columns, std::move(columns)));
     return loops.Write(Sink::kResults, {rows.count, work.columns.at()}, work.uniforms.at(),
                        work.to_host.at(), work);
-  }
-
-  absl::Status AddAtAllPoints(std::span<const Addend> addends, const Loans& loans,
-                              const Points& points, const Cancellation& cancellation) const {
-    const int64_t longest = LongestOn(0, addends);  // No other GPU has a longer one.
-    for (size_t first = 0, count = 0; first < points.count; first += count) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      // A GPU runs what is queued to its end, so little is queued while another tenant is about.
-      const bool shared = cancellation.turn() != nullptr && cancellation.turn()->shared();
-      const size_t passes = PassesIn(shared ? 1 : kMostQueuedSlices, longest);
-      count = std::min({loops_[0].MostPoints(longest), points.count - first, passes});
-      const std::vector<double> uniforms = EventUniforms(points, first, count);
-      const size_t at_once = shared ? 1 : passes / count;
-      for (size_t k = 0; k < addends.size(); k += at_once) {
-        if (k > 0) GW_RETURN_IF_ERROR(cancellation.Check());
-        const auto some = addends.subspan(k, std::min(at_once, addends.size() - k));
-        GW_RETURN_IF_ERROR(AddSums(some, loans, uniforms, first, count));
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  // The GPUs write each chunk's totals straight to the host, which waits once for each GPU.
-  absl::Status AddSums(std::span<const Addend> addends, const Loans& loans,
-                       std::span<const double> uniforms, size_t first, size_t points) const {
-    const size_t slots = layout_.slots.size();
-    const size_t words = points * slots;
-    for (size_t gpu = 0; gpu < loans.size(); ++gpu) {
-      if (LongestOn(gpu, addends) == 0) break;
-      Workspace& work = *loans[gpu];
-      GW_RETURN_IF_ERROR(work.to_host.Reserve(addends.size() * words));
-      GW_ASSIGN_OR_RETURN(const CUdeviceptr sent, SendUniforms(uniforms, work));
-      for (size_t k = 0; k < addends.size(); ++k) {
-        if (addends[k].EventsOn(gpu) == 0) continue;
-        GW_RETURN_IF_ERROR(loops_[gpu].Sum((*addends[k].chunks)[gpu], sent, points,
-                                           work.to_host.at(k * words), work));
-      }
-    }
-    GW_RETURN_IF_ERROR(FinishAll(loans));
-    for (size_t k = 0; k < addends.size(); ++k) {
-      for (size_t gpu = 0; addends[k].EventsOn(gpu) > 0; ++gpu) {
-        const double* sums = loans[gpu]->to_host.host() + k * words;
-        for (size_t point = first; point < first + points; ++point) {
-          for (const size_t output : layout_.slots)
-            addends[k].totals[point * slots + output] += *sums++;
-        }
-      }
-    }
-    return absl::OkStatus();
   }
 
   absl::Status AddProducts(const Round& chunks, const Loans& loans, const ProductJobs& jobs,
@@ -292,7 +179,74 @@ class CudaProgram : public PlannedProgram {
   mutable std::atomic<size_t> evaluations_ = 0;
 };
 
+// One part of a pass.
+struct PartSums {
+  explicit PartSums(PassPart& part)
+      : program(static_cast<const CudaProgram&>(*part.program)),
+        part(part),
+        totals(part.inputs.size() * words()) {}
+
+  size_t words() const { return part.points.count * program.output_count(); }
+  double* TotalsOf(size_t input) { return totals.data() + input * words(); }
+
+  const CudaProgram& program;
+  PassPart& part;
+  std::vector<double> totals;
+  std::vector<Addend> resident;
+};
+
+absl::Status SumResident(std::span<const PartSums> all, const Gpus& gpus,
+                         const Cancellation& cancellation) {
+  size_t used = 0;
+  Needs needs;
+  for (const PartSums& sums : all) {
+    if (sums.resident.empty()) continue;
+    for (const Addend& addend : sums.resident) used = std::max(used, addend.chunks->size());
+    const Needs own =
+        sums.program.loops()[0].NeedsOf(Longest(sums.resident), sums.part.points.count);
+    needs.partials = std::max(needs.partials, own.partials);
+    needs.scratch = std::max(needs.scratch, own.scratch);
+  }
+  if (used == 0) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus, used, needs, cancellation));
+  SumQueue queue(loans, cancellation);
+  for (const PartSums& sums : all) {
+    if (sums.resident.empty()) continue;
+    GW_RETURN_IF_ERROR(
+        queue.Add(sums.program, sums.program.loops(), sums.resident, sums.part.points));
+  }
+  return queue.Finish();
+}
+
 }  // namespace
+
+// The chunks of all resident inputs are queued together. Other inputs pass through in turn.
+absl::Status SumInOnePass(std::span<PassPart> parts, const Gpus& gpus,
+                          const Cancellation& cancellation) {
+  std::vector<PartSums> all(parts.begin(), parts.end());
+  for (PartSums& sums : all) {
+    for (size_t k = 0; k < sums.part.inputs.size(); ++k) {
+      const PassInput& input = sums.part.inputs[k];
+      if (input.stored == nullptr) {
+        GW_RETURN_IF_ERROR(sums.program.SumInPassing(*input.events, sums.part.points,
+                                                     sums.TotalsOf(k), cancellation));
+        continue;
+      }
+      for (const Round& chunks : RoundsOf(*input.stored)) {
+        sums.resident.push_back({&chunks, sums.TotalsOf(k)});
+      }
+    }
+  }
+  GW_RETURN_IF_ERROR(SumResident(all, gpus, cancellation));
+  for (PartSums& sums : all) {
+    GW_RETURN_IF_ERROR(cancellation.Check());
+    const Points& points = sums.part.points;
+    for (size_t k = 0; k < sums.part.inputs.size(); ++k) {
+      sums.program.AppendResults(points, 0, points.count, sums.TotalsOf(k), sums.part.inputs[k]);
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::shared_ptr<const Program>> MakeCudaProgram(
     std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin, Layout layout,

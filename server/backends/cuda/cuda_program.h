@@ -16,4 +16,8 @@ absl::StatusOr<std::shared_ptr<const Program>> MakeCudaProgram(
     std::shared_ptr<const compiler::Plan> plan, Use use, const std::string& cubin, Layout layout,
     const Gpus& gpus);
 
+// Backend::SumInOnePass, for such programs.
+absl::Status SumInOnePass(std::span<PassPart> parts, const Gpus& gpus,
+                          const Cancellation& cancellation);
+
 }  // namespace gradwire::backends::cuda

@@ -35,6 +35,8 @@ class Loops {
   absl::Status Write(Sink sink, const Chunk& chunk, CUdeviceptr uniforms, CUdeviceptr out,
                      Workspace& work) const;
 
+  // The output of the loop that each of a point's sums is.
+  std::span<const size_t> slots() const { return layout_.slots; }
   // How many points one Sum of so many events may have.
   size_t MostPoints(int64_t events) const;
   // Writes the total of each slot of each point.

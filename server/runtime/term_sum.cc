@@ -1,0 +1,222 @@
+#include "server/runtime/term_sum.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "gradwire/status_macros.h"
+#include "server/runtime/invalid_events.h"
+
+namespace gradwire::runtime {
+namespace {
+
+using backends::PassInput;
+using backends::Points;
+using backends::Program;
+using backends::Use;
+using Numbers = TermSum::Numbers;
+using Kept = LruCache<backends::StoredColumns>::Made;
+
+constexpr size_t kMostDirections = 64;  // In one pass.
+
+bool AllFinite(std::span<const double> numbers) {
+  return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
+}
+
+// What a factorised sum keeps of a dataset.
+struct Reduced : backends::StoredColumns {
+  explicit Reduced(Numbers words) : words(std::move(words)) {}
+  const Numbers words;
+};
+
+}  // namespace
+
+MatrixRows RowsOf(const Term& term) {
+  return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
+}
+
+TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term)
+    : runtime_(runtime),
+      caller_(caller),
+      term_(term),
+      kernel_(*term.kernel.kernel),
+      source_(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed),
+      memory_(runtime.call_memory.Of(caller.tenant)) {}
+
+absl::Status TermSum::Check() {
+  GW_RETURN_IF_ERROR(CheckTerm(term_, runtime_.call_limits));
+  GW_RETURN_IF_ERROR(CheckPoints(kernel_, term_.points));
+  return term_.bootstrap_seed ? absl::OkStatus() : NeedEvents();
+}
+
+absl::StatusOr<std::vector<PointSum>> TermSum::Run() {
+  if (term_.use.order() == 2) return Finish({});
+  GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
+  return Finish(results);
+}
+
+absl::StatusOr<std::vector<PointSum>> TermSum::Run(const KernelCache::Prepared& prepared) {
+  GW_ASSIGN_OR_RETURN(const Numbers results, Results(prepared, term_.use, term_.points));
+  return Finish(results);
+}
+
+absl::StatusOr<PassInput> TermSum::InputFor(const KernelCache::Prepared& prepared, Held& held) {
+  PassInput input{&events_};
+  if (prepared.basis) {
+    GW_ASSIGN_OR_RETURN(const auto reduced, Reduce(*prepared.basis));
+    input.products = static_cast<const Reduced&>(*held.emplace_back(reduced)).words;
+  }
+  if (!prepared.collapsed()) GW_RETURN_IF_ERROR(NeedEvents());
+  GW_ASSIGN_OR_RETURN(const auto stored, Store(*prepared.program));
+  input.stored = held.emplace_back(stored).get();
+  GW_RETURN_IF_ERROR(memory_.ResizeBytes(0));
+  return input;
+}
+
+absl::StatusOr<std::vector<PointSum>> TermSum::AfterPass(const Program& program, Numbers results) {
+  GW_RETURN_IF_ERROR(Mend(program, term_.use, term_.points, results));
+  return Finish(results);
+}
+
+// A collapsed sum whose matrix is kept never calls this, and so resamples nothing.
+absl::Status TermSum::NeedEvents() {
+  if (has_events_) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(events_, source_.For(kernel_));
+  has_events_ = true;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Numbers> TermSum::Results(Use use, Points points) {
+  GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
+  return Results(prepared, use, points);
+}
+
+absl::StatusOr<Numbers> TermSum::Results(const KernelCache::Prepared& prepared, Use use,
+                                         Points points) {
+  const Program& program = *prepared.program;
+  Held held;
+  GW_ASSIGN_OR_RETURN(const PassInput input, InputFor(prepared, held));
+  points.products = input.products;
+  GW_RETURN_IF_ERROR(StartPass(program, points.count));
+  GW_ASSIGN_OR_RETURN(Numbers results,
+                      program.Sum(events_, input.stored, points, caller_.cancellation));
+  GW_RETURN_IF_ERROR(Mend(program, use, points, results));
+  return results;
+}
+
+// A point at which a rewritten program cannot be trusted is run as written.
+absl::Status TermSum::Mend(const Program& program, Use use, Points points, Numbers& results) {
+  if (!program.rewritten()) return absl::OkStatus();
+  const size_t width = results.size() / points.count;
+  std::vector<size_t> doubtful;
+  Numbers free;
+  for (size_t k = 0; k < points.count; ++k) {
+    if (AllFinite({&results[k * width], width})) continue;
+    doubtful.push_back(k);
+    free.insert(free.end(), points[k].free.begin(), points[k].free.end());
+  }
+  if (doubtful.empty()) return absl::OkStatus();
+  use.as_written = true;
+  GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {doubtful.size(), free, points.fixed}));
+  for (size_t k = 0; k < doubtful.size(); ++k) {
+    std::copy_n(&plain[k * width], width, &results[doubtful[k] * width]);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<PointSum>> TermSum::Finish(const Numbers& results) {
+  std::vector<PointSum> sums(term_.points.count);
+  const size_t width = results.size() / sums.size();
+  for (size_t k = 0; k < sums.size(); ++k) {
+    sums[k].parts.assign(results.begin() + k * width, results.begin() + (k + 1) * width);
+    const backends::Point point = term_.points[k];
+    if (term_.use.order() == 2) GW_RETURN_IF_ERROR(AddHessian(point, sums[k]));
+    if (term_.moments) GW_RETURN_IF_ERROR(AddMoments(point, sums[k]));
+    if (AllFinite(sums[k].parts) && AllFinite(sums[k].hessian) && AllFinite(sums[k].moments)) {
+      continue;
+    }
+    GW_RETURN_IF_ERROR(NeedEvents());
+    GW_ASSIGN_OR_RETURN(sums[k].invalid, FindInvalidEvents(runtime_, caller_, term_.kernel,
+                                                           term_.use, events_, point));
+  }
+  caller_.CountEvents(term_.dataset->row_count * sums.size());
+  return sums;
+}
+
+// Each row is the product with a unit vector, and the rows are the points of one pass.
+absl::Status TermSum::AddHessian(backends::Point point, PointSum& sum) {
+  const size_t size = kernel_.free_count();
+  const size_t row_parts = compiler::GradientParts(kernel_);
+  const size_t width = compiler::ResultParts(kernel_, term_.use);
+  const MatrixRows rows = RowsOf(term_);
+  for (size_t done = 0; done == 0 || done < rows.count; done += kMostDirections) {
+    const size_t count = std::clamp<size_t>(rows.count - done, 1, kMostDirections);
+    Numbers free(count * 2 * size);
+    for (size_t k = 0; size > 0 && k < count; ++k) {
+      std::ranges::copy(point.free, &free[k * 2 * size]);
+      free[k * 2 * size + size + rows.first + done + k] = 1;
+    }
+    GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, {count, free, point.fixed}));
+    if (done == 0) sum.parts.assign(results.begin(), results.begin() + width - row_parts);
+    for (size_t k = 1; k <= count; ++k) {
+      const auto end = results.begin() + k * width;
+      sum.hessian.insert(sum.hessian.end(), end - row_parts, end);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TermSum::AddMoments(backends::Point point, PointSum& sum) {
+  const Use use{term_.use.reduction, backends::Yield::kMoments};
+  GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
+  GW_ASSIGN_OR_RETURN(const Numbers words, Products(*prepared.program, point));
+  const size_t size = 1 + kernel_.free_count();
+  sum.moments.assign(words.begin(), words.begin() + size);
+  const MatrixRows rows = RowsOf(term_);
+  for (size_t row = 1 + rows.first; row <= rows.first + rows.count; ++row) {
+    const auto start = words.begin() + row * size;
+    sum.moments.insert(sum.moments.end(), start + 1, start + size);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Numbers> TermSum::Products(const Program& program, backends::Point point) {
+  GW_RETURN_IF_ERROR(NeedEvents());
+  GW_ASSIGN_OR_RETURN(const auto stored, Store(program));
+  GW_RETURN_IF_ERROR(StartPass(program, 1));
+  return program.Products(events_, stored.get(), point, caller_.cancellation);
+}
+
+// Each piece but the last has a fixed length, given the kind, so no two keys run together.
+std::string TermSum::Key(const char* kind, const std::string& storage, bool with_weights) const {
+  std::string key = absl::StrCat(caller_.Key(term_.dataset->id), term_.kernel.id, kind, storage,
+                                 source_.Key(kernel_, with_weights));
+  const std::span<const double> fixed = term_.points.fixed;
+  return key.append(reinterpret_cast<const char*>(fixed.data()), fixed.size_bytes());
+}
+
+TermSum::Stored TermSum::Store(const Program& program) {
+  const uint64_t bytes = program.StoredBytes(events_);
+  if (bytes == 0) return nullptr;
+  const std::string key = Key("/columns/", program.StorageKey(), runtime_.backend.stores_weights());
+  return runtime_.stored_columns.FindOrFill(caller_, key, bytes + key.size(), [&] {
+    return program.Store(events_, term_.points.fixed, caller_.cancellation);
+  });
+}
+
+TermSum::Stored TermSum::Reduce(const Program& basis) {
+  const std::string key = Key("/reduced/", "", /*with_weights=*/true);
+  return runtime_.kept_on_host().FindOrMake(caller_, key, [&]() -> absl::StatusOr<Kept> {
+    GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
+    const uint64_t bytes = words.size() * sizeof(double) + key.size();
+    return Kept{std::make_shared<Reduced>(std::move(words)), bytes};
+  });
+}
+
+// Comes before each pass, and after whatever may have made the call wait.
+absl::Status TermSum::StartPass(const Program& program, size_t points) {
+  GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+  return memory_.ResizeBytes(program.WorkingBytes(events_, points));
+}
+
+}  // namespace gradwire::runtime

@@ -1,0 +1,67 @@
+// The steps by which one term is summed, alone or in a pass that it shares.
+
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/runtime/event_source.h"
+#include "server/runtime/summation.h"
+
+namespace gradwire::runtime {
+
+MatrixRows RowsOf(const Term& term);
+
+// For the length of one call. It keeps references to all that it is given.
+class TermSum {
+ public:
+  using Numbers = std::vector<double>;
+  using Held = std::vector<std::shared_ptr<const backends::StoredColumns>>;
+
+  TermSum(Runtime& runtime, const Caller& caller, const Term& term);
+
+  // Comes first, so that a missing column is refused before anything is compiled.
+  absl::Status Check();
+
+  // All the rest, alone. The second is not for a Hessian.
+  absl::StatusOr<std::vector<PointSum>> Run();
+  absl::StatusOr<std::vector<PointSum>> Run(const KernelCache::Prepared& prepared);
+
+  // For a shared pass. The input lasts as long as this does and `held` is kept.
+  absl::StatusOr<backends::PassInput> InputFor(const KernelCache::Prepared& prepared, Held& held);
+  absl::StatusOr<std::vector<PointSum>> AfterPass(const backends::Program& program,
+                                                  Numbers results);
+
+ private:
+  using Stored = absl::StatusOr<std::shared_ptr<const backends::StoredColumns>>;
+
+  absl::Status NeedEvents();
+  // One after another.
+  absl::StatusOr<Numbers> Results(backends::Use use, backends::Points points);
+  absl::StatusOr<Numbers> Results(const KernelCache::Prepared& prepared, backends::Use use,
+                                  backends::Points points);
+  absl::Status Mend(const backends::Program& program, backends::Use use, backends::Points points,
+                    Numbers& results);
+  // `results` is empty for a Hessian, which brings its own.
+  absl::StatusOr<std::vector<PointSum>> Finish(const Numbers& results);
+  absl::Status AddHessian(backends::Point point, PointSum& sum);
+  absl::Status AddMoments(backends::Point point, PointSum& sum);
+  absl::StatusOr<Numbers> Products(const backends::Program& program, backends::Point point);
+  std::string Key(const char* kind, const std::string& storage, bool with_weights) const;
+  // Null if there is nothing to store, or no room for it.
+  Stored Store(const backends::Program& program);
+  Stored Reduce(const backends::Program& basis);
+  absl::Status StartPass(const backends::Program& program, size_t points);
+
+  Runtime& runtime_;
+  const Caller& caller_;
+  const Term& term_;
+  const ir::Kernel& kernel_;
+  const EventSource source_;
+  Reservation memory_;  // For the pass in progress.
+  backends::Events events_;
+  bool has_events_ = false;
+};
+
+}  // namespace gradwire::runtime
