@@ -18,6 +18,7 @@ import gradwire as gw
 import many_fits
 import numpy_reference
 import replicas as several_servers
+import simultaneous as several_samples
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
 from models import FITS, WIDE, Fit, Samples, resonance_ladder, smeared
@@ -311,6 +312,11 @@ def large(run: Run) -> None:
     check_close("the sum of sines", [result.value, *result.gradient], expected, 1e-10)
 
 
+def simultaneous(run: Run) -> None:
+    """A step of a sum of likelihoods, against one likelihood of the same 320,000 events"""
+    several_samples.measure(run.report, run.scale, run.backend)
+
+
 def fits(run: Run) -> None:
     """40 bins x 50 restarts of a six-wave fit, through a proxy that adds 20 ms a round trip."""
     many_fits.measure(run.report, run.backend)
@@ -338,6 +344,6 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        smearing, large, fits, files, fairness, replicas,
+        smearing, large, simultaneous, fits, files, fairness, replicas,
     )
 }  # fmt: skip

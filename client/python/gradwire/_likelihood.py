@@ -23,7 +23,7 @@ from gradwire._lowering import GradientKernel
 from gradwire._parts import Jet, Negatives, Sample, SamplePart, TermPart
 from gradwire._points import ParameterSpace, Point, Points, merge_parameters
 from gradwire._scipy import ScipyObjective
-from gradwire._step_call import StepCall
+from gradwire._step_call import StepCall, StepSum
 from gradwire._sum_calls import Ask
 from gradwire._tasks import Task, run, together
 from gradwire.v1 import service_pb2
@@ -74,7 +74,7 @@ class Likelihood:
         self._space = ParameterSpace(
             merge_parameters(p for q in parts for p in q.kernel.parameters)
         )
-        self._simple = len(parts) == 1 and not parts[0].kernel._integrals
+        self._has_integrals = any(part.kernel._integrals for part in parts)
 
     def __add__(self, other: Likelihood | Operand) -> Likelihood:
         if isinstance(other, Likelihood):
@@ -238,7 +238,7 @@ class Likelihood:
         return whole
 
     def _compute(self, points: Points, gradient: bool) -> tuple[Any, Any]:
-        if self._simple and not points.many:
+        if not (points.many or self._has_integrals):
             return self._step(points, gradient)
         jet = run(self._jet(points, Request(int(gradient))))
         return points.shaped(jet.value), None if jet.gradient is None else points.shaped(
@@ -247,33 +247,34 @@ class Likelihood:
 
     @cached_property
     def _step_calls(self) -> list[StepCall]:
-        part, unread = self._samples[0], self._space.resolve(None)
+        unread = self._space.resolve(None)
+        terms = [(part.kernel, *term) for part in self._parts for term in part.terms]
         return [
-            StepCall([Ask(part.kernel, *term, derivatives, unread) for term in part.terms])
+            StepCall([Ask(*term, derivatives, unread) for term in terms], self._space)
             for derivatives in ORDERS[:2]
         ]
 
+    @cached_property
+    def _places(self) -> list[list[int]]:
+        return [self._space.places(part.kernel._space).tolist() for part in self._parts]
+
     def _step(self, point: Points, gradient: bool) -> tuple[float, Array | None]:
-        """The same numbers as `_jet` gives for one sample, in plain floats, which are faster."""
-        sample, side = self._samples[0].sample, len(self._space.names)
-        data, *rest = self._step_calls[gradient](point)
-        mc = rest[0] if rest else None
-        value, total, weight = -data.value, 1.0, 1.0
-        valid = data.valid
-        if mc is not None:
-            valid = valid and mc.valid and mc.value > 0
-            if sample.extended:
-                value += mc.value
-            elif valid:
-                total, weight = mc.value, sample.data.weight_sum
-                value += weight * math.log(total)
-        if valid and math.isfinite(value):
-            if not gradient:
-                return value, None
-            slopes = [-slope for slope in data.gradient]
-            if mc is not None:
-                pairs = zip(slopes, mc.gradient, strict=True)
-                slopes = [slope + pull / total * weight for slope, pull in pairs]
-            if all(map(math.isfinite, slopes)):
-                return value, np.array(slopes)
-        return math.inf, np.full(side, math.nan) if gradient else None
+        """The same numbers as `_jet` gives, in plain floats, which are faster."""
+        sums = iter(self._step_calls[gradient](point))
+        steps = [part.step(sums) for part in self._parts]
+        value, slopes, valid = steps[0] if len(steps) == 1 else self._added_steps(steps, gradient)
+        if valid and math.isfinite(value) and all(map(math.isfinite, slopes)):
+            return value, np.array(slopes) if gradient else None
+        return math.inf, np.full(len(self._space.names), math.nan) if gradient else None
+
+    def _added_steps(self, steps: Sequence[StepSum], gradient: bool) -> StepSum:
+        """In the order of `_added`, and so with its bits."""
+        value, slopes = 0.0, [0.0] * (len(self._space.names) * gradient)
+        for step, places in zip(steps, self._places, strict=True):
+            if not step.valid:
+                return step
+            value += step.value
+            if gradient:
+                for place, slope in zip(places, step.gradient, strict=True):
+                    slopes[place] += slope
+        return StepSum(value, slopes, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gradwire._kernel import Kernel, use_message
 from gradwire._lowering import GradientKernel
 from gradwire._points import Points
 from gradwire._spikes import spike_directions
+from gradwire._step_call import StepSum
 from gradwire._sums import Moments, Sum
 from gradwire._tasks import Task, together
 from gradwire.v1.service_pb2 import SUMMAND_LOG, SUMMAND_VALUE
@@ -145,6 +147,23 @@ class SamplePart:
         jet.faults |= chain.faults
         return jet
 
+    def step(self, sums: Iterator[StepSum]) -> StepSum:
+        """Takes a sum for each of its terms. It has the bits of `jet`, from faster plain floats."""
+        data = next(sums)
+        if self.sample.mc is None:
+            return StepSum(-data.value, [-slope for slope in data.gradient], data.valid)
+        mc = next(sums)
+        if not (data.valid and mc.valid and mc.value > 0):
+            return StepSum(math.inf, [], False)
+        if self.sample.extended:
+            normalisation, total, weight = mc.value, 1.0, 1.0
+        else:
+            total, weight = mc.value, self.sample.data.weight_sum
+            normalisation = weight * math.log(total)
+        pairs = zip(data.gradient, mc.gradient, strict=True)
+        slopes = [-slope + pull / total * weight for slope, pull in pairs]
+        return StepSum(-data.value + normalisation, slopes, True)
+
     def _normalise(self, jet: Jet, mc: Sum, weight_sums: Array) -> Array | None:
         """Adds the term of S. Returns S' / S if that is taken from each event's score."""
         totals = mc.value
@@ -194,6 +213,7 @@ class TermPart:
                 f"{self.kernel.column_names[0]!r}; gw.integral sums over events"
             )
         self._one_event = _one_event(cluster)
+        self.terms = [(self._one_event, SUMMAND_VALUE)]
 
     def jet(self, points: Points, request: Request, negatives: Negatives | None) -> Task[Jet]:
         chain = yield from arguments(self.kernel, points, request)
@@ -202,6 +222,9 @@ class TermPart:
         fault = Fault("a constraint is not finite with its derivatives")
         faults = dict.fromkeys(map(int, np.flatnonzero(total.invalid_count)), fault) | chain.faults
         return Jet(total.value, total.gradient, total.hessian, faults, constrained=total.hessian)
+
+    def step(self, sums: Iterator[StepSum]) -> StepSum:
+        return next(sums)
 
 
 def _one_event(cluster: Cluster) -> Dataset:

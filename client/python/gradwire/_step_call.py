@@ -16,7 +16,7 @@ from gradwire._cluster import View
 from gradwire._connection import Connection
 from gradwire._dataset import check_usable, locate_rows
 from gradwire._errors import Error
-from gradwire._points import Points
+from gradwire._points import ParameterSpace, Points
 from gradwire._recovery import Resendable
 from gradwire._sum_calls import Ask, Term, checked_results, how_many_fit, room_on, send_terms
 from gradwire._sum_encoding import DOUBLE, POINT_FRAMING, TERM_FRAMING, term_head, term_start
@@ -34,7 +34,6 @@ class _Request(NamedTuple):
     """All that one server is asked."""
 
     server: Connection
-    template: list[bytes]  # The free values go between these.
     places: list[int]  # Of its terms, among all.
     asked: list[tuple[int, int, int]]
 
@@ -43,73 +42,105 @@ class _Route(NamedTuple):
     """The requests for as long as the servers and the fixed values stay the same."""
 
     view: View
-    template: list[bytes]
+    starts: list[bytes]
     requests: list[_Request]  # Empty if a server's terms do not fit in one.
 
 
 class StepCall:
-    """Real sums of one kernel at one point, with no matrices. Thread-safe.
+    """Real sums at one point of `space`, with no matrices. Thread-safe.
 
     The points of the asks are not read.
     """
 
-    def __init__(self, asks: Sequence[Ask]) -> None:
-        kernel = asks[0].kernel
-        self._cluster = kernel._cluster
-        self._side = len(kernel.parameter_names)
-        self._slopes = self._side * (asks[0].derivatives != service_pb2.DERIVATIVES_NONE)
+    def __init__(self, asks: Sequence[Ask], space: ParameterSpace) -> None:
+        self._cluster = asks[0].kernel._cluster
+        self._space = space
         self._datasets = [ask.dataset for ask in asks]
         self._parts = [(ask, shard) for ask in asks for shard in ask.dataset._shards]
-        self._whole = not self._cluster.sharded and len(self._parts) == len(asks)
-        self._needs: list[Resendable] = [kernel, *(shard for _, shard in self._parts)]
+        self._needs: list[Resendable] = [
+            need for ask, shard in self._parts for need in (ask.kernel, shard)
+        ]
         self._heads = [term_head(*part) for part in self._parts]
         self._asked = [(shard.first_row, shard.info.row_count, 1) for _, shard in self._parts]
-        # One attribute, so that threads never see the halves of different pairs.
-        self._last_template: tuple[tuple[float, ...] | None, list[bytes]] = None, []
+        self._slopes = [
+            len(ask.kernel.parameter_names) * (ask.derivatives != service_pb2.DERIVATIVES_NONE)
+            for ask, _ in self._parts
+        ]
+        # Terms with the same free parameters share their bytes.
+        spaces = {ask.kernel._space.names: ask.kernel._space for ask in asks}
+        self._choices = [
+            slice(None) if names == space.names else space.places(own)
+            for names, own in spaces.items()
+        ]
+        order = {names: k for k, names in enumerate(spaces)}
+        self._choice_of = [order[ask.kernel._space.names] for ask, _ in self._parts]
+        # One attribute, so that threads never see the parts of different triples.
+        self._last: tuple[tuple[float, ...] | None, list[bytes], bool] = None, [], False
         self._route: _Route | None = None
 
     def __call__(self, point: Points) -> list[StepSum]:
         """One for each ask."""
-        fixed, template = self._last_template
-        if point.fixed is not fixed:  # Not !=, which would take -0.0 for 0.0.
-            template = [term_start(head, 1, self._side, point.fixed) for head in self._heads]
-            template.append(b"")
-            self._last_template = point.fixed, template
         for dataset in self._datasets:
             check_usable(dataset, self._cluster)  # It may have been released since.
-        values = point.free.astype(DOUBLE, copy=False).tobytes()
+        free = point.free[0].astype(DOUBLE, copy=False)
+        chosen = [free[choice].tobytes() for choice in self._choices]
+        values = list(map(chosen.__getitem__, self._choice_of))
+        fixed, starts, whole = self._last
+        if point.fixed is not fixed:  # Not !=, which would take -0.0 for 0.0.
+            starts = self._starts(point)
+            whole = self._is_whole(starts, values)
+            self._last = point.fixed, starts, whole
         try:
-            if self._whole:
-                request = values.join(template)
+            if whole:
+                request = b"".join(map(add, starts, values))
                 response = self._cluster.call(lambda server: server.sum(request), self._needs)
-                return list(map(self._read, checked_results(response, self._asked)))
-            shards = self._by_route(template, values)
+                return list(map(_read, checked_results(response, self._asked), self._slopes))
+            shards = self._by_route(starts, values)
         except Error as error:
             locate_rows(error, self._datasets)
             raise
         if shards is None:
-            shards = list(map(self._read, send_terms(self._cluster, self._terms(template, values))))
+            results = send_terms(self._cluster, self._terms(starts, values))
+            shards = list(map(_read, results, self._slopes))
         sums, start = [], 0
         for dataset in self._datasets:
             sums.append(_added(shards[start : (start := start + dataset.shard_count)]))
         return sums
 
-    def _by_route(self, template: list[bytes], values: bytes) -> list[StepSum] | None:
+    def _starts(self, point: Points) -> list[bytes]:
+        """All of each term but its free values."""
+        spaces = (ask.kernel._space for ask, _ in self._parts)
+        return [
+            term_start(head, 1, len(own.names), self._space.fixed_of(point, own))
+            for head, own in zip(self._heads, spaces, strict=True)
+        ]
+
+    def _is_whole(self, starts: list[bytes], values: list[bytes]) -> bool:
+        """Whether it is one request to a lone server, with one term for each ask."""
+        if self._cluster.sharded or len(self._parts) > len(self._datasets):
+            return False
+        return how_many_fit(self._terms(starts, values), room_on(self._cluster)) == len(starts)
+
+    def _by_route(self, starts: list[bytes], values: list[bytes]) -> list[StepSum] | None:
         """One attempt. After None, `send_terms` finds what is wrong, and mends or reports it."""
         self._cluster.check_open()
         route, view = self._route, self._cluster.view()
-        if route is None or route.view is not view or route.template is not template:
-            route = self._route = _Route(view, template, self._requests(template, values))
+        if route is None or route.view is not view or route.starts is not starts:
+            route = self._route = _Route(view, starts, self._requests(starts, values))
         if not route.requests:
             return None
-        sent = [(request.server, values.join(request.template)) for request in route.requests]
+        sent = [
+            (request.server, b"".join([starts[k] + values[k] for k in request.places]))
+            for request in route.requests
+        ]
         results: dict[int, StepSum] = {}
 
         def take(k: int, response: service_pb2.SumResponse) -> None:
             """Does what it can now, while other servers are still at work."""
-            request = route.requests[k]
-            answers = map(self._read, checked_results(response, request.asked))
-            results.update(zip(request.places, answers, strict=True))
+            _, places, asked = route.requests[k]
+            sizes = map(self._slopes.__getitem__, places)
+            answers = map(_read, checked_results(response, asked), sizes)
+            results.update(zip(places, answers, strict=True))
 
         failures: dict[int, grpc.RpcError] = self._cluster.ask_each("Sum", sent, take)
         if failures:
@@ -119,31 +150,31 @@ class StepCall:
             return None
         return list(map(results.__getitem__, range(len(self._parts))))
 
-    def _requests(self, template: list[bytes], values: bytes) -> list[_Request]:
-        terms, room = self._terms(template, values), room_on(self._cluster)
+    def _requests(self, starts: list[bytes], values: list[bytes]) -> list[_Request]:
+        terms, room = self._terms(starts, values), room_on(self._cluster)
         homes: dict[Connection, list[int]] = {}
         for place, term in enumerate(terms):
             homes.setdefault(term.home(), []).append(place)
         if any(how_many_fit([terms[k] for k in own], room) < len(own) for own in homes.values()):
             return []
         return [
-            _Request(server, [*(template[k] for k in own), b""], own, [self._asked[k] for k in own])
-            for server, own in homes.items()
+            _Request(server, own, [self._asked[k] for k in own]) for server, own in homes.items()
         ]
 
-    def _terms(self, template: list[bytes], values: bytes) -> list[Term]:
-        size = TERM_FRAMING + POINT_FRAMING + 2 * len(values)
+    def _terms(self, starts: list[bytes], values: list[bytes]) -> list[Term]:
+        framing = TERM_FRAMING + POINT_FRAMING
         return [
-            Term(ask, shard, 1, start + values, 0, size + len(start))
-            for (ask, shard), start in zip(self._parts, template, strict=False)
+            Term(ask, shard, 1, start + own, 0, framing + len(start) + 2 * len(own))
+            for (ask, shard), start, own in zip(self._parts, starts, values, strict=True)
         ]
 
-    def _read(self, result: service_pb2.TermResult) -> StepSum:
-        total = result.points[0]
-        slopes = total.gradient[:]
-        if len(slopes) != self._slopes:
-            raise wrong_size("gradient", len(slopes), self._slopes)
-        return StepSum(total.value, slopes, not total.HasField("invalid"))
+
+def _read(result: service_pb2.TermResult, size: int) -> StepSum:
+    total = result.points[0]
+    slopes = total.gradient[:]
+    if len(slopes) != size:
+        raise wrong_size("gradient", len(slopes), size)
+    return StepSum(total.value, slopes, not total.HasField("invalid"))
 
 
 def _added(shards: Sequence[StepSum]) -> StepSum:

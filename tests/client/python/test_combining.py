@@ -64,6 +64,72 @@ def test_likelihoods_and_constraints_add_by_name_in_one_request(client, requests
     check(nll, formula)
 
 
+def unlike_parts(client, shards=None):
+    """Each has other parameters, or the same in another order. One has no free ones."""
+    c, d = gw.parameter("c", 2.0, fixed=True), gw.parameter("d", 0.5, fixed=True)
+    data = client.upload({"x": XS}, weights=WS, shards=shards)
+    mc = client.upload({"x": MC}, weights=VS)
+    return (
+        client.likelihood(peak(x, a, b) + c * x, data=data, mc=mc)
+        + client.likelihood(gw.exp(b * x * d) + a * c, data=mc, mc=data, extended=True)
+        + gw.constraint(f * d, 0.1, 0.02)
+        + client.likelihood(d + x, data=data)
+        + client.likelihood(f + x, data=data)
+        + 3.5
+    )
+
+
+def exact_unlike_parts(a, b, f, c=2.0, d=0.5):
+    one = WS.sum() * np.log(VS @ (peak(MC, a, b) + c * MC)) - WS @ np.log(peak(XS, a, b) + c * XS)
+    two = WS @ (np.exp(b * XS * d) + a * c) - VS @ np.log(np.exp(b * MC * d) + a * c)
+    return one + two + 0.5 * ((f * d - 0.1) / 0.02) ** 2 - WS @ np.log((d + XS) * (f + XS)) + 3.5
+
+
+@pytest.mark.parametrize(
+    ("servers", "flags", "shards"),
+    [(1, [], None), (1, [], 3), (1, ["--max_terms=2"], None), (2, [], 3)],
+    ids=["one request", "shards", "several requests", "replicas"],
+)
+def test_each_part_gets_its_own_free_and_fixed_values(
+    start_server, shared_server, servers, flags, shards
+):
+    started = [start_server(f"--cache_dir={shared_server.cache}", *flags) for _ in range(servers)]
+    addresses = [server.address for server in started]
+    with gw.connect(addresses if servers > 1 else addresses[0]) as client:
+        nll = unlike_parts(client, shards)
+        check(nll, exact_unlike_parts)
+        for fixed in {"c": 3.0}, {"d": 0.25}, {}:
+            assert nll(fixed) == pytest.approx(exact_unlike_parts(1.1, 0.3, 0.4, **fixed), 1e-13)
+
+
+def test_any_invalid_part_makes_the_whole_infinite(client):
+    data, small = client.upload({"x": XS}), client.upload({"x": [0.01]})
+    g, h = gw.parameter("g", 1.0), gw.parameter("h", 1e-308)
+    nll = (
+        client.likelihood(a + x, data=data)
+        + client.likelihood(b + x, data=client.upload({"x": [5.0]}), mc=small)
+        + gw.log(g)
+        + 1e308 * h
+        + f
+    )
+    assert math.isfinite(nll())
+    for point in {"a": -1.0}, {"b": -1.0}, {"g": -1.0}, {"h": 1.0, "f": 1e308}:
+        value, gradient = nll.value_and_gradient(point)
+        assert nll(point) == value == math.inf
+        assert np.isnan(gradient).tolist() == [True] * 5
+        assert nll.why_invalid(point)
+
+
+def test_many_samples_survive_a_restart(start_server):
+    server = start_server()
+    with gw.connect(server.address) as client:
+        nll = sum(client.likelihood(a + x, client.upload({"x": XS + k})) for k in range(70))
+        before = nll()
+        assert before == pytest.approx(-np.log(1.1 + np.add.outer(XS, range(70))).sum(), 1e-13)
+        server.restart()
+        assert nll() == before
+
+
 def test_correlated_constraint_is_its_quadratic_form(client):
     covariance = np.array([[0.04, 0.01], [0.01, 0.09]])
     flat = client.likelihood(1 + 0 * x, data=client.upload({"x": XS}))
