@@ -77,6 +77,13 @@ class Request(NamedTuple):
     exact: bool = True  # False for differences in any case.
 
 
+def through(jacobian: Array, by_argument: Array) -> Array:
+    """Gradients by the parameters. All have a leading axis for the points."""
+    with np.errstate(all="ignore"):
+        by_parameter: Array = (by_argument[:, None, :] @ jacobian)[:, 0]
+    return by_parameter
+
+
 @dataclass
 class Chain:
     """The arguments of the server's kernel at some points. Arrays have a leading axis for these."""
@@ -88,11 +95,7 @@ class Chain:
     faults: dict[int, Fault] = field(default_factory=dict)
 
     def vectors(self, by_argument: Array) -> Array:
-        if self.jacobian is None:
-            return by_argument
-        with np.errstate(all="ignore"):
-            by_parameter: Array = (by_argument[:, None, :] @ self.jacobian)[:, 0]
-        return by_parameter
+        return by_argument if self.jacobian is None else through(self.jacobian, by_argument)
 
     def outer(self, by_argument: Array) -> Array:
         if self.jacobian is None:

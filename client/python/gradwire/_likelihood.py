@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._chain import ORDERS, Fault, Request
+from gradwire._chain import Fault, Request
 from gradwire._cluster import Cluster
 from gradwire._columns import Array
 from gradwire._dataset import Dataset
@@ -23,8 +23,7 @@ from gradwire._lowering import GradientKernel
 from gradwire._parts import Jet, Negatives, Sample, SamplePart, TermPart
 from gradwire._points import ParameterSpace, Point, Points, merge_parameters
 from gradwire._scipy import ScipyObjective
-from gradwire._step_call import StepCall, StepSum
-from gradwire._sum_calls import Ask
+from gradwire._stepper import Stepper
 from gradwire._tasks import Task, run, together
 from gradwire.v1 import service_pb2
 
@@ -74,7 +73,6 @@ class Likelihood:
         self._space = ParameterSpace(
             merge_parameters(p for q in parts for p in q.kernel.parameters)
         )
-        self._has_integrals = any(part.kernel._integrals for part in parts)
 
     def __add__(self, other: Likelihood | Operand) -> Likelihood:
         if isinstance(other, Likelihood):
@@ -238,43 +236,11 @@ class Likelihood:
         return whole
 
     def _compute(self, points: Points, gradient: bool) -> tuple[Any, Any]:
-        if not (points.many or self._has_integrals):
-            return self._step(points, gradient)
+        if not points.many:
+            return self._steppers[gradient](points)
         jet = run(self._jet(points, Request(int(gradient))))
-        return points.shaped(jet.value), None if jet.gradient is None else points.shaped(
-            jet.gradient
-        )
+        return jet.value, jet.gradient
 
     @cached_property
-    def _step_calls(self) -> list[StepCall]:
-        unread = self._space.resolve(None)
-        terms = [(part.kernel, *term) for part in self._parts for term in part.terms]
-        return [
-            StepCall([Ask(*term, derivatives, unread) for term in terms], self._space)
-            for derivatives in ORDERS[:2]
-        ]
-
-    @cached_property
-    def _places(self) -> list[list[int]]:
-        return [self._space.places(part.kernel._space).tolist() for part in self._parts]
-
-    def _step(self, point: Points, gradient: bool) -> tuple[float, Array | None]:
-        """The same numbers as `_jet` gives, in plain floats, which are faster."""
-        sums = iter(self._step_calls[gradient](point))
-        steps = [part.step(sums) for part in self._parts]
-        value, slopes, valid = steps[0] if len(steps) == 1 else self._added_steps(steps, gradient)
-        if valid and math.isfinite(value) and all(map(math.isfinite, slopes)):
-            return value, np.array(slopes) if gradient else None
-        return math.inf, np.full(len(self._space.names), math.nan) if gradient else None
-
-    def _added_steps(self, steps: Sequence[StepSum], gradient: bool) -> StepSum:
-        """In the order of `_added`, and so with its bits."""
-        value, slopes = 0.0, [0.0] * (len(self._space.names) * gradient)
-        for step, places in zip(steps, self._places, strict=True):
-            if not step.valid:
-                return step
-            value += step.value
-            if gradient:
-                for place, slope in zip(places, step.gradient, strict=True):
-                    slopes[place] += slope
-        return StepSum(value, slopes, True)
+    def _steppers(self) -> list[Stepper]:
+        return [Stepper(self._space, self._parts, gradient) for gradient in (False, True)]

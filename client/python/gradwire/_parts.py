@@ -148,7 +148,7 @@ class SamplePart:
         return jet
 
     def step(self, sums: Iterator[StepSum]) -> StepSum:
-        """Takes a sum for each of its terms. It has the bits of `jet`, from faster plain floats."""
+        """What `jet` gives, by the server's arguments. It takes one of `sums` for each term."""
         data = next(sums)
         if self.sample.mc is None:
             return StepSum(-data.value, [-slope for slope in data.gradient], data.valid)

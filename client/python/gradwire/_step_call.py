@@ -11,17 +11,26 @@ from operator import add
 from typing import NamedTuple
 
 import grpc
+import numpy as np
 
 from gradwire._cluster import View
 from gradwire._connection import Connection
-from gradwire._dataset import check_usable, locate_rows
+from gradwire._dataset import Dataset, check_usable, locate_rows
 from gradwire._errors import Error
+from gradwire._kernel import Kernel
 from gradwire._points import ParameterSpace, Points
 from gradwire._recovery import Resendable
 from gradwire._sum_calls import Ask, Term, checked_results, how_many_fit, room_on, send_terms
 from gradwire._sum_encoding import DOUBLE, POINT_FRAMING, TERM_FRAMING, term_head, term_start
 from gradwire._sums import wrong_size
 from gradwire.v1 import service_pb2
+
+
+class StepTerm(NamedTuple):
+    kernel: Kernel  # With no integrals.
+    dataset: Dataset
+    summand: service_pb2.Summand
+    places: list[int]  # Of the kernel's free parameters, among a point's free values.
 
 
 class StepSum(NamedTuple):
@@ -47,12 +56,13 @@ class _Route(NamedTuple):
 
 
 class StepCall:
-    """Real sums at one point of `space`, with no matrices. Thread-safe.
+    """Real sums at one point, with no matrices. Its fixed values are `space`'s. Thread-safe."""
 
-    The points of the asks are not read.
-    """
-
-    def __init__(self, asks: Sequence[Ask], space: ParameterSpace) -> None:
+    def __init__(
+        self, terms: Sequence[StepTerm], space: ParameterSpace, derivatives: service_pb2.Derivatives
+    ) -> None:
+        unread = space.resolve(None)
+        asks = [Ask(t.kernel, t.dataset, t.summand, derivatives, unread) for t in terms]
         self._cluster = asks[0].kernel._cluster
         self._space = space
         self._datasets = [ask.dataset for ask in asks]
@@ -63,23 +73,23 @@ class StepCall:
         self._heads = [term_head(*part) for part in self._parts]
         self._asked = [(shard.first_row, shard.info.row_count, 1) for _, shard in self._parts]
         self._slopes = [
-            len(ask.kernel.parameter_names) * (ask.derivatives != service_pb2.DERIVATIVES_NONE)
+            len(ask.kernel.parameter_names) * (derivatives != service_pb2.DERIVATIVES_NONE)
             for ask, _ in self._parts
         ]
-        # Terms with the same free parameters share their bytes.
-        spaces = {ask.kernel._space.names: ask.kernel._space for ask in asks}
-        self._choices = [
-            slice(None) if names == space.names else space.places(own)
-            for names, own in spaces.items()
+        # Terms with the same free values share their bytes.
+        choices: dict[tuple[int, ...], int] = {}
+        self._choice_of = [
+            choices.setdefault(tuple(term.places), len(choices))
+            for term in terms
+            for _ in term.dataset._shards
         ]
-        order = {names: k for k, names in enumerate(spaces)}
-        self._choice_of = [order[ask.kernel._space.names] for ask, _ in self._parts]
+        self._choices = [np.array(places, np.intp) for places in choices]
         # One attribute, so that threads never see the parts of different triples.
         self._last: tuple[tuple[float, ...] | None, list[bytes], bool] = None, [], False
         self._route: _Route | None = None
 
     def __call__(self, point: Points) -> list[StepSum]:
-        """One for each ask."""
+        """One for each term."""
         for dataset in self._datasets:
             check_usable(dataset, self._cluster)  # It may have been released since.
         free = point.free[0].astype(DOUBLE, copy=False)
@@ -116,7 +126,7 @@ class StepCall:
         ]
 
     def _is_whole(self, starts: list[bytes], values: list[bytes]) -> bool:
-        """Whether it is one request to a lone server, with one term for each ask."""
+        """Whether it is one request to a lone server, and no dataset is cut into shards."""
         if self._cluster.sharded or len(self._parts) > len(self._datasets):
             return False
         return how_many_fit(self._terms(starts, values), room_on(self._cluster)) == len(starts)

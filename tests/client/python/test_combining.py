@@ -170,6 +170,32 @@ def test_integrals_nest_and_keep_fixed_values(client):
     assert nll({"c": 3.0}) == pytest.approx(formula(1.1, 0.3, 3.0), rel=1e-13)
 
 
+def test_parts_with_integrals_of_any_depth_add_up(client, requests):
+    mc, data = client.upload({"x": MC}, weights=VS), client.upload({"x": XS})
+    mean = gw.integral(x * gw.exp(-b * x), mc) / gw.integral(x, data)
+    nll = (
+        client.likelihood(f + x, data)
+        + client.likelihood(mixture(mc), data, mc, extended=True)
+        + gw.constraint(gw.integral(gw.sin(a * mean * x), data), 3.0, 2.0)
+    )
+
+    def formula(a, b, f):
+        mean = VS @ (MC * np.exp(-b * MC)) / XS.sum()
+        mixed = VS @ exact_mixture(MC, a, b, f) - np.log(exact_mixture(XS, a, b, f)).sum()
+        return mixed - np.log(f + XS).sum() + 0.5 * ((np.sin(a * mean * XS).sum() - 3) / 2) ** 2
+
+    nll.value_and_gradient()
+    assert len(requests) == 3
+    check(nll, formula)
+
+
+def test_integral_that_overflows_is_never_hidden(client):
+    huge = gw.integral(a * x, client.upload({"x": [1e308] * 2}, shards=2))
+    nll = client.likelihood(1 + x / huge, data=client.upload({"x": XS}))
+    assert math.isfinite(nll([0.1]))
+    assert nll([1.0]) == nll([[1.0]])[0] == math.inf
+
+
 def test_integral_works_in_any_kernel(client):
     mc, data = client.upload({"x": MC}, weights=VS), client.upload({"x": XS}, weights=WS)
     kernel, point = client.compile(mixture(mc)), np.array([0.4, 1.1, 0.3])
@@ -191,7 +217,7 @@ def test_invalid_integral_is_never_hidden(client):
     mc, data = client.upload({"x": [1.0, 0.0]}), client.upload({"x": XS})
     model = 1 + x / gw.integral(a / x, mc)  # An infinite integral would leave a finite 1.
     nll = client.likelihood(model, data=data)
-    assert nll() == math.inf
+    assert nll() == nll([nll.start])[0] == math.inf
     assert "1 rows of an integral" in nll.why_invalid()
     assert "row 1" in nll.why_invalid()
     with pytest.raises(gw.Error, match="rows of an integral"):

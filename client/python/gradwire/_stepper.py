@@ -1,0 +1,124 @@
+"""A likelihood's value and gradient at one point, as each step of a fit asks for them.
+
+They have the bits that `Likelihood._jet` gives. But what can be is worked out once, and the rest in
+plain floats, since NumPy takes longer to start on a short array than a server takes to answer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire._chain import ORDERS, through
+from gradwire._columns import Array
+from gradwire._dataset import Dataset
+from gradwire._kernel import Kernel
+from gradwire._parts import SamplePart, TermPart
+from gradwire._points import ParameterSpace, Points
+from gradwire._step_call import StepCall, StepTerm
+from gradwire.v1.service_pb2 import SUMMAND_VALUE
+
+
+class _Integral(NamedTuple):
+    place: int  # Of its value, after the free parameters.
+    arguments: _Arguments
+    dataset: Dataset
+
+
+class _Arguments:
+    """Where a kernel's arguments are found, and how its gradient goes back through them."""
+
+    def __init__(self, kernel: Kernel, space: ParameterSpace, integrals: list[_Integral]) -> None:
+        """Appends all that it needs to `integrals`."""
+        self.sent = kernel._sent
+        self.round = 0  # The first round trip in which they are all known.
+        self.places: list[int] = []
+        names, own = self.sent.parameter_names, kernel._space
+        self._rows: list[tuple[int, int, Array]] = []  # An argument, its place, its parameters'.
+        self._jacobian = np.zeros((1, len(names), len(own.names))) if kernel._integrals else None
+        found = {}
+        for name, (integrand, dataset) in kernel._integrals.items():
+            arguments = _Arguments(integrand, space, integrals)
+            self.round = max(self.round, arguments.round + 1)
+            found[name] = len(space.names) + len(integrals), own.places(integrand._space)
+            integrals.append(_Integral(found[name][0], arguments, dataset))
+        for k, name in enumerate(names):
+            self.places.append(found[name][0] if name in found else space.place[name])
+            if name in found:
+                self._rows.append((k, *found[name]))
+            elif self._jacobian is not None:
+                self._jacobian[0, k, own.place[name]] = 1
+
+    def by_parameter(
+        self, slopes: list[float], of_integrals: dict[int, list[float]]
+    ) -> list[float]:
+        if self._jacobian is None:
+            return slopes
+        jacobian = self._jacobian.copy()
+        for k, place, places in self._rows:
+            jacobian[0, k, places] = of_integrals[place]
+        result: list[float] = through(jacobian, np.array([slopes]))[0].tolist()
+        return result
+
+
+class Stepper:
+    """One round trip, and one more for each level of nested integrals. Thread-safe."""
+
+    def __init__(
+        self, space: ParameterSpace, parts: Sequence[SamplePart | TermPart], gradient: bool
+    ) -> None:
+        self._side, self._gradient = len(space.names), gradient
+        integrals: list[_Integral] = []
+        self._parts = [(part, _Arguments(part.kernel, space, integrals)) for part in parts]
+        self._places = [space.places(part.kernel._space).tolist() for part in parts]
+        self._unknown = np.zeros((1, len(integrals)))
+
+        self._rounds = []
+        for k in range(max(arguments.round for _, arguments in self._parts)):
+            own = [integral for integral in integrals if integral.arguments.round == k]
+            terms = [StepTerm(a.sent, dataset, SUMMAND_VALUE, a.places) for _, a, dataset in own]
+            self._rounds.append((own, StepCall(terms, space, ORDERS[gradient])))
+        terms = [StepTerm(a.sent, *term, a.places) for p, a in self._parts for term in p.terms]
+        self._last = StepCall(terms, space, ORDERS[gradient])
+
+    def __call__(self, point: Points) -> tuple[float, Array | None]:
+        value, slopes = self._compute(point) or (math.inf, [])
+        if math.isfinite(value) and all(map(math.isfinite, slopes)):
+            return value, np.array(slopes) if self._gradient else None
+        return math.inf, np.full(self._side, math.nan) if self._gradient else None
+
+    def _compute(self, point: Points) -> tuple[float, list[float]] | None:
+        """None if a sum is invalid."""
+        of_integrals: dict[int, list[float]] = {}
+        if self._rounds:
+            point = point._replace(free=np.concatenate([point.free, self._unknown], axis=1))
+        for integrals, call in self._rounds:
+            for (place, arguments, _), total in zip(integrals, call(point), strict=True):
+                if not total.valid:
+                    return None
+                # Or dividing by an integral that overflowed would give an innocent 0.
+                point.free[0, place] = total.value if math.isfinite(total.value) else math.nan
+                if self._gradient:
+                    of_integrals[place] = arguments.by_parameter(total.gradient, of_integrals)
+
+        sums, steps = iter(self._last(point)), []
+        for part, arguments in self._parts:
+            value, slopes, valid = part.step(sums)
+            if not valid:
+                return None
+            if self._gradient:
+                slopes = arguments.by_parameter(slopes, of_integrals)
+            steps.append((value, slopes))
+        return steps[0] if len(steps) == 1 else self._added(steps)
+
+    def _added(self, steps: Sequence[tuple[float, list[float]]]) -> tuple[float, list[float]]:
+        whole, gradient = 0.0, [0.0] * (self._side * self._gradient)
+        for (value, slopes), places in zip(steps, self._places, strict=True):
+            whole += value
+            if self._gradient:
+                for place, slope in zip(places, slopes, strict=True):
+                    gradient[place] += slope
+        return whole, gradient
