@@ -20,6 +20,9 @@ using Prepared = KernelCache::Prepared;
 // it gains little.
 constexpr size_t kMostSharingTerms = 64;
 constexpr uint64_t kMostSharedBytes = 16 << 20;
+// It is only for speed, so it stops at this part of a tenant's memory, and crowds out no other
+// call.
+constexpr uint64_t kPassesInShare = 64;
 
 bool SameBits(std::span<const double> a, std::span<const double> b) {
   const auto bits = [](double number) { return std::bit_cast<uint64_t>(number); };
@@ -52,9 +55,11 @@ class SharedPass {
     GW_ASSIGN_OR_RETURN(first.prepared,
                         runtime_.kernels.Prepare(caller_, terms[0].kernel, terms[0].use));
     GW_RETURN_IF_ERROR(AddLoop(first));
+    const uint64_t most_bytes =
+        std::min(kMostSharedBytes, memory_.share().capacity() / kPassesInShare);
     for (size_t k = 1; k < std::min(terms.size(), kMostSharingTerms); ++k) {
       const Term& term = terms[k];
-      if (!MayShare(term) || bytes_ > kMostSharedBytes) break;
+      if (!MayShare(term) || bytes_ > most_bytes) break;
       const bool same = term.kernel.id == terms[k - 1].kernel.id && term.use == terms[k - 1].use;
       std::optional<Prepared> prepared =
           same ? members_.back().prepared

@@ -130,28 +130,45 @@ TEST(Passes, UnlikeTermsKeepTheirBitsAndShareOneWaitIfTheyAreResident) {
     step.Add(Fractions(2), {2, 3}, 100);
     step.Add(Scalar(NormSqr(a * Exp(x) + Sin(a) * Cos(x))), {2}, 200);  // It has no loop.
     step.Add(Fractions(40), Ramp(40), 700);
-    step.Add(Fractions(2), Ramp(2 * 70), 3);
+    step.Add(Fractions(2), Ramp(2 * 7), 3);
     step.Add(Fractions(2), {1, 4}, 0);
     step.Add(Fractions(2), {1, 4}, 300, Reduction::kSumOfLogs);
     EXPECT_EQ(step.Waits() == 1, room > 0);
   }
 }
 
-// A point has 40 uniforms, so 7,000 of them have over 2 MiB.
-TEST(Passes, PointsShareAWaitUntilTheyTakeTooMuchPinnedMemory) {
+TEST(Passes, ManyPointsCanBeStoppedAfterTheirFirstLaunch) {
   Engine engine = WithRoomFor(9 << 20);
-  const Model model = Fractions(40);
+  const Request request(engine, Fractions(2), Ramp(2 * 200), {1});
+  ASSERT_TRUE(request.Together().ok());
+  const uint64_t before = EmulatedCounts().launches;
+  runtime::Caller caller;
+  caller.cancellation = backends::Cancellation([&] { return EmulatedCounts().launches > before; });
+  EXPECT_TRUE(absl::IsCancelled(request.Together(caller).status()));
+  EXPECT_EQ(EmulatedCounts().launches - before, 2);  // The loop and its reduction.
+}
+
+// A point has 70 uniforms, so 64 terms of 64 points have over 2 MiB.
+TEST(Passes, TermsShareAWaitUntilTheyTakeTooMuchPinnedMemory) {
+  Engine engine = WithRoomFor(9 << 20);
+  const Model model = Fractions(70);
   const Sample sample = Sample().Reals("x", {0.5});
   engine.Sum(model, sample, {.yield = Yield::kValue});
-  for (const auto& [count, waits] : {std::pair(200, 1), std::pair(7'000, 2)}) {
-    SumCall call{.yield = Yield::kValue, .points = std::vector(count, Ramp(40))};
-    for (int k = 0; k < count; ++k) call.points[k][k % 40] += k;
+  constexpr size_t kWords = 64 * 70;
+  const Numbers points = Ramp(64 * kWords);
+  for (const auto& [count, waits] : {std::pair(3, 1), std::pair(64, 2)}) {
+    std::vector<runtime::Term> terms(
+        count, {engine.Add(model), engine.Upload(sample), {}, {Reduction::kSum, Yield::kValue}});
+    for (int k = 0; k < count; ++k) terms[k].points = {64, {&points[k * kWords], kWords}};
+    const auto check = [&](const runtime::Term& term, auto sums) {
+      const std::span last = term.points[63].free;
+      const SumCall call{.yield = Yield::kValue, .points = {{last.begin(), last.end()}}};
+      EXPECT_TRUE(Close(sums[63].parts, Engine::Reference().Sum(model, sample, call).parts, 1e-14));
+      return absl::OkStatus();
+    };
     const uint64_t before = EmulatedCounts().waits;
-    const auto sums = Unwrap(engine.Sums(model, sample, call));
+    EXPECT_EQ(runtime::SumEach(engine.runtime(), {}, terms, check), absl::OkStatus());
     EXPECT_EQ(EmulatedCounts().waits - before, waits);
-    const auto expected = Unwrap(Engine::Reference().Sums(model, sample, call));
-    for (int k = 0; k < count; ++k)
-      ASSERT_TRUE(Close(sums[k].parts, expected[k].parts, 1e-14)) << k;
   }
 }
 

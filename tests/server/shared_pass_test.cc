@@ -225,18 +225,24 @@ TEST_F(SharedPass, StopsAtTheTermThatCannotBeCompiled) {
   EXPECT_EQ(taken_.size(), 1);
 }
 
-TEST_F(SharedPass, NeedsNoMoreMemoryThanOneTermDoes) {
-  Engine engine = OnCpu({.call_bytes = 1});  // So only what is too small to count.
+TEST_F(SharedPass, TakesLittleOfItsTenantsMemoryAndNeedsNoMoreThanOneTermDoes) {
   Expr sum = 0;
   for (int k = 1; k <= 20; ++k) sum = sum + Sin(a_ * Exp(x_ / k));
   const Model model = Scalar(sum);
-  const auto terms = TermsOf(engine, model, point_, std::vector(30, Wave(100)));
-  ExpectAsAlone(engine, terms);
-  EXPECT_GT(passes_.size(), 1) << "they fitted in one pass";
+  const auto passes = [&](uint64_t limit, uint64_t taken) {
+    Engine engine = OnCpu({.call_bytes = limit});
+    runtime::Reservation others(engine.runtime().call_memory.Of(""));
+    EXPECT_EQ(others.ResizeBytes(taken), absl::OkStatus());
+    ExpectAsAlone(engine, TermsOf(engine, model, point_, std::vector(30, Wave(100))));  // 5 MiB.
+    return passes_.size();
+  };
+  EXPECT_EQ(passes(1 << 30, 0), 1);
+  EXPECT_GT(passes(64 << 20, 0), 3);
+  EXPECT_GT(passes(1 << 30, 1 << 30), 3);  // So it has only what is too small to count.
 }
 
 TEST_F(SharedPass, CountsTheMatricesThatItHoldsAndHoldsNoneWithoutALoop) {
-  Engine engine = OnCpu({.call_bytes = 8 << 20, .stored_column_bytes = 0});
+  Engine engine = OnCpu({.call_bytes = 256 << 20, .stored_column_bytes = 0});
   Expr sum = 0;
   for (int k = 1; k <= 150; ++k) sum = sum + Sin(a_ * k) * Cos(x_ * k);
   const auto passes = [&](const Model& model, size_t count) {

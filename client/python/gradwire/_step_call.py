@@ -107,6 +107,7 @@ class StepCall:
                 return list(map(_read, checked_results(response, self._asked), self._slopes))
             shards = self._by_route(starts, values)
         except Error as error:
+            self._last = None, [], False  # The server may have come back with other limits.
             locate_rows(error, self._datasets)
             raise
         if shards is None:

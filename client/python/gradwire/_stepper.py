@@ -35,29 +35,28 @@ class _Arguments:
         """Appends all that it needs to `integrals`."""
         self.sent = kernel._sent
         self.round = 0  # The first round trip in which they are all known.
-        self.places: list[int] = []
         names, own = self.sent.parameter_names, kernel._space
-        self._rows: list[tuple[int, int, Array]] = []  # An argument, its place, its parameters'.
-        self._jacobian = np.zeros((1, len(names), len(own.names))) if kernel._integrals else None
-        found = {}
+        found: dict[str, tuple[int, Array]] = {}  # An integral's place, and its parameters' in own.
         for name, (integrand, dataset) in kernel._integrals.items():
             arguments = _Arguments(integrand, space, integrals)
             self.round = max(self.round, arguments.round + 1)
             found[name] = len(space.names) + len(integrals), own.places(integrand._space)
             integrals.append(_Integral(found[name][0], arguments, dataset))
-        for k, name in enumerate(names):
-            self.places.append(found[name][0] if name in found else space.place[name])
-            if name in found:
-                self._rows.append((k, *found[name]))
-            elif self._jacobian is not None:
-                self._jacobian[0, k, own.place[name]] = 1
+        self.places = [found[name][0] if name in found else space.place[name] for name in names]
+
+        # The Jacobian is mostly zeros, and too large to keep.
+        self._shape = (1, len(names), len(own.names)) if found else None
+        self._rows = [(k, *found[name]) for k, name in enumerate(names) if name in found]
+        ones = [k * len(own.names) + own.place[n] for k, n in enumerate(names) if n not in found]
+        self._ones = np.array(ones, np.intp)
 
     def by_parameter(
         self, slopes: list[float], of_integrals: dict[int, list[float]]
     ) -> list[float]:
-        if self._jacobian is None:
+        if self._shape is None:
             return slopes
-        jacobian = self._jacobian.copy()
+        jacobian = np.zeros(self._shape)
+        jacobian.put(self._ones, 1.0)
         for k, place, places in self._rows:
             jacobian[0, k, places] = of_integrals[place]
         result: list[float] = through(jacobian, np.array([slopes]))[0].tolist()

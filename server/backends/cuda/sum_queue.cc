@@ -11,6 +11,8 @@ constexpr size_t kMostUncopiedUniforms = 32;
 constexpr double kSliceWork = 100'000'000;
 // The most that is queued with no other tenant about: a deadline, or a newcomer, waits for it.
 constexpr double kMostQueuedSlices = 50;
+// A multiprocessor with fewer is no quicker, since each thread waits for its own results.
+constexpr double kLeastEvents = 256;
 // Bounds the pinned memory of the uniforms and sums that are queued, unless one launch needs more.
 constexpr size_t kMostQueuedWords = 256 << 10;
 
@@ -25,13 +27,14 @@ int64_t Longest(std::span<const Addend> addends) {
 absl::Status SumQueue::Add(const PlannedProgram& program, const std::deque<Loops>& loops,
                            std::span<const Addend> addends, const Points& points) {
   const int64_t longest = Longest(addends);
+  const double units = loans_[0]->gpu.device().compute_units;
   const double nodes = program.plan().per_event.body.size();
   for (size_t first = 0, count = 0; first < points.count; first += count) {
+    if (first > 0) GW_RETURN_IF_ERROR(Finish());  // Or a call of many points could not be stopped.
     GW_RETURN_IF_ERROR(cancellation_.Check());
     // A GPU runs what is queued to its end, so little is queued while another tenant is about.
     const bool shared = cancellation_.turn() != nullptr && cancellation_.turn()->shared();
-    const double most_work =
-        (shared ? 1 : kMostQueuedSlices) * kSliceWork * loans_[0]->gpu.device().compute_units;
+    const double most_work = (shared ? 1 : kMostQueuedSlices) * kSliceWork * units;
     const auto passes = static_cast<size_t>(most_work / std::max(1.0, nodes * longest));
     count =
         std::clamp<size_t>(passes, 1, std::min(loops[0].MostPoints(longest), points.count - first));
@@ -40,7 +43,7 @@ absl::Status SumQueue::Add(const PlannedProgram& program, const std::deque<Loops
 
     bool has_uniforms = false;
     for (const Addend& addend : addends) {
-      const double work = nodes * addend.EventsOn(0) * count;
+      const double work = nodes * std::max(1.0 * addend.EventsOn(0) * count, kLeastEvents * units);
       const size_t pinned =
           uniforms_.size() + sum_words_ + words + (has_uniforms ? 0 : uniforms.size());
       if (!launches_.empty() && (shared || work_ + work > most_work || pinned > kMostQueuedWords)) {

@@ -1,6 +1,7 @@
 """Sums of likelihoods, constraints and integrals, against NumPy and complex steps."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -130,6 +131,19 @@ def test_many_samples_survive_a_restart(start_server):
         assert nll() == before
 
 
+def test_steps_follow_limits_that_have_changed(start_server):
+    server = start_server()
+    with gw.connect(server.address) as client:
+        nll = sum(client.likelihood(a + x, client.upload({"x": XS + k})) for k in range(3))
+        before = nll(nll.start)
+        server.command.append("--max_terms=2")
+        server.restart()
+        client._cluster.call(type(client._cluster.servers[0]).greet)  # As after an outage.
+        with pytest.raises(gw.Error, match="limit is 2"):
+            nll(nll.start)
+        assert nll(nll.start) == before
+
+
 def test_correlated_constraint_is_its_quadratic_form(client):
     covariance = np.array([[0.04, 0.01], [0.01, 0.09]])
     flat = client.likelihood(1 + 0 * x, data=client.upload({"x": XS}))
@@ -187,6 +201,19 @@ def test_parts_with_integrals_of_any_depth_add_up(client, requests):
     nll.value_and_gradient()
     assert len(requests) == 3
     check(nll, formula)
+
+
+def test_steps_keep_no_matrix_of_the_parameters(client):
+    data = client.upload({"x": XS})
+    scale = sum(gw.parameter(f"p{k}", 1.0) for k in range(700))
+    nll = client.likelihood(x + scale * gw.integral(a * x, data), data)
+    tracemalloc.start()
+    try:
+        assert math.isfinite(nll.value_and_gradient()[0])
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 8 * 700**2 / 2
 
 
 def test_integral_that_overflows_is_never_hidden(client):
