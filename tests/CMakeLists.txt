@@ -21,6 +21,7 @@ endfunction()
 
 add_subdirectory(ir)
 add_subdirectory(client/cpp)
+add_subdirectory(network)
 add_subdirectory(emulator)
 add_subdirectory(conformance)
 add_subdirectory(gpu)

@@ -78,15 +78,19 @@ class Context {
 
   absl::Status ToStatus(const grpc::Status& ended) {
     if (ended.ok()) return absl::OkStatus();
+    absl::Status status = FailureOf(ended);
+    line_.NoteInstance(DetailOf(status).server_instance());
+    return status;
+  }
+
+  absl::Status FailureOf(const grpc::Status& ended) const {
     absl::string_view detail;
     const auto& trailer = context_.GetServerTrailingMetadata();
     if (const auto entry = trailer.find("gradwire-error-bin"); entry != trailer.end()) {
       detail = {entry->second.data(), entry->second.size()};
     }
-    absl::Status status =
-        Failure(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message(), detail);
-    line_.NoteInstance(DetailOf(status).server_instance());
-    return status;
+    return Failure(static_cast<absl::StatusCode>(ended.error_code()), ended.error_message(),
+                   detail);
   }
 
  private:
@@ -188,14 +192,16 @@ struct Channel::Parts {
     return absl::OkStatus();
   }
 
-  const std::shared_ptr<grpc::Channel> channel;
+  const std::string address, name;
+  const std::optional<Tls> tls;
+  const std::shared_ptr<grpc::Channel> channel = Open(address, name, tls);
   Line line;
   Stub stub{channel};
 };
 
 Channel::Channel(const std::string& address, const std::string& name,
                  const Credentials& credentials)
-    : parts_(new Parts{Open(address, name, credentials.tls)}) {
+    : parts_(new Parts{address, name, credentials.tls}) {
   SetToken(credentials.token);
 }
 
@@ -230,6 +236,18 @@ absl::Status Channel::Call(const v1::ReleaseRequest& request, Clock::time_point 
 
 absl::Status Channel::Probe(v1::StatusResponse& response, Clock::time_point deadline) const {
   return parts_->Unary(&Stub::Status, v1::StatusRequest(), response, deadline);
+}
+
+bool Channel::AnswersAside(Clock::time_point deadline) const {
+  Stub aside(Open(parts_->address, parts_->name, parts_->tls));
+  Context context(parts_->line, deadline, /*suspendable=*/false);
+  context.get()->set_wait_for_ready(true);
+  v1::StatusResponse response;
+  const grpc::Status ended = aside.Status(context.get(), v1::StatusRequest(), &response);
+  const std::string instance = ended.ok() ? response.server_instance()
+                                          : DetailOf(context.FailureOf(ended)).server_instance();
+  const std::lock_guard lock(parts_->line.mutex);
+  return !instance.empty() && instance == parts_->line.instance;
 }
 
 std::unique_ptr<EvaluateWire> Channel::OpenEvaluate() const {

@@ -57,9 +57,13 @@ class Channel {
   void Suspend() const;
   void Resume() const;
 
-  // These two have a deadline of their own in place of the thread's, and go on during a suspension.
+  // These three have a deadline of their own in place of the thread's, and go on during a
+  // suspension.
   absl::Status Call(const v1::ReleaseRequest& request, Clock::time_point deadline) const;
   absl::Status Probe(v1::StatusResponse& response, Clock::time_point deadline) const;
+  // Whether a new connection gets an answer, even a refusal, from the process that gave the last.
+  // Behind a balancer it may reach another.
+  bool AnswersAside(Clock::time_point deadline) const;
 
   // How often an answer has named another server process than the one before it.
   uint64_t instance_changes() const;

@@ -1,9 +1,12 @@
 #include "client/cpp/connection.h"
 
 #include <algorithm>
+#include <future>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/cpp/together.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire::internal {
@@ -186,7 +189,21 @@ absl::Status Connection::WhyDown() const {
 
 void Connection::Watch() const {
   if (!up_) WaitUntilConnected(After(100ms));
-  const absl::Status status = AskInstance(After(replica_timeout_)).status();
+  const Clock::time_point halfway = After(replica_timeout_ / 2), end = After(replica_timeout_);
+  std::promise<void> ended;
+  const std::future<void> first = ended.get_future();
+  bool vouched = false;
+  const auto ask = [&](size_t task) {
+    if (task == 0) {
+      const absl::Cleanup tell = [&] { ended.set_value(); };
+      return AskInstance(end).status();
+    }
+    // On a slow link, that may only be queued behind our own events.
+    vouched = first.wait_until(halfway) == std::future_status::timeout && AnswersAside(end);
+    return absl::OkStatus();
+  };
+  const absl::Status status = Together(up_ ? 2 : 1, ask).front();
+  if (absl::IsDeadlineExceeded(status) && vouched) return;
   if (Answered(status)) {
     // First, to make room for the shards that will come back.
     SendOwedReleases(After(replica_timeout_));

@@ -17,6 +17,7 @@ from gradwire._errors import (
     Error,
     InvalidArgumentError,
     UnavailableError,
+    detail_of,
     from_failure,
 )
 from gradwire._waiting import seconds_left
@@ -76,11 +77,14 @@ class Channel:
             options.append(("grpc.default_authority", target.name))
             options.append(("grpc.ssl_target_name_override", target.name))
         _grpc_process = os.getpid()
-        if pems is None:
-            self._channel = grpc.insecure_channel(target.address, options)
-        else:
-            credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = grpc.secure_channel(target.address, credentials, options)
+        self._options = options
+        self._credentials = None if pems is None else grpc.ssl_channel_credentials(*pems)
+        self._channel = self._open()
+
+    def _open(self) -> grpc.Channel:
+        if self._credentials is None:
+            return grpc.insecure_channel(self._address, self._options)
+        return grpc.secure_channel(self._address, self._credentials, self._options)
 
     def read_token(self) -> None:
         if (token := self._settings.read_token()) is not None:
@@ -108,6 +112,16 @@ class Channel:
 
     def sum_stream(self) -> BareStream | None:
         return open_stream(self._channel, f"{_SERVICE}/SumStream", seconds_left(), self._metadata)
+
+    def instance_aside(self, timeout: float) -> str:
+        """That of the server that answers a new connection, even with a refusal, if any does."""
+        with self._open() as channel:
+            ask: Any = channel.unary_unary(f"{_SERVICE}/Status")
+            try:
+                answer = ask(b"", timeout, self._metadata, wait_for_ready=True)
+            except grpc.RpcError as failure:
+                return detail_of(failure).server_instance
+        return service_pb2.StatusResponse.FromString(answer).server_instance
 
     def lasting_fault(self, failure: grpc.RpcError) -> Error | None:
         """The error for a failure to connect that no waiting will cure."""

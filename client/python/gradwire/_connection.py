@@ -10,7 +10,13 @@ from gradwire._addresses import Target
 from gradwire._bare_stream import BareStream
 from gradwire._channel import Channel, check_not_forked
 from gradwire._connection_settings import ConnectionSettings
-from gradwire._errors import InvalidArgumentError, LoadBalancerError, UnavailableError, detail_of
+from gradwire._errors import (
+    Error,
+    InvalidArgumentError,
+    LoadBalancerError,
+    UnavailableError,
+    detail_of,
+)
 from gradwire._holds import Holds
 from gradwire._private_server import PrivateServer
 from gradwire._sum_streams import SumStreams
@@ -52,6 +58,7 @@ class Connection:
     """
 
     up = True  # A lone server is waited for, so it never counts as down.
+    fault: Error | None = None  # Why a replica was last given up on.
 
     def __init__(
         self, settings: ConnectionSettings, target: Target, server: PrivateServer | None = None

@@ -7,7 +7,7 @@ from typing import Protocol
 import grpc
 
 from gradwire._connection import Connection
-from gradwire._errors import detail_of, from_failure, waiting_may_help
+from gradwire._errors import UnavailableError, detail_of, from_failure, waiting_may_help
 from gradwire._waiting import Backoff
 
 _Code = grpc.StatusCode
@@ -104,5 +104,9 @@ class Recovery:
 
     def _count(self, server: Connection, cause: str, failure: grpc.RpcError) -> None:
         self._retries[server.address, cause] += 1
-        if self._retries[server.address, cause] > _RETRIES:
-            raise from_failure(failure, f"gave up after {_RETRIES} retries: ") from None
+        if self._retries[server.address, cause] <= _RETRIES:
+            return
+        context = f"gave up after {_RETRIES} retries: "
+        if not server.up:  # The call's own failure may only be that we cancelled it.
+            raise UnavailableError(f"{context}{server.fault}") from None
+        raise from_failure(failure, context) from None

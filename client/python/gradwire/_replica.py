@@ -15,12 +15,13 @@ from gradwire._bare_stream import BareStream
 from gradwire._channel import STREAMS
 from gradwire._connection import REFUSALS, Connection, Pending
 from gradwire._connection_settings import ConnectionSettings
-from gradwire._errors import CallFailure, Error
+from gradwire._errors import CallFailure
 from gradwire._sum_streams import SumStreams
 from gradwire._waiting import seconds_left
 from gradwire.v1 import service_pb2
 
 _PROBE_SECONDS = 1.0
+_LATE = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 def _given_up() -> CallFailure:
@@ -84,10 +85,10 @@ class Replica(Connection):
         self._starts: dict[str, Callable[..., Any]] = {}
         super().__init__(settings, target)
         self.up = False
-        self.fault: Error | None = None  # Why it was last given up on.
         self._ask = self.channel.method("Status", wait=False)
         self._probe: Any = None
         self._probed_at = -_PROBE_SECONDS
+        self._vouched: threading.Event | None = None  # Once this probe has been repeated aside.
 
     def _method(self, name: str) -> Callable[..., Any]:
         # A release has a short timeout, and may come at exit, when a future can start no thread.
@@ -138,10 +139,26 @@ class Replica(Connection):
 
     def start_probe(self) -> None:
         """Only one thread at a time may call this and `read_probe`."""
-        now = time.monotonic()
-        if self._probe is None and (not self.up or now - self._probed_at >= _PROBE_SECONDS):
-            self._probe = self._ask(service_pb2.StatusRequest(), self.settings.replica_timeout)
-            self._probed_at = now
+        now, timeout = time.monotonic(), self.settings.replica_timeout
+        waited = now - self._probed_at
+        if self._probe is None:
+            if not self.up or waited >= _PROBE_SECONDS:
+                self._probe = self._ask(service_pb2.StatusRequest(), timeout)
+                self._probed_at, self._vouched = now, None
+        elif self.up and self._vouched is None and timeout / 2 <= waited < timeout:
+            self._ask_aside(timeout - waited)
+
+    def _ask_aside(self, timeout: float) -> None:
+        """On a slow link, the probe may only be queued behind our own events."""
+        vouched = self._vouched = threading.Event()
+        channel, instance = self.channel, self.instance
+
+        def ask() -> None:
+            # Behind a balancer, a new connection may reach another server.
+            if channel.instance_aside(timeout) == instance != "":
+                vouched.set()
+
+        threading.Thread(target=ask, name="gradwire-probe", daemon=True).start()
 
     def read_probe(self) -> grpc.RpcError | None:
         """Takes the replica as up or down, if the answer has come. Returns any failure."""
@@ -151,6 +168,8 @@ class Replica(Connection):
         failure: grpc.RpcError | None = probe.exception()
         if failure is None:
             self.note(probe.result())
+        elif failure.code() == _LATE and self._vouched is not None and self._vouched.is_set():
+            return None
         elif failure.code() not in REFUSALS:
             self._give_up(failure)
             return failure

@@ -283,6 +283,23 @@ def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):
             assert caught.value.code() in _recovery._OUTAGE
 
 
+def test_call_that_loses_its_replica_again_and_again_says_why(start):
+    server = start()
+    with connect([server], replica_timeout=0.2) as client:
+
+        def attempt(replica):
+            freeze(server)
+            return replica.status(service_pb2.StatusRequest())
+
+        def thaw_and_view(view=client._cluster.view):
+            server.process.send_signal(signal.SIGCONT)
+            return view()
+
+        client._cluster.view = thaw_and_view
+        with pytest.raises(gw.UnavailableError, match=f"gave up .* answers at {server.address}"):
+            client._cluster.call(attempt)
+
+
 def test_deadline_ends_the_wait_for_a_shard_that_another_thread_is_moving(start):
     with connect([start()]) as client, ThreadPoolExecutor(1) as pool:
         kernel, data = client.compile(x), client.upload({"x": [1.0]}).where(x > 0)

@@ -1,0 +1,2 @@
+add_executable(obedient obedient.cc)
+target_link_libraries(obedient PRIVATE gradwire_client)
