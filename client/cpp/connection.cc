@@ -189,7 +189,7 @@ absl::Status Connection::WhyDown() const {
 
 void Connection::Watch() const {
   if (!up_) WaitUntilConnected(After(100ms));
-  const Clock::time_point halfway = After(replica_timeout_ / 2), end = After(replica_timeout_);
+  const Clock::time_point late = After(replica_timeout_ / 10), end = After(replica_timeout_);
   std::promise<void> ended;
   const std::future<void> first = ended.get_future();
   bool vouched = false;
@@ -199,7 +199,7 @@ void Connection::Watch() const {
       return AskInstance(end).status();
     }
     // On a slow link, that may only be queued behind our own events.
-    vouched = first.wait_until(halfway) == std::future_status::timeout && AnswersAside(end);
+    vouched = first.wait_until(late) == std::future_status::timeout && AnswersAside(end);
     return absl::OkStatus();
   };
   const absl::Status status = Together(up_ ? 2 : 1, ask).front();

@@ -24,6 +24,7 @@ from gradwire.v1 import service_pb2
 Claim: TypeAlias = tuple[str, str]  # A dataset's id, and the holder.
 
 _RELEASE_SECONDS = 5
+_ALL_OWED: Claim = "", ""
 
 
 class Holds:
@@ -41,6 +42,7 @@ class Holds:
         self._claims: set[Claim] = set()
         self._owed: set[Claim] = set()  # Releases that did not get through.
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
+        self._again = False  # Whether _ALL_OWED is in the queue.
         self._closing = False
         self._process = os.getpid()
         self._thread = threading.Thread(
@@ -61,9 +63,10 @@ class Holds:
         self._queue.put(claim)
 
     def release_again(self) -> None:
-        """For a server that was out of reach, and may still hold what it held."""
-        for claim in self._owed.copy():
-            self._queue.put(claim)
+        """Those that did not get through, as in an outage or behind an upload."""
+        if self._owed and not self._again:
+            self._again = True
+            self._queue.put(_ALL_OWED)
 
     def flush(self) -> None:
         """Waits for the releases asked for so far, but not past a deadline."""
@@ -90,7 +93,7 @@ class Holds:
                     item.set()
                     continue
                 try:
-                    self._send(item)
+                    self._send_owed() if item is _ALL_OWED else self._send(item)
                 except grpc.RpcError:  # The hold expires, or has gone with its server.
                     if self._closing:  # A frozen server would be waited for once for each claim.
                         return
@@ -100,6 +103,12 @@ class Holds:
         finally:
             self._disconnect()
             atexit.unregister(self.close)
+
+    def _send_owed(self) -> None:
+        self._again = False
+        for claim in self._owed.copy():
+            if claim in self._owed:  # Or its shard has come back meanwhile.
+                self._send(claim)
 
     def _send(self, claim: Claim) -> None:
         request = service_pb2.ReleaseRequest(dataset_id=claim[0], holder=claim[1])

@@ -145,7 +145,7 @@ class Replica(Connection):
             if not self.up or waited >= _PROBE_SECONDS:
                 self._probe = self._ask(service_pb2.StatusRequest(), timeout)
                 self._probed_at, self._vouched = now, None
-        elif self.up and self._vouched is None and timeout / 2 <= waited < timeout:
+        elif self.up and self._vouched is None and timeout / 10 <= waited < timeout:
             self._ask_aside(timeout - waited)
 
     def _ask_aside(self, timeout: float) -> None:
@@ -173,10 +173,10 @@ class Replica(Connection):
         elif failure.code() not in REFUSALS:
             self._give_up(failure)
             return failure
-        if not self.up:
-            self._calls.allowed = True
+        self._calls.allowed = True
+        if failure is None or not self.up:
             self.holds.release_again()
-            self.up = True
+        self.up = True
         return failure
 
     def _give_up(self, failure: grpc.RpcError) -> None:

@@ -18,6 +18,7 @@ from test_replicas import EVENTS, GAUSSIAN, ROWS, WEIGHTS, held, x
 
 import gradwire as gw
 from gradwire import _addresses, _holds, _recovery, _replica, _seats
+from gradwire._errors import CallFailure
 from gradwire._files.row_reader import RowReader
 from gradwire._histograms import Binner
 from gradwire._waiting import Backoff
@@ -267,6 +268,25 @@ def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(star
         freeze(server)
         del data
     assert len(attempts) == 1
+
+
+def test_release_that_timed_out_is_repeated_though_the_replica_stayed_up(start):
+    with connect([start()]) as client:
+        holds = client._cluster.servers[0].holds
+        data, release, lost = client.upload(EVENTS, shards=2), holds._release, []
+
+        def lose_the_first_two(request, **options):
+            if len(lost) < 2:
+                lost.append(request)
+                raise CallFailure(grpc.StatusCode.DEADLINE_EXCEEDED, "behind an upload")
+            release(request, **options)
+
+        holds._release = lose_the_first_two
+        data.release()
+        with gw.deadline(60):
+            while client.status().memory.dataset_count:
+                time.sleep(0.05)
+        assert len(lost) == 2
 
 
 def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):

@@ -46,7 +46,7 @@ struct ConnectOptions {
   std::chrono::milliseconds restart_wait = std::chrono::seconds(60);
   // How long a call is repeated while the server is too busy or too full: see WaitingMayHelp.
   std::chrono::milliseconds overload_wait = std::chrono::seconds(60);
-  // How long a replica may leave Status unanswered before its work goes to the others.
+  // How long a replica may be silent before its work goes to the others: see docs/replicas.md.
   std::chrono::milliseconds replica_timeout = std::chrono::seconds(10);
 };
 
