@@ -5,16 +5,21 @@ that no registry is needed.
 """
 
 import json
+import re
 import shutil
 import ssl
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import gradwire as gw
-from commands import ROOT, VERSION, attempt, check_fit, run
+from commands import ROOT, VERSION, attempt, check_fit, run, tools
+
+NOBODY = 65534
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 @pytest.fixture(scope="module")
@@ -68,8 +73,7 @@ def test_image_fits_as_a_user_and_writes_only_to_its_volume(buildah, container, 
     start.touch()
     command = [*buildah, "run", "--isolation=chroot", f"--volume={volume}:/var/cache/gradwire"]
     command += [container, *config["Entrypoint"], "--listen=127.0.0.1:0", "--exit_with_stdin"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as server:
+    with subprocess.Popen(command, **PIPES) as server:
         address = server.stdout.readline().split()[-1]
         check_fit(sys.executable, address)
         with gw.connect(address) as client:
@@ -82,6 +86,28 @@ def test_image_fits_as_a_user_and_writes_only_to_its_volume(buildah, container, 
     assert list(config["Volumes"]) == ["/var/cache/gradwire"]
     assert {path.stat().st_uid for path in volume.rglob("*.code")} == {10001}
     assert run("find", root, "-newer", start, "-uid", "10001") == ""
+
+
+@pytest.fixture
+def home():
+    """Nobody's. That user cannot enter pytest's own folders."""
+    with tempfile.TemporaryDirectory(prefix="gradwire-home-") as folder:
+        shutil.chown(folder, NOBODY, NOBODY)
+        yield Path(folder)
+
+
+def test_image_fits_under_apptainer_with_no_root(buildah, container, home):
+    """By the manual's line, but unpacked, since FUSE may be for root alone."""
+    run(*buildah, "push", "localhost/gradwire", f"docker-archive:{home}/gradwire.tar:gradwire")
+    (line,) = re.findall("^apptainer .*", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
+    command = line.replace(" run ", " run --unsquash ").replace(":50051", ":0 --exit_with_stdin")
+    variables = {"HOME": str(home), "PATH": f"{tools('apptainer', 'apptainer')}:/usr/bin:/bin"}
+    user = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": home, "env": variables}
+    with subprocess.Popen(command, shell=True, **user, **PIPES) as server:
+        ready = server.stdout.readline()
+        assert ready.startswith("listening on ")
+        check_fit(sys.executable, ready.split()[-1])
+    assert server.returncode == 0
 
 
 def test_image_has_a_current_grpc_and_its_licence(buildah, container):
