@@ -99,11 +99,14 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Cluster::Open(
 absl::Status Cluster::Greet(const std::vector<std::string>& addresses,
                             std::chrono::milliseconds wait) const {
   Wait patience(wait), overload(overload_wait_);
+  const Clock::time_point start = Clock::now(), end = After(wait);
   for (int hang_ups = 0;; seats_->LookUpAgain()) {
     const Roster roster = seats_->roster();
+    // Short at first, so that a frozen replica holds up no others. Then longer, for slow ones.
+    const Clock::time_point now = Clock::now(), answer_by = std::min(now + 2 * (now - start), end);
     const std::vector<absl::Status> outcomes = Together(roster.replicas.size(), [&](size_t seat) {
       roster.replicas[seat]->WaitUntilConnected(std::min(After(100ms), CurrentDeadline()));
-      return roster.replicas[seat]->Greet(0ms);
+      return roster.replicas[seat]->GreetOnce(answer_by);
     });
     for (const absl::Status& outcome : outcomes) {
       if (!outcome.ok() && !absl::IsUnavailable(outcome) && !WaitingMayHelp(outcome))

@@ -66,15 +66,19 @@ Connection::Connection(const std::string& address, const std::string& name, Cred
       up_(!is_replica()) {}
 
 absl::Status Connection::Greet(std::chrono::milliseconds wait) const {
-  absl::Status status = AwaitGreeting(wait);
-  if (is_replica()) status.ok() || WaitingMayHelp(status) ? MarkUp() : MarkDown(status);
+  const Clock::time_point end = After(wait);
+  return AwaitGreeting(end, end);
+}
+
+absl::Status Connection::GreetOnce(Clock::time_point answer_by) const {
+  absl::Status status = AwaitGreeting(Clock::now(), answer_by);
+  status.ok() || WaitingMayHelp(status) ? MarkUp() : MarkDown(status);
   return status;
 }
 
-absl::Status Connection::AwaitGreeting(std::chrono::milliseconds wait) const {
-  const Clock::time_point end = After(wait);
+absl::Status Connection::AwaitGreeting(Clock::time_point end, Clock::time_point answer_by) const {
   for (int hang_ups = 0;;) {
-    absl::Status status = AskStatus(end);
+    absl::Status status = AskStatus(answer_by);
     if (status.ok() || (is_replica() && WaitingMayHelp(status))) return status;
     if (Answered(status)) return Retry({}, [&] { return AskStatus(kNever); });
     GW_RETURN_IF_ERROR(CheckDeadline());

@@ -43,9 +43,10 @@ class Connection final : public Channel {
 
   const std::string& address() const { return address_; }
 
-  // Returns once the server has accepted a call. A replica that is too busy to is not waited for,
-  // but is up.
+  // Returns once a lone server has accepted a call.
   absl::Status Greet(std::chrono::milliseconds wait) const;
+  // Marks a replica up or down. One that is too busy to accept a call is not waited for, but is up.
+  absl::Status GreetOnce(Clock::time_point answer_by) const;
 
   // Repeats `attempt` while the server is away or overloaded, or lacks one of `needs`, each within
   // a bound. Every use of the channel belongs in an attempt. A replica that is away is not waited
@@ -74,7 +75,8 @@ class Connection final : public Channel {
  private:
   bool is_replica() const { return epoch_ != nullptr; }
   void MarkUp() const;
-  absl::Status AwaitGreeting(std::chrono::milliseconds wait) const;
+  // Asks at least once, and again until `end`.
+  absl::Status AwaitGreeting(Clock::time_point end, Clock::time_point answer_by) const;
   // Gives the server until `end`, but at least a second and at most a minute.
   absl::Status AskStatus(Clock::time_point end) const;
   // Returns the server's instance, and keeps its limits.

@@ -1,4 +1,4 @@
-"""Both clients, when one connection to a replica stalls and new ones do not."""
+"""Both clients, when a replica is there but its answers are held up."""
 
 import contextlib
 import socket
@@ -9,6 +9,7 @@ import time
 import pytest
 
 import gradwire as gw
+from delay_proxy import delayed
 from hosts import PIPES
 from program import LANGUAGES, Program, command
 
@@ -103,3 +104,11 @@ def test_another_server_behind_a_balancer_cannot_vouch_for_a_silent_one(fitting,
         program.do("sum", 0)
         assert held_by(other) == 4
         assert time.monotonic() - began < 25, "only gRPC's keepalive ended the wait"
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_client_connects_to_replicas_that_take_over_a_second_to_answer(language, start):
+    with delayed(start().address, 1.2) as one, delayed(start().address, 1.2) as other:
+        words = command(language, [one, other])
+        ended = subprocess.run(words, input="", capture_output=True, text=True, check=True)
+    assert ended.stdout == "0\n"
