@@ -40,6 +40,16 @@ std::vector<std::string> GroupFolders(const std::string& root, const std::string
   return folders;
 }
 
+// Leaves out cached files, which Linux drops before it kills.
+uint64_t HeldBytes(const std::string& folder) {
+  std::ifstream statistics(folder + "/memory.stat");
+  uint64_t held = 0, bytes = 0;
+  for (std::string name; statistics >> name >> bytes;) {
+    if (name == "anon" || name == "shmem" || name == "sock") held += bytes;
+  }
+  return held;
+}
+
 }  // namespace
 
 int AllowedCores(const std::string& root) {
@@ -66,6 +76,21 @@ uint64_t AllowedMemoryBytes(const std::string& root) {
     }
   }
   return bytes;
+}
+
+bool GroupIsNearlyKilled(const std::string& root) {
+  // Enough for what several compiles can take between two looks.
+  constexpr uint64_t kMostReserved = uint64_t{1} << 30;
+  const std::vector<std::string> folders = GroupFolders(root, "memory");
+  const auto dies_whole = [](const std::string& folder) {
+    return std::ifstream(folder + "/memory.oom.group").get() == '1';
+  };
+  const auto nearly_full = [&](const std::string& folder) {
+    uint64_t limit = 0;  // "max" leaves it at zero.
+    std::ifstream(folder + "/memory.max") >> limit;
+    return limit > 0 && HeldBytes(folder) > limit - std::min(limit / 16, kMostReserved);
+  };
+  return std::ranges::any_of(folders, dies_whole) && std::ranges::any_of(folders, nearly_full);
 }
 
 std::string ProcessorName() {

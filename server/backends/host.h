@@ -13,6 +13,10 @@ int AllowedCores(const std::string& root = "");
 // Limited by the control group.
 uint64_t AllowedMemoryBytes(const std::string& root = "");
 
+// Whether the control group has almost no memory left, and is one that Linux kills whole when it
+// runs out, as a Kubernetes container is.
+bool GroupIsNearlyKilled(const std::string& root = "");
+
 std::string ProcessorName();
 
 }  // namespace gradwire::backends

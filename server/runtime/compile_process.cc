@@ -24,6 +24,7 @@
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/choice.h"
+#include "server/backends/host.h"
 #include "server/runtime/file.h"
 
 // The child's arguments are the mark below, its memory limit, the compiler, its version, and the
@@ -59,11 +60,13 @@ absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments, const File& in, 
 }
 
 // Keeps the start of what the child says, until it exits or must be stopped.
-absl::Status Listen(const File& pipe, pid_t child, const CompileTimer& timer,
-                    const backends::Cancellation& cancellation, std::string& log) {
+absl::Status Listen(const File& pipe, pid_t child, const CompileLimits& limits,
+                    const CompileTimer& timer, const backends::Cancellation& cancellation,
+                    std::string& log) {
   while (true) {
     GW_RETURN_IF_ERROR(cancellation.Rest());
     GW_RETURN_IF_ERROR(timer.Check(child));
+    GW_RETURN_IF_ERROR(CheckRoomToCompile(limits));
     pollfd readable{pipe.descriptor(), POLLIN};
     if (poll(&readable, 1, backends::kPollInterval.count()) <= 0) continue;
     char buffer[4096];
@@ -110,6 +113,12 @@ absl::Status PastCompileMemory(const CompileLimits& limits) {
                    limits.memory_bytes >> 20, " MiB (--compile_memory_mib)"));
 }
 
+absl::Status CheckRoomToCompile(const CompileLimits& limits) {
+  if (!backends::GroupIsNearlyKilled(limits.root)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "compiling the kernel takes more memory than the server's container has left");
+}
+
 absl::Status CompileTimer::Check(pid_t worker) const {
   constexpr std::chrono::seconds kShort(1);
   constexpr int kNicer = 5;  // A quarter of a core that it shares with a sum.
@@ -148,7 +157,7 @@ absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
   log_writer.Close();
 
   std::string log;
-  const absl::Status heard = Listen(log_reader, child, *timer, cancellation, log);
+  const absl::Status heard = Listen(log_reader, child, limits, *timer, cancellation, log);
   if (!heard.ok()) kill(child, SIGKILL);
   int outcome = 0;
   while (waitpid(child, &outcome, 0) < 0) {

@@ -20,9 +20,13 @@ namespace gradwire::runtime {
 struct CompileLimits {
   std::chrono::milliseconds time = std::chrono::minutes(5);
   uint64_t memory_bytes = uint64_t{8} << 30;  // Zero for no limit.
+  std::string root;                           // Stands for "/" in tests.
 };
 
 absl::Status PastCompileMemory(const CompileLimits& limits);
+
+// Fails if compiling on could get the server killed along with the compiler.
+absl::Status CheckRoomToCompile(const CompileLimits& limits);
 
 // Times a compile from its construction.
 class CompileTimer {

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
 #include "server/service/listen_address.h"
 
@@ -158,7 +159,10 @@ class PrometheusMetrics final : public Metrics {
       exposer_.emplace(std::vector<std::string>{"listening_ports", address, "num_threads", "4",
                                                 "request_timeout_ms", "5000"});
     } catch (const std::runtime_error&) {
-      return CannotListen(address);
+      const absl::Status refusal = CannotListen(address);
+      if (!address.starts_with('[')) return refusal;
+      return absl::UnavailableError(
+          absl::StrCat(refusal.message(), ", or this build serves metrics over IPv4 alone"));
     }
     exposer_->RegisterCollectable(registry_);
     exposer_->RegisterCollectable(readings_);

@@ -7,6 +7,7 @@
 
 #include "server/compiler/checkpoint.h"
 #include "tests/conformance/engine.h"
+#include "tests/server/temporary_folder.h"
 
 namespace gradwire::testing {
 namespace {
@@ -45,6 +46,27 @@ TEST(Compilation, LoweringIsUnderTheTimeLimit) {
   backends::Slots slots(1);
   EXPECT_THAT(runtime::Compilation(slots, {.time = 30ms}, {}).Run([] { Endless(); }).ToString(),
               HasSubstr("longer than the limit of 0.03 s"));
+}
+
+TEST(Compilation, BothStepsStopInAContainerThatIsNearlyFull) {
+  const TemporaryFolder root;
+  root.Write("proc/self/cgroup", "0::/\n");
+  root.Write("sys/fs/cgroup/memory.oom.group", "1\n");
+  root.Write("sys/fs/cgroup/memory.max", "1000\n");
+  root.Write("sys/fs/cgroup/memory.stat", "anon 990\n");
+  backends::Slots slots(1);
+  const runtime::CompileLimits limits{.time = 1min, .root = root.path()};
+  EXPECT_THAT(runtime::Compilation(slots, limits, {}).Run([] { Endless(); }).ToString(),
+              HasSubstr("container has left"));
+
+  Engine engine(Unwrap(Engine::MakeBackend("cpu")), {.cache = {.compile_limits = limits}});
+  const runtime::KnownKernel known = engine.Add(Chain(1));
+  const auto job = *Unwrap(engine.runtime().backend.Generate(known.kernel, {})).job;
+  EXPECT_THAT(runtime::Compilation(slots, limits, {}).Compile(job).status().ToString(),
+              HasSubstr("container has left"));
+  EXPECT_FALSE(engine.runtime().kernels.Prepare({}, known, {}).ok());
+  root.Write("sys/fs/cgroup/memory.stat", "anon 500\n");
+  EXPECT_EQ(engine.runtime().kernels.Prepare({}, known, {}).status(), absl::OkStatus());
 }
 
 TEST(Compilation, LongOneLosesPriorityAndItsCallerDoesNot) {

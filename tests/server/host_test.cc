@@ -32,6 +32,21 @@ TEST(Host, OlderControlGroupsLimitItToo) {
   EXPECT_EQ(AllowedMemoryBytes(root.path()), 4096);
 }
 
+TEST(Host, OnlyAGroupThatDiesWholeIsNearlyKilled) {
+  const testing::TemporaryFolder root;
+  root.Write("proc/self/cgroup", "0::/pod/container\n");
+  root.Write("sys/fs/cgroup/pod/container/memory.max", "max\n");
+  root.Write("sys/fs/cgroup/pod/container/memory.stat", "anon 1000\n");
+  root.Write("sys/fs/cgroup/pod/container/memory.oom.group", "1\n");
+  root.Write("sys/fs/cgroup/pod/memory.max", "1600\n");
+  root.Write("sys/fs/cgroup/pod/memory.stat", "anon 1400\nfile 200\nshmem 100\nanon_thp 900\n");
+  EXPECT_FALSE(GroupIsNearlyKilled(root.path()));
+  root.Write("sys/fs/cgroup/pod/memory.stat", "anon 1400\nfile 200\nshmem 101\n");
+  EXPECT_TRUE(GroupIsNearlyKilled(root.path()));
+  root.Write("sys/fs/cgroup/pod/container/memory.oom.group", "0\n");
+  EXPECT_FALSE(GroupIsNearlyKilled(root.path()));
+}
+
 TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
   cpu::ThreadPool pool(3);
   std::vector<std::jthread> callers(4);
