@@ -24,6 +24,7 @@ services:
         source: ${GRADWIRE_SECRETS:?name the folder that holds tls.crt, tls.key and tokens}
         target: /run/secrets/gradwire
         read_only: true
+        bind: {selinux: z}
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

@@ -1,6 +1,8 @@
 """A real Kubernetes API server on loopback. It admits and stores objects, and runs no pod."""
 
 import contextlib
+import json
+import os
 import secrets
 import socket
 import subprocess
@@ -28,7 +30,7 @@ def _running(log, *command):
 
 @contextlib.contextmanager
 def api_server(programs, folder):
-    """Yields the start of a kubectl command that reaches it, and no other cluster."""
+    """Yields an environment in which kubectl and helm reach it, and no other cluster."""
     store, peers, port = _free_ports(3)
     store, peers = f"http://127.0.0.1:{store}", f"http://127.0.0.1:{peers}"
     etcd = [programs / "etcd", f"--data-dir={folder}/etcd", f"--initial-cluster=default={peers}"]
@@ -38,7 +40,6 @@ def api_server(programs, folder):
     authority, token = Authority(folder), secrets.token_hex(16)
     identity = authority.server()
     (folder / "users").write_text(f"{token},admin,1,system:masters\n")
-    (folder / "config").touch()
     run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
     flags = {
         "etcd-servers": store,
@@ -55,14 +56,22 @@ def api_server(programs, folder):
         "service-account-signing-key-file": folder / "accounts.key",
     }
     server = [programs / "kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())]
-    kubectl = [programs / "kubectl", f"--kubeconfig={folder}/config", f"--cache-dir={folder}/cache"]
-    kubectl += [f"--server=https://127.0.0.1:{port}", f"--token={token}"]
-    kubectl += [f"--certificate-authority={authority.cert}"]
+    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(authority.cert)}
+    config = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "config").write_text(json.dumps(config))
+    env = {name: "" for name in os.environ if name.startswith("HELM_")}  # They overrule the file.
+    env |= {"KUBECONFIG": folder / "config", "HOME": folder}
+    env["PATH"] = f"{programs}:{os.environ['PATH']}"
 
     with _running(folder / "etcd.log", *etcd), _running(folder / "log", *server) as process:
         deadline = time.monotonic() + 180
-        while attempt(*kubectl, "get", "--raw=/readyz").returncode != 0:
+        while attempt("kubectl", "get", "--raw=/readyz", env=env).returncode != 0:
             alive = process.poll() is None and time.monotonic() < deadline
             assert alive, (folder / "log").read_text()[-3000:]
             time.sleep(0.5)
-        yield kubectl
+        yield env

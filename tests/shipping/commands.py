@@ -10,6 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 VERSION = re.search(r"project\(gradwire VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
+SERVER = ROOT / "build/bin/gradwire-server"
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 # The mean's estimate is the sample's, whatever does the fitting.
 _FIT = """

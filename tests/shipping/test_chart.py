@@ -2,19 +2,26 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
+import gradwire as gw
 from api_server import api_server
-from commands import ROOT, VERSION, attempt, run, tools
+from commands import PIPES, ROOT, SERVER, VERSION, attempt, run, tools
 
 CHART = ROOT / "deploy/helm/gradwire"
 LEAST = ["image.repository=gradwire", "tls.secretName=tls", "tokens.secretName=tokens"]
 VARIANTS = {
     "least": [],
     "gpu": ["gpu.count=2", "gpu.runtimeClassName=nvidia", "nodeSelector.gpu=h100"],
-    "mutual": ["tokens.enabled=false", "tls.clientCaSecretName=ca", "cache.storageClassName=ssd"],
-    "open": ["tls.enabled=false", "tokens.enabled=false", "cache.persistent=false"],
+    "mutual": ["tokens.enabled=false", "tls.clientCaSecretName=ca", "cache.claimName=shared"],
+    "open": [
+        "tls.enabled=false",
+        "tokens.enabled=false",
+        "platformAssignsUser=true",
+        "rollout.surge=2",
+    ],
     "bare": ["metrics.enabled=false", "networkPolicy.enabled=false", "image.pullSecrets={pull}"],
 }
 
@@ -29,29 +36,35 @@ def programs():
 def render(programs):
     def render(*settings, more=(), release="fits"):
         sets = [f"--set={setting}" for setting in settings]
-        return attempt(programs / "helm", "template", release, CHART, "-n", "lab", *sets, *more)
+        return attempt(programs / "helm", "template", release, CHART, "-nstrict", *sets, *more)
 
     return render
 
 
 @pytest.fixture(scope="module")
-def admit(programs, tmp_path_factory):
+def cluster(programs, tmp_path_factory):
+    with api_server(programs, tmp_path_factory.mktemp("cluster")) as env:
+        yield env
+
+
+@pytest.fixture(scope="module")
+def admit(cluster):
     """Applies a rendering as a dry run, in a namespace that takes only restricted pods."""
-    with api_server(programs, tmp_path_factory.mktemp("cluster")) as kubectl:
-        run(*kubectl, "create", "namespace", "lab")
-        run(*kubectl, "label", "namespace", "lab", "pod-security.kubernetes.io/warn=restricted")
-        apply = ["apply", "--server-side", "--dry-run=server", "--warnings-as-errors", "-f", "-"]
+    policy = "pod-security.kubernetes.io/warn=restricted"
+    run("kubectl", "create", "namespace", "strict", env=cluster)
+    run("kubectl", "label", "namespace", "strict", policy, env=cluster)
+    apply = ["kubectl", "apply", "--server-side", "--dry-run=server", "--warnings-as-errors"]
 
-        def admit(rendered):
-            assert rendered.returncode == 0, rendered.stderr
-            admitted = json.loads(run(*kubectl, *apply, "-o", "json", input=rendered.stdout))
-            return {item["kind"]: item["spec"] for item in admitted["items"]}
+    def admit(rendered):
+        assert rendered.returncode == 0, rendered.stderr
+        admitted = run(*apply, "-f", "-", "-o", "json", input=rendered.stdout, env=cluster)
+        return {item["kind"]: item["spec"] for item in json.loads(admitted)["items"]}
 
-        yield admit
+    return admit
 
 
 def pod(objects):
-    return objects["StatefulSet"]["template"]["spec"]
+    return objects["Deployment"]["template"]["spec"]
 
 
 def flags(objects):
@@ -62,16 +75,16 @@ def flags(objects):
 def test_api_server_admits(variant, render, admit):
     objects = admit(render(*LEAST, *VARIANTS[variant]))
     assert objects["Service"]["clusterIP"] == "None"
-    assert objects["PodDisruptionBudget"]["selector"] == objects["StatefulSet"]["selector"]
+    assert objects["PodDisruptionBudget"]["selector"] == objects["Deployment"]["selector"]
     assert flags(objects)["insecure"] == str(variant == "open").lower()
     assert pod(objects)["terminationGracePeriodSeconds"] > int(flags(objects)["drain_seconds"])
     mounts = tuple(mount["mountPath"] for mount in pod(objects)["containers"][0]["volumeMounts"])
     assert all(path.startswith(mounts) for path in flags(objects).values() if path[0] == "/")
-    known = attempt(ROOT / "build/bin/gradwire-server", "--help").stdout
+    known = attempt(SERVER, "--help").stdout
     assert set(flags(objects)) <= set(re.findall(r"--(\w+) \(", known))
 
 
-@pytest.mark.parametrize("setting", ["resources.limits.memory=lots", "nodeSelector.a/b/c=d"])
+@pytest.mark.parametrize("setting", ["resources.limits.memory=manyGi", "nodeSelector.a/b/c=d"])
 def test_api_server_refuses_what_helm_lets_through(setting, render, admit):
     rendered = render(*LEAST, setting)
     assert rendered.returncode == 0
@@ -106,11 +119,58 @@ def test_no_peers_admits_nobody(render, admit):
         ("replicas=many", "replicas"),
         ("flags.insecure=true", "flags.insecure"),
         ("service.port=9090", "service.port"),
+        ("drainSeconds=null", "drainSeconds"),
+        ("resources.limits.memory=16", "memory"),
+        (r"resources.limits.nvidia\.com/gpu=1", "gpu.count"),
+        ("image.repository=gradwire@sha256:0", "repository"),
     ],
 )
 def test_bad_values_are_refused_by_name(setting, message, render):
     rendered = render(*LEAST, setting)
     assert rendered.returncode != 0 and message in rendered.stderr
+
+
+@pytest.mark.parametrize("release", ["2026-fits", "fits.v2"])
+def test_a_release_that_cannot_name_a_service_is_refused(release, render):
+    assert "must start with a letter" in render(*LEAST, release=release).stderr
+
+
+def follow_manual(first_words, folder, env=None):
+    manual = (ROOT / "docs/deployment.md").read_text()
+    (commands,) = re.findall(f"```sh\n({first_words}.*?)```", manual, re.DOTALL)
+    run("bash", "-ec", commands, cwd=folder, env=env)
+
+
+def test_the_manuals_secrets_let_a_client_in(tmp_path):
+    follow_manual("mkdir secrets", tmp_path)
+    folder = tmp_path / "secrets"
+    files = {"tls_cert": "tls.crt", "tls_key": "tls.key", "tokens": "tokens"}
+    command = [SERVER, "--listen=127.0.0.1:0", "--exit_with_stdin", "--cache_disk_mib=0"]
+    command += [f"--{flag}={folder / name}" for flag, name in files.items()]
+    with subprocess.Popen(command, **PIPES) as server:
+        address = f"localhost:{server.stdout.readline().split(':')[-1].strip()}"
+        with gw.connect(address, tls_ca=folder / "tls.crt", token_file=folder / "token") as client:
+            assert client.status().version == VERSION
+
+
+def test_the_manuals_release_installs_and_upgrades_to_each_variant(cluster, tmp_path):
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    follow_manual("mkdir secrets", tmp_path)
+    follow_manual("kubectl", tmp_path, cluster)
+
+    def installed():
+        get = ["kubectl", "-nlab", "get", "deployment/fits-gradwire", "-ojson"]
+        return json.loads(run(*get, env=cluster))["spec"]
+
+    assert installed()["replicas"] == 4
+    assert installed()["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    assert installed()["minReadySeconds"] > 30
+    for name, variant in VARIANTS.items():
+        settings = [f"--set={setting}" for setting in LEAST + variant]
+        run("helm", "upgrade", "fits", CHART, "-nlab", *settings, env=cluster)
+        spec = installed()["template"]["spec"]
+        assert ("persistentVolumeClaim" in spec["volumes"][-1]) == (name == "mutual")
+        assert ("runAsUser" in spec["securityContext"]) == (name != "open")
 
 
 def test_chart_has_the_version_of_the_server_and_a_pod_monitor_on_request(render):

@@ -16,10 +16,9 @@ from pathlib import Path
 import pytest
 
 import gradwire as gw
-from commands import ROOT, VERSION, attempt, check_fit, run, tools
+from commands import PIPES, ROOT, VERSION, attempt, check_fit, run, tools
 
 NOBODY = 65534
-PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,9 @@ import zipfile
 
 import pytest
 
-from commands import ROOT, VERSION, attempt_fit, check_fit, copy_working_tree, run
+from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, copy_working_tree, run
 
 BUILD = ROOT / "build"
-SERVER = BUILD / "bin/gradwire-server"
 
 
 def test_installed_server_fits_and_find_package_builds_the_example(tmp_path, shared_server):
@@ -35,7 +34,15 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
     (package,) = tmp_path.glob(f"gradwire_{VERSION}_*.deb")
     needs = run("dpkg-deb", "--field", package, "Depends")
     assert all(name in needs for name in ("libgrpc++", "libsleef", "libprometheus-cpp"))
-    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    # In a root of its own, which lists this machine's packages so that dpkg checks what it needs.
+    records = tmp_path / "root/var/lib/dpkg"
+    (records / "info").mkdir(parents=True)
+    (records / "updates").mkdir()
+    for name in ("status", "info/format"):
+        shutil.copy(f"/var/lib/dpkg/{name}", records / name)
+    dpkg = ["dpkg", f"--root={tmp_path}/root", f"--log={tmp_path}/log", "--force-not-root"]
+    run(*dpkg, "--force-bad-path", "--install", package)
+    assert "install ok installed" in run(*dpkg, "--status", "gradwire")
     check_fit(sys.executable, GRADWIRE_SERVER_BINARY=tmp_path / "root/usr/bin/gradwire-server")
 
 

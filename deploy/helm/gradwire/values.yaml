@@ -3,7 +3,7 @@ replicas: 2
 image:
   # Required: where you pushed the image that deploy/Dockerfile builds.
   repository: ""
-  # Empty: the chart's appVersion.
+  # Empty: the chart's appVersion. To pin a digest, write TAG@sha256:DIGEST.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -14,7 +14,7 @@ gpu:
   resource: nvidia.com/gpu
   runtimeClassName: ""
 
-# The server takes its threads and its memory caps from these limits.
+# The server takes its threads and its main memory caps from these limits.
 resources:
   limits:
     cpu: "4"
@@ -35,14 +35,21 @@ tokens:
 # How long calls in hand may go on when a pod is stopped.
 drainSeconds: 20
 logLevel: info
-# More of the server's flags, such as {dataset_memory_mib: 6000}.
+# More of the server's flags, such as {dataset_memory_mib: 6000}. A pod with an unknown one exits.
 flags: {}
 
 cache:
-  # False: compiled kernels last only as long as the pod.
-  persistent: true
+  # Of the volume. Compiled kernels fill at most three quarters of it.
   sizeGi: 4
-  storageClassName: ""
+  # A ReadWriteMany claim, which all replicas share. Empty: each has a cache as long as its pod lasts.
+  claimName: ""
+
+rollout:
+  # Between one replica's start and the next one's stop. It must outlast the cluster's DNS cache,
+  # commonly 30 seconds, or clients may know only addresses that have gone.
+  pauseSeconds: 35
+  # New pods that start before an old one stops. Each needs room of its own, GPUs included.
+  surge: 0
 
 service:
   port: 50051
@@ -70,6 +77,8 @@ metrics:
     enabled: false
     labels: {}
 
+# True where pods may not choose their user and group, as on OpenShift.
+platformAssignsUser: false
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

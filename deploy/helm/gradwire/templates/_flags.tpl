@@ -16,6 +16,7 @@
   "cache_dir" "/var/cache/gradwire/kernels"
   "cache_disk_mib" (mul $v.cache.sizeGi 768)
   "drain_seconds" (int $v.drainSeconds)
+  "exit_with_stdin" ""
   "log_level" $v.logLevel
   "insecure" (not (and $v.tls.enabled $authenticates))
   "tls_cert" (ternary "/etc/gradwire/tls/tls.crt" "" $v.tls.enabled)
@@ -24,7 +25,7 @@
   "tokens" (ternary "/etc/gradwire/tokens/tokens" "" $v.tokens.enabled) }}
 {{- range $name, $value := $own }}
 {{- if hasKey $v.flags $name }}
-{{- fail (printf "flags.%s is the chart's own to set, from its other values" $name) }}
+{{- fail (printf "flags.%s is the chart's own to set" $name) }}
 {{- end }}
 {{- if ne (toString $value) "" }}
 - {{ printf "--%s=%v" $name $value | quote }}

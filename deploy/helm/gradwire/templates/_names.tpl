@@ -1,7 +1,9 @@
-{{/* A StatefulSet's name must leave room for the hash in its pods' labels. */}}
+{{/* A release's name has at most 53 characters, so this is within a service's 63. */}}
 {{- define "gradwire.name" -}}
-{{- if contains "gradwire" .Release.Name }}{{ .Release.Name | trunc 52 | trimSuffix "-" }}
-{{- else }}{{ printf "%s-gradwire" .Release.Name | trunc 52 | trimSuffix "-" }}{{ end }}
+{{- if not (regexMatch "^[a-z][^.]*$" .Release.Name) }}
+{{- fail "the release's name must start with a letter and have no dot, since a service is named after it" }}
+{{- end }}
+{{- .Release.Name }}{{ if not (contains "gradwire" .Release.Name) }}-gradwire{{ end }}
 {{- end }}
 
 {{- define "gradwire.selector" -}}

@@ -1,17 +1,25 @@
 {{- $secrets := include "gradwire.secrets" . | fromYaml }}
 {{- $resources := deepCopy .Values.resources }}
+{{- range $resources }}
+{{- if hasKey . $.Values.gpu.resource }}
+{{- fail (printf "ask for %s with gpu.count, or the server would leave it unused" $.Values.gpu.resource) }}
+{{- end }}
+{{- end }}
 {{- if .Values.gpu.count }}
 {{- $_ := set $resources.limits .Values.gpu.resource .Values.gpu.count }}
 {{- end }}
-# A StatefulSet only so that each replica keeps its own kernel cache. Replicas do not know each other.
+# Not a StatefulSet, which would not replace a pod while its node is unreachable.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata:
   {{- include "gradwire.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  serviceName: {{ include "gradwire.name" . | quote }}
-  podManagementPolicy: Parallel
+  minReadySeconds: {{ .Values.rollout.pauseSeconds }}
+  strategy:
+    rollingUpdate:
+      maxSurge: {{ .Values.rollout.surge }}
+      maxUnavailable: {{ ternary 0 1 (gt (int .Values.rollout.surge) 0) }}
   selector:
     matchLabels:
       {{- include "gradwire.selector" . | nindent 6 }}
@@ -33,9 +41,11 @@ spec:
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 10 }}
       securityContext:
         runAsNonRoot: true
+        {{- if not .Values.platformAssignsUser }}
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        {{- end }}
         # Or each start would open the cache to the group, and the server would not trust its entries.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
@@ -99,21 +109,9 @@ spec:
         - name: {{ $folder }}
           secret: {secretName: {{ quote $name }}, defaultMode: 288}  # 0440
         {{- end }}
-        {{- if not .Values.cache.persistent }}
         - name: cache
+          {{- if .Values.cache.claimName }}
+          persistentVolumeClaim: {claimName: {{ quote .Values.cache.claimName }}}
+          {{- else }}
           emptyDir: {sizeLimit: {{ .Values.cache.sizeGi }}Gi}
-        {{- end }}
-  {{- if .Values.cache.persistent }}
-  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Retain}
-  volumeClaimTemplates:
-    - metadata:
-        name: cache
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with .Values.cache.storageClassName }}
-        storageClassName: {{ quote . }}
-        {{- end }}
-        resources:
-          requests:
-            storage: {{ .Values.cache.sizeGi }}Gi
-  {{- end }}
+          {{- end }}
