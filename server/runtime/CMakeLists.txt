@@ -16,6 +16,7 @@ add_library(gradwire_runtime STATIC
   log.cc
   memory_budget.cc
   poisson_counts.cc
+  released_datasets.cc
   runtime.cc
   shared_cache.cc
   summation.cc

@@ -10,6 +10,7 @@ namespace gradwire::runtime {
 namespace {
 
 constexpr uint64_t kHoldBytes = 320;
+constexpr uint64_t kReleasedShare = 16;  // Their records get this fraction more.
 
 uint64_t RecordBytes(const Dataset& dataset) {
   uint64_t bytes = 512;
@@ -96,6 +97,8 @@ void DatasetStore::EndHold(Entries::iterator entry, const std::string& holder, E
   if (!holds.empty()) return;
   account.record_bytes -= entry->second.record_bytes;
   --account.datasets;
+  account.released.Remember(*entry->second.dataset, entry->second.record_bytes,
+                            limits_.record_bytes / kReleasedShare);
   dropped.insert(entries_.extract(entry));
 }
 
@@ -128,6 +131,21 @@ absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Use(const Caller& c
   if (entry == entries_.end()) return nullptr;
   if (!hold.holder.empty()) GW_RETURN_IF_ERROR(Renew(entry, hold));
   return entry->second.dataset;
+}
+
+absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Reclaim(const Caller& caller,
+                                                                     const std::string& id,
+                                                                     const Hold& hold) {
+  GW_ASSIGN_OR_RETURN(auto held, Use(caller, id, hold));
+  if (held != nullptr) return held;
+  std::shared_ptr<const WeakDataset> released;
+  {
+    const std::lock_guard lock(mutex_);
+    released = accounts_[caller.tenant].released.Find(id);
+  }
+  std::optional<Dataset> whole = released == nullptr ? std::nullopt : released->Lock();
+  if (!whole) return nullptr;
+  return Add(caller, *std::move(whole), hold);
 }
 
 void DatasetStore::Release(const Caller& caller, const std::string& id, const std::string& holder) {

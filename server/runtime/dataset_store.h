@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "server/runtime/caller.h"
 #include "server/runtime/dataset.h"
+#include "server/runtime/released_datasets.h"
 
 namespace gradwire::runtime {
 
@@ -51,6 +52,11 @@ class DatasetStore {
   absl::StatusOr<std::shared_ptr<const Dataset>> Use(const Caller& caller, const std::string& id,
                                                      const Hold& hold);
 
+  // The same for a caller that is about to make the dataset. It also finds one that has been
+  // released, if all its events are still here.
+  absl::StatusOr<std::shared_ptr<const Dataset>> Reclaim(const Caller& caller,
+                                                         const std::string& id, const Hold& hold);
+
   void Release(const Caller& caller, const std::string& id, const std::string& holder);
 
   // Keeps an unfinished upload while its client is awaited. It is destroyed once the ticket is, or
@@ -70,6 +76,7 @@ class DatasetStore {
  private:
   struct Account {
     uint64_t datasets = 0, record_bytes = 0;
+    ReleasedDatasets released;
   };
   struct Entry;
   using Entries = std::map<std::string, Entry>;

@@ -43,7 +43,7 @@ struct Derivation {
     }
     const std::string id =
         id_of(ir::SourceName(source.id, first_row), kernel.id, points.free, points.fixed);
-    GW_ASSIGN_OR_RETURN(auto existing, runtime.datasets.Use(caller, id, hold));
+    GW_ASSIGN_OR_RETURN(auto existing, runtime.datasets.Reclaim(caller, id, hold));
     if (existing) return existing;
 
     runtime.datasets.DropExpired();

@@ -76,6 +76,8 @@ absl::StatusOr<std::shared_ptr<const Dataset>> Upload::Commit(uint64_t row_count
                                               ", but its events have the id ", dataset.id));
     }
   }
+  GW_ASSIGN_OR_RETURN(auto known, runtime_.datasets.Reclaim(caller_, dataset.id, header_.hold));
+  if (known != nullptr) return known;
   return runtime_.datasets.Add(caller_, std::move(dataset), header_.hold);
 }
 

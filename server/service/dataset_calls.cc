@@ -37,7 +37,8 @@ absl::Status Handle(const Call& call, UploadStream& stream) {
   if (sent.has_row_count()) header.row_count = sent.row_count();
 
   GW_RETURN_IF_ERROR(runtime::DatasetStore::CheckNewHold(header.hold));
-  GW_ASSIGN_OR_RETURN(auto dataset, call.runtime.datasets.Use(call.caller, header.id, header.hold));
+  GW_ASSIGN_OR_RETURN(auto dataset,
+                      call.runtime.datasets.Reclaim(call.caller, header.id, header.hold));
   if (dataset != nullptr) return Answer(stream, dataset.get());
 
   const runtime::Work work(call.runtime.backend, call.caller);

@@ -94,6 +94,62 @@ TEST(DatasetMemory, FollowsColumnsThatADerivedDatasetShares) {
   EXPECT_EQ(server.dataset_memory.used(), 0);
 }
 
+class Released : public ::testing::Test {
+ protected:
+  std::string Reweighted(const std::string& source) {
+    const auto dataset = Unwrap(server_.datasets.Use({}, source, {}));
+    return Unwrap(Reweight(server_, {}, *dataset, engine_.Add(Outputs({Column("x")})), {}, {"test"},
+                           0))
+        ->id;
+  }
+  std::shared_ptr<const runtime::Dataset> Reclaim(const std::string& id, const char* tenant = "") {
+    return Unwrap(server_.datasets.Reclaim({tenant}, id, {"test"}));
+  }
+  void Release(const std::string& id) { server_.datasets.Release({}, id, "test"); }
+
+  Engine engine_{Unwrap(Engine::MakeBackend("cpu"))};
+  runtime::Runtime& server_ = engine_.runtime();
+  const Sample sample_ = Sample().Reals("x", std::vector<double>(1600, 2));
+  const std::string source_ = engine_.Upload(sample_)->id;
+};
+
+TEST_F(Released, SourceIsReclaimedWhileItsColumnsLast) {
+  const std::string derived = Reweighted(source_);
+  Release(source_);
+  EXPECT_EQ(Unwrap(server_.datasets.Use({}, source_, {"test"})), nullptr);
+  EXPECT_EQ(Reclaim(source_, "another tenant"), nullptr);
+  ASSERT_NE(Reclaim(source_), nullptr);
+  EXPECT_EQ(Reclaim(source_)->weights, nullptr);
+  EXPECT_EQ(Reclaim(source_)->weight_sum, 1600);
+
+  Release(source_);
+  engine_.Upload(sample_);
+  EXPECT_EQ(server_.dataset_memory.used(), 2 * 8 * 1600);
+  Release(source_);
+  Release(derived);
+  EXPECT_EQ(server_.dataset_memory.used(), 0);
+  EXPECT_EQ(Reclaim(source_), nullptr);
+}
+
+TEST_F(Released, DatasetWhoseWeightsHaveGoneIsNotReclaimed) {
+  const std::string derived = Reweighted(source_);
+  auto weights = Reclaim(derived)->weights;
+  Release(derived);
+  ASSERT_NE(Reclaim(derived), nullptr);
+  EXPECT_EQ(Reclaim(derived)->weights, weights);
+  Release(derived);
+  weights.reset();
+  EXPECT_EQ(Reclaim(derived), nullptr);
+}
+
+TEST(ReleasedDatasets, OldestRecordsGoFirst) {
+  runtime::ReleasedDatasets released;
+  for (const char* id : {"one", "two", "one", "three"}) released.Remember({id}, 100, 250);
+  EXPECT_EQ(released.Find("two"), nullptr);
+  EXPECT_NE(released.Find("one"), nullptr);
+  EXPECT_NE(released.Find("three"), nullptr);
+}
+
 TEST(DatasetMemory, RefusalSaysWhetherWaitingMayHelp) {
   runtime::MemoryBudget budget({1024});
   runtime::Reservation first(budget.Of("")), second(budget.Of(""));

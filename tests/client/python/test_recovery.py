@@ -124,6 +124,22 @@ def test_chain_of_derived_datasets_is_rebuilt_from_released_sources(server, clie
     assert client.status().memory.dataset_count == 0
 
 
+@pytest.mark.parametrize("shards", [1, 3])
+def test_datasets_that_shared_columns_share_them_again(server, client, shards):
+    xs, weights = np.arange(3000.0), np.arange(3000.0) % 7
+    source = client.upload({"x": xs}, weights=weights, shards=shards)
+    with source.where(x > 9) as selected, selected.derive({"y": 2 * x}) as widened:
+        siblings = [widened.reweight(gw.column("y") + k) for k in range(3)]
+    datasets, kernel = [source.reweight(x), *siblings, source], client.compile(x)
+    factors = [xs, *((xs > 9) * (2 * xs + k) for k in range(3)), 1]
+    before = client.status().memory
+    server.restart()
+    assert [kernel.sum(d).value for d in datasets] == [np.sum(weights * xs * f) for f in factors]
+    client._cluster.flush_releases()
+    after = client.status().memory
+    assert (after.dataset_bytes, after.dataset_count) == (before.dataset_bytes, 5 * shards)
+
+
 def test_derive_and_explain_resend_what_they_need(server, client):
     data, kernel = client.upload({"x": [1.0, 2.0]}), client.compile({"y": a * x})
     server.restart()
