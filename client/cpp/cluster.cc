@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/sharding.h"
@@ -77,6 +78,9 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Cluster::Open(
   for (const std::string& address : addresses) {
     if (address.empty()) {
       return absl::InvalidArgumentError("the address is empty: give host:port or unix:/path");
+    }
+    if (absl::StrContains(address, ',')) {  // gRPC would quietly use one part.
+      return absl::InvalidArgumentError("an address has a comma: give replicas as a list");
     }
     GW_ASSIGN_OR_RETURN(Credentials credentials, FindCredentials(address, options));
     entries.push_back({address, std::move(credentials)});

@@ -19,7 +19,8 @@ from gradwire._connection_settings import (
     tls_settings,
     token_settings,
 )
-from gradwire._dataset import Dataset
+from gradwire._copies import shared_cluster
+from gradwire._dataset import Dataset, Family
 from gradwire._errors import InvalidArgumentError
 from gradwire._expression import Expression, Operand
 from gradwire._files.planning import Unset, plan_upload
@@ -27,7 +28,7 @@ from gradwire._kernel import Kernel, Summand, use_message
 from gradwire._likelihood import Likelihood
 from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
-from gradwire._shard_uploads import check_shard_count
+from gradwire._shard_uploads import checked_shard_count
 from gradwire._shards import upload_shards
 from gradwire.v1 import service_pb2
 
@@ -39,7 +40,8 @@ class Client:
     """A connection to a server or to replicas. `gw.connect` and `gw.local` make one. Thread-safe.
 
     It pickles as its settings, with any token that is not in a file. The copy connects when it is
-    first used, so a scheduler that only passes it on needs no way to the servers.
+    first used, so a scheduler that only passes it on needs no way to the servers. Copies in one
+    process share a connection.
     """
 
     def __init__(self, source: Cluster | ConnectionSettings) -> None:
@@ -47,15 +49,17 @@ class Client:
         self._settings = source.settings if isinstance(source, Cluster) else source
         self._opening = threading.Lock()
         self._closed = False
+        self._is_copy = self._opened is None
+        self._datasets = Family()
 
     @property
     def _cluster(self) -> Cluster:
         with self._opening:
-            if self._opened is None:
+            if (cluster := self._opened) is None:
                 if self._closed:
                     raise InvalidArgumentError("the client is closed")
-                self._opened = Cluster(self._settings)
-            return self._opened
+                cluster = self._opened = shared_cluster(self._settings)
+            return cluster
 
     @property
     def address(self) -> str:
@@ -102,10 +106,11 @@ class Client:
         or off; by default a long upload shows one on a terminal. `shards` is the number of pieces
         to spread over replicas, if not the one that the row count implies.
         """
-        check_shard_count(shards)
+        shards = checked_shard_count(shards)
         origin = plan_upload(source, weights, model, columns, tree, progress)
-        pieces = upload_shards(self._cluster, origin, shards)
-        return Dataset(self._cluster, pieces, origin, origin.id)
+        cluster = self._cluster
+        pieces = upload_shards(cluster, origin, shards)
+        return Dataset(cluster, pieces, origin, origin.id, self._datasets)
 
     def likelihood(
         self,
@@ -133,8 +138,14 @@ class Client:
     def close(self) -> None:
         """Releases this client's datasets, and stops its server if that is private."""
         self._closed = True
-        if self._opened is not None:
-            self._opened.close()
+        if (cluster := self._opened) is None:
+            return
+        if self._is_copy:
+            self._opened = None
+            self._datasets.release_later()
+            cluster.flush_releases()
+        else:
+            cluster.close()
 
     def __enter__(self) -> Client:
         return self

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import grpc
@@ -101,7 +102,12 @@ class Cluster:
 
     def flush_releases(self) -> None:
         for server in self.servers:
-            server.holds.flush()
+            server.holds.flush(partial(self._answers, server))
+
+    def _answers(self, server: Connection) -> bool:
+        if self._seats is not None:
+            self._seats.used_at = time.monotonic()  # An idle client would not notice a freeze.
+        return server.up
 
     def view(self) -> View:
         """Waits until a server is up."""

@@ -50,6 +50,8 @@ class ConnectionSettings:
                 raise InvalidArgumentError(
                     f"expected 'host:port' or 'unix:/path' but got {address!r}"
                 )
+            if "," in address:  # gRPC would quietly use one part.
+                raise InvalidArgumentError(f"{address!r} has a comma: give replicas as a list")
         for name in "reconnect_timeout", "overload_timeout", "replica_timeout":
             seconds = getattr(self, name)
             if not isinstance(seconds, int | float) or not seconds >= 0:

@@ -26,6 +26,21 @@ if TYPE_CHECKING:
     from gradwire._kernel import Kernel
 
 
+class Family:
+    """One client's datasets, and all that is derived from them. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._members: set[weakref.ref[Dataset]] = set()  # A WeakSet cannot be copied atomically.
+
+    def add(self, dataset: Dataset) -> None:
+        self._members.add(weakref.ref(dataset, self._members.discard))
+
+    def release_later(self) -> None:
+        for member in self._members.copy():
+            if (dataset := member()) is not None:
+                dataset._let_go()
+
+
 class Dataset:
     """Events on the server, held until `release`, the end of a `with`, or garbage collection.
 
@@ -34,11 +49,18 @@ class Dataset:
     """
 
     def __init__(
-        self, cluster: Cluster, shards: Sequence[Shard], origin: Upload, dataset_id: str
+        self,
+        cluster: Cluster,
+        shards: Sequence[Shard],
+        origin: Upload,
+        dataset_id: str,
+        family: Family,
     ) -> None:
         self._cluster, self._shards, self._origin, self._id = cluster, shards, origin, dataset_id
         self._let_go = weakref.finalize(self, release_shards, shards)
         self._let_go.atexit = False
+        self._family = family
+        family.add(self)
         self._info = shards[0].info
         self._row_count = self._uploaded_row_count = sum(s.info.row_count for s in shards)
         self._weight_sum: float = reduce(add, (shard.info.weight_sum for shard in shards))
@@ -167,9 +189,8 @@ class Dataset:
         except Error as error:
             locate_rows(error, [self])
             raise
-        derived = Dataset(
-            self._cluster, shards, self._origin, derived_id(step, self.id, kernel.id, point)
-        )
+        new_id = derived_id(step, self.id, kernel.id, point)
+        derived = Dataset(self._cluster, shards, self._origin, new_id, self._family)
         derived._uploaded_row_count = self._uploaded_row_count
         return derived
 

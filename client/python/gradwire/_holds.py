@@ -68,14 +68,15 @@ class Holds:
             self._again = True
             self._queue.put(_ALL_OWED)
 
-    def flush(self) -> None:
-        """Waits for the releases asked for so far, but not past a deadline."""
+    def flush(self, answers: Callable[[], bool] = lambda: True) -> None:
+        """Waits for the releases asked for so far, until a deadline or `answers` is false."""
         if os.getpid() != self._process:
             return
         reached, end = threading.Event(), current_deadline() or math.inf
         self._queue.put(reached)
-        while self._thread.is_alive() and not reached.wait(0.1) and time.monotonic() < end:
-            pass
+        while self._thread.is_alive() and not reached.wait(0.1):
+            if time.monotonic() >= end or not answers():
+                return
 
     def close_later(self) -> None:
         self._closing = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from itertools import pairwise
+from numbers import Integral
 
 import grpc
 
@@ -17,11 +18,14 @@ _FEWEST_ROWS, _MOST_ROWS = 1 << 13, 1 << 21
 _MOST_SHARDS = 1 << 16
 
 
-def check_shard_count(count: object) -> None:
-    if count is not None and (type(count) is not int or not 1 <= count <= _MOST_SHARDS):
-        raise InvalidArgumentError(
-            f"shards must be a whole number from 1 to {_MOST_SHARDS}, but is {count!r}"
-        )
+def checked_shard_count(count: object) -> int | None:
+    if count is None:
+        return None
+    if type(count) is not bool and isinstance(count, Integral) and 1 <= int(count) <= _MOST_SHARDS:
+        return int(count)
+    raise InvalidArgumentError(
+        f"shards must be a whole number from 1 to {_MOST_SHARDS}, but is {count!r}"
+    )
 
 
 def shard_ranges(rows: int, count: int | None) -> list[tuple[int, int]]:

@@ -14,6 +14,7 @@ from gradwire._connection import Connection
 from gradwire._errors import (
     DataChangedError,
     InvalidArgumentError,
+    ResourceExhaustedError,
     detail_of,
     from_failure,
     waiting_may_help,
@@ -162,14 +163,19 @@ def upload_shards(cluster: Cluster, origin: Upload, count: int | None) -> list[S
             return shards
         layout, rows = origin.survey()
         whole = None if origin.id else Content(layout)
-        first_slot = rows
+        first_slot, ranges = rows, shard_ranges(rows, count)
         with progress_bar(origin.progress, "uploading", rows, "rows") as bar:
-            for k, (start, stop) in enumerate(shard_ranges(rows, count)):
+            for k, (start, stop) in enumerate(ranges):
                 recipe = ShardUpload(origin, layout, start, stop, whole)
                 if k == 0 and recipe.id:
                     first_slot = int(recipe.id[:8], 16)
                 shards.append(Shard(cluster, recipe, start, first_slot + k))
-                shards[-1].home()
+                try:
+                    shards[-1].home()
+                except ResourceExhaustedError as error:  # To a server, a shard is a dataset.
+                    place = f"shard {k + 1} of {len(ranges)}, counting those before it as held"
+                    error.args = (f"{place}: {error}",)
+                    raise
                 whole = recipe.whole_so_far
                 bar.update(stop - start)
         origin.id = origin.id if whole is None else whole.id

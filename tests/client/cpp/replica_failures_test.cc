@@ -123,6 +123,11 @@ TEST_F(ReplicaFailures, ACallWaitsForOneOfThemForABoundedTime) {
   EXPECT_THAT(ShardCounts(servers_.Connect()), ElementsAre(-1, 12, -1));
 }
 
+TEST_F(ReplicaFailures, AddressesJoinedByCommasAreRefused) {
+  EXPECT_THAT(Client::Connect(servers_[0].address() + "," + servers_[1].address()),
+              FailsWith(absl::StatusCode::kInvalidArgument, "as a list"));
+}
+
 TEST_F(ReplicaFailures, ADeadlineReachesEveryReplicasCall) {
   const Client client = servers_.Connect({.replica_timeout = 1h});
   const Kernel kernel = Compile(client, x_);

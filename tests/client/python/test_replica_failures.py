@@ -270,6 +270,29 @@ def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(star
     assert len(attempts) == 1
 
 
+def test_idle_client_that_releases_notices_a_frozen_replica(start, monkeypatch):
+    monkeypatch.setattr(_seats, "_IDLE_SECONDS", 0.3)
+    monkeypatch.setattr(_holds, "_RELEASE_SECONDS", 60)
+    servers = [start() for _ in range(2)]
+    with connect(servers, replica_timeout=0.5) as client:
+        data = client.upload(SIMULATION, shards=2)
+        time.sleep(1)
+        freeze(servers[0])
+        try:
+            data.release()
+            assert not client.replicas[servers[0].address]
+        finally:
+            servers[0].process.send_signal(signal.SIGCONT)
+
+
+def test_upload_that_outgrows_the_replicas_names_the_shard(start):
+    with connect([start("--dataset_memory_mib=1") for _ in range(2)], overload_timeout=0) as client:
+        with pytest.raises(gw.ResourceExhaustedError, match=r"^shard 3 of 4, .* needs 0.6 MiB"):
+            client.upload({"x": np.arange(320_000.0)}, shards=np.int64(4))
+        client._cluster.flush_releases()
+        assert held(client) == [0, 0]
+
+
 def test_release_that_timed_out_is_repeated_though_the_replica_stayed_up(start):
     with connect([start()]) as client:
         holds = client._cluster.servers[0].holds
@@ -412,6 +435,8 @@ def test_bad_lists_and_tokens_are_refused_at_once(start, tokens):
     for bad in [], ["localhost:1", 2]:
         with pytest.raises(gw.InvalidArgumentError, match=r"is empty|but got 2"):
             gw.connect(bad)
+    with connect([start(), start()]) as client, pytest.raises(gw.Error, match="as a list"):
+        gw.connect(client.address)
     with pytest.raises(gw.AuthenticationError, match="has no token"):
         connect([start(), start(tokens.flag)])
 

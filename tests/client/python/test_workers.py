@@ -1,11 +1,14 @@
 """What must pickle for fits to be farmed out, and a farm."""
 
 import copy
+import gc
 import pickle
 import re
+import threading
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from test_examples import ROOT, python
 
 import gradwire as gw
@@ -56,6 +59,32 @@ def test_client_connects_when_first_used_and_shares_what_it_uploads(start_server
         server.stop()
     with sent(first) as unused, pytest.raises(gw.UnavailableError):
         unused.status()
+
+
+def test_copies_share_a_connection_and_each_releases_only_its_own(start_server):
+    def threads():
+        return {thread for thread in threading.enumerate() if thread.name == "gradwire-holds"}
+
+    with gw.connect([start_server().address for _ in range(2)]) as client:
+        before, copies = threads(), [sent(client) for _ in range(20)]
+        selections = [each.upload({"x": XS}).where(x > k / 10) for k, each in enumerate(copies)]
+        started = threads() - before
+        assert len(started) == 2
+        for each in copies[1:]:
+            each.close()
+        assert sum(status.memory.dataset_count for status in client.statuses().values()) == 1
+        assert_array_equal(selections[0].evaluate(x), XS[XS > 0])
+        with pytest.raises(gw.InvalidArgumentError, match="released"):
+            selections[1].evaluate(x)
+        with pytest.raises(gw.InvalidArgumentError, match="closed"):
+            copies[1].status()
+
+        copies[0].close()
+        del selections
+        gc.collect()
+        for thread in started:
+            thread.join(60)
+        assert not threads() - before
 
 
 def test_results_come_back_without_their_likelihood(client):

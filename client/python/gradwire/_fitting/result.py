@@ -93,7 +93,8 @@ class FitResult:
     def likelihood(self) -> Likelihood:
         if self._likelihood is None:
             raise InvalidArgumentError(
-                "a result that was loaded has no likelihood; gw.fit(nll, result.point) has one"
+                "a result that was loaded or unpickled has no likelihood; gw.fit(nll, "
+                "result.point) has one, and propagate needs only a client="
             )
         return self._likelihood
 
@@ -102,7 +103,7 @@ class FitResult:
     ) -> Any:
         """An Estimate of a real function of the parameters, or a dict of them for a dict.
 
-        It may hold `gw.integral`. Only a result that was loaded needs `client`.
+        It may hold `gw.integral`. Only a result that was loaded or unpickled needs `client`.
         """
         cluster = (client or self.likelihood)._cluster
         return quantities.propagate(cluster, expression, self._basis)
