@@ -53,7 +53,7 @@ absl::Status Compilation::Run(absl::FunctionRef<void()> work) {
   absl::Status status;
   while (status.ok() && ending.wait_for(backends::kPollInterval) != std::future_status::ready) {
     status = timer_->Check(thread);
-    status.Update(CheckRoomToCompile(limits_));
+    status.Update(CheckRoomToCompile(limits_, *timer_));
     status.Update(caller_.cancellation.Rest());
   }
   stop = true;

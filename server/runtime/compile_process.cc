@@ -25,6 +25,7 @@
 #include "gradwire/status_macros.h"
 #include "server/backends/choice.h"
 #include "server/backends/host.h"
+#include "server/overload.h"
 #include "server/runtime/file.h"
 
 // The child's arguments are the mark below, its memory limit, the compiler, its version, and the
@@ -66,7 +67,7 @@ absl::Status Listen(const File& pipe, pid_t child, const CompileLimits& limits,
   while (true) {
     GW_RETURN_IF_ERROR(cancellation.Rest());
     GW_RETURN_IF_ERROR(timer.Check(child));
-    GW_RETURN_IF_ERROR(CheckRoomToCompile(limits));
+    GW_RETURN_IF_ERROR(CheckRoomToCompile(limits, timer));
     pollfd readable{pipe.descriptor(), POLLIN};
     if (poll(&readable, 1, backends::kPollInterval.count()) <= 0) continue;
     char buffer[4096];
@@ -113,22 +114,25 @@ absl::Status PastCompileMemory(const CompileLimits& limits) {
                    limits.memory_bytes >> 20, " MiB (--compile_memory_mib)"));
 }
 
-absl::Status CheckRoomToCompile(const CompileLimits& limits) {
+absl::Status CheckRoomToCompile(const CompileLimits& limits, const CompileTimer& timer) {
   if (!backends::GroupIsNearlyKilled(limits.root)) return absl::OkStatus();
+  if (!timer.proved_long()) return Overloaded("the server's container has no memory to compile in");
   return absl::ResourceExhaustedError(
       "compiling the kernel takes more memory than the server's container has left");
 }
 
+bool CompileTimer::proved_long() const {
+  return std::chrono::steady_clock::now() - start_ > std::chrono::seconds(1);
+}
+
 absl::Status CompileTimer::Check(pid_t worker) const {
-  constexpr std::chrono::seconds kShort(1);
   constexpr int kNicer = 5;  // A quarter of a core that it shares with a sum.
-  const auto elapsed = std::chrono::steady_clock::now() - start_;
-  if (elapsed >= limit_) {
+  if (std::chrono::steady_clock::now() - start_ >= limit_) {
     return absl::ResourceExhaustedError(
         absl::StrCat("compiling the kernel took longer than the limit of ", limit_.count() / 1000.0,
                      " s (--compile_seconds)"));
   }
-  if (elapsed > kShort && worker != 0) {
+  if (proved_long() && worker != 0) {
     setpriority(PRIO_PROCESS, worker, getpriority(PRIO_PROCESS, 0) + kNicer);
   }
   return absl::OkStatus();

@@ -25,9 +25,6 @@ struct CompileLimits {
 
 absl::Status PastCompileMemory(const CompileLimits& limits);
 
-// Fails if compiling on could get the server killed along with the compiler.
-absl::Status CheckRoomToCompile(const CompileLimits& limits);
-
 // Times a compile from its construction.
 class CompileTimer {
  public:
@@ -37,10 +34,16 @@ class CompileTimer {
   // of a compile that has proved long. A short one keeps its own, since a fit is waiting for it.
   absl::Status Check(pid_t worker) const;
 
+  bool proved_long() const;
+
  private:
   std::chrono::milliseconds limit_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+// Fails if compiling on could get the server killed along with the compiler. A short compile is
+// unlikely to be the cause, so it may be tried again.
+absl::Status CheckRoomToCompile(const CompileLimits& limits, const CompileTimer& timer);
 
 // Returns object code or a cubin. `timer` is that of a compile that has already begun.
 absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,

@@ -97,9 +97,9 @@ void DatasetStore::EndHold(Entries::iterator entry, const std::string& holder, E
   if (!holds.empty()) return;
   account.record_bytes -= entry->second.record_bytes;
   --account.datasets;
-  account.released.Remember(*entry->second.dataset, entry->second.record_bytes,
+  const Entry& gone = dropped.insert(entries_.extract(entry)).position->second;
+  account.released.Remember(*gone.dataset, gone.record_bytes,
                             limits_.record_bytes / kReleasedShare);
-  dropped.insert(entries_.extract(entry));
 }
 
 absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Add(const Caller& caller,

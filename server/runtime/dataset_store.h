@@ -30,7 +30,7 @@ struct HoldLimits {
   uint64_t record_bytes = 256 << 20;
 };
 
-// Thread-safe. Memory is freed outside the lock, so that no tenant's step waits for that.
+// Thread-safe. Events are freed outside the lock, so that no tenant's step waits for that.
 class DatasetStore {
  public:
   using Clock = std::chrono::steady_clock;

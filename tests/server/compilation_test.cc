@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "server/compiler/checkpoint.h"
+#include "server/overload.h"
 #include "tests/conformance/engine.h"
 #include "tests/server/temporary_folder.h"
 
@@ -56,14 +57,22 @@ TEST(Compilation, BothStepsStopInAContainerThatIsNearlyFull) {
   root.Write("sys/fs/cgroup/memory.stat", "anon 990\n");
   backends::Slots slots(1);
   const runtime::CompileLimits limits{.time = 1min, .root = root.path()};
-  EXPECT_THAT(runtime::Compilation(slots, limits, {}).Run([] { Endless(); }).ToString(),
-              HasSubstr("container has left"));
+  const absl::Status lowering = runtime::Compilation(slots, limits, {}).Run([] { Endless(); });
+  EXPECT_THAT(lowering.ToString(), HasSubstr("container"));
+  EXPECT_TRUE(WaitingMayHelp(lowering));
 
   Engine engine(Unwrap(Engine::MakeBackend("cpu")), {.cache = {.compile_limits = limits}});
   const runtime::KnownKernel known = engine.Add(Chain(1));
   const auto job = *Unwrap(engine.runtime().backend.Generate(known.kernel, {})).job;
-  EXPECT_THAT(runtime::Compilation(slots, limits, {}).Compile(job).status().ToString(),
-              HasSubstr("container has left"));
+  {
+    const runtime::Caller caller;
+    runtime::Compilation lengthy(slots, limits, caller);
+    ASSERT_TRUE(lengthy.Start().ok());
+    std::this_thread::sleep_for(1100ms);
+    const absl::Status compiling = lengthy.Compile(job).status();
+    EXPECT_THAT(compiling.ToString(), HasSubstr("container has left"));
+    EXPECT_FALSE(WaitingMayHelp(compiling));
+  }
   EXPECT_FALSE(engine.runtime().kernels.Prepare({}, known, {}).ok());
   root.Write("sys/fs/cgroup/memory.stat", "anon 500\n");
   EXPECT_EQ(engine.runtime().kernels.Prepare({}, known, {}).status(), absl::OkStatus());

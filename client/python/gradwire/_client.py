@@ -30,10 +30,12 @@ from gradwire._lowering import GradientKernel, Model
 from gradwire._private_server import PrivateServer
 from gradwire._shard_uploads import checked_shard_count
 from gradwire._shards import upload_shards
+from gradwire._waiting import deadline
 from gradwire.v1 import service_pb2
 
 # Only this process's other threads could make room on a private server.
 _PRIVATE_OVERLOAD_SECONDS = 2.0
+_CLOSE_SECONDS = 5.0
 
 
 class Client:
@@ -142,8 +144,9 @@ class Client:
             return
         if self._is_copy:
             self._opened = None
-            self._datasets.release_later()
-            cluster.flush_releases()
+            self._datasets.close()
+            with deadline(_CLOSE_SECONDS):  # Or a frozen server costs that much for each.
+                cluster.flush_releases()
         else:
             cluster.close()
 

@@ -4,17 +4,32 @@ A Dask worker unpickles a client for each task, and keeps it as long as the task
 connection each, a few hundred tasks would leave it with as many threads and sockets.
 """
 
+import hashlib
 import weakref
+from collections.abc import Hashable
+from dataclasses import astuple
+from pathlib import Path
 
 from gradwire._channel import check_not_forked
 from gradwire._cluster import Cluster
-from gradwire._connection_settings import ConnectionSettings
+from gradwire._connection_settings import ConnectionSettings, Tls
+from gradwire._seats import targets_of
 
-_open: weakref.WeakValueDictionary[ConnectionSettings, Cluster] = weakref.WeakValueDictionary()
+_open: weakref.WeakValueDictionary[Hashable, Cluster] = weakref.WeakValueDictionary()
 
 
 def shared_cluster(settings: ConnectionSettings) -> Cluster:
-    """It is never closed, but ends when nothing refers to it."""
+    """One that is as a new one would be. It is never closed, but ends when nothing refers to it."""
     check_not_forked()
+    files = settings.token_file, *astuple(settings.tls or Tls())
+    sharded = isinstance(settings.address, tuple) or len(targets_of(settings)) > 1
+    key = settings, sharded, *(_digest(path) for path in files if path is not None)
     # With no lock, since connecting may be slow. Threads that race waste a connection.
-    return _open.get(settings) or _open.setdefault(settings, Cluster(settings))
+    return _open.get(key) or _open.setdefault(key, Cluster(settings))
+
+
+def _digest(path: str) -> bytes | None:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).digest()
+    except OSError:
+        return None  # Connecting will say what is wrong.

@@ -31,11 +31,16 @@ class Family:
 
     def __init__(self) -> None:
         self._members: set[weakref.ref[Dataset]] = set()  # A WeakSet cannot be copied atomically.
+        self._closed = False
 
     def add(self, dataset: Dataset) -> None:
         self._members.add(weakref.ref(dataset, self._members.discard))
+        if self._closed:  # By another thread, while it was being made.
+            dataset._let_go()
 
-    def release_later(self) -> None:
+    def close(self) -> None:
+        """Releases them, without waiting for the servers."""
+        self._closed = True
         for member in self._members.copy():
             if (dataset := member()) is not None:
                 dataset._let_go()

@@ -4,14 +4,18 @@ import copy
 import gc
 import pickle
 import re
+import signal
 import threading
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from test_examples import ROOT, python
+from test_replica_failures import freeze
 
 import gradwire as gw
+from gradwire import _client, _seats
+from gradwire._addresses import Target
 
 XS = np.random.default_rng(5).normal(1, 1, 1000)
 x, mean = gw.column("x"), gw.parameter("mean", 0.5, bounds=(-3, 3))
@@ -85,6 +89,45 @@ def test_copies_share_a_connection_and_each_releases_only_its_own(start_server):
         for thread in started:
             thread.join(60)
         assert not threads() - before
+
+
+def test_new_copy_reads_the_token_file_anew(start_server, tokens, tmp_path):
+    path = tmp_path / "token"
+    path.write_text(tokens.of["alice"])
+    with gw.connect(start_server(tokens.flag).address, token_file=path) as client:
+        first = sent(client)
+        assert first.status().tenant == "alice"
+        path.write_text(tokens.of["bob"])
+        assert sent(client).status().tenant == "bob"
+        path.unlink()
+        with pytest.raises(gw.InvalidArgumentError, match="cannot read the token file"):
+            sent(client).status()
+
+
+def test_new_copy_shards_if_the_name_has_gained_an_address(start_server, monkeypatch):
+    one, other = (start_server().address for _ in range(2))
+    with gw.connect(one) as client, sent(client) as first:
+        assert list(first.replicas) == [one]
+        monkeypatch.setattr(_seats, "resolve", lambda name: [Target(a, name) for a in (one, other)])
+        with sent(client) as second:
+            assert set(second.replicas) == {one, other}
+
+
+def test_closing_a_copy_does_not_wait_for_a_frozen_server(start_server, monkeypatch):
+    monkeypatch.setattr(_client, "_CLOSE_SECONDS", 0.2)
+    server = start_server()
+    with gw.connect(server.address) as client:
+        twin = sent(client)
+        data = twin.upload({"x": XS})
+        holds = data._cluster.servers[0].holds
+        freeze(server)
+        try:
+            twin.close()
+            assert holds._queue.qsize() > 0, "the release was waited for"
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        holds.flush()
+        assert client.status().memory.dataset_count == 0
 
 
 def test_results_come_back_without_their_likelihood(client):
