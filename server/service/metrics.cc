@@ -159,7 +159,7 @@ class PrometheusMetrics final : public Metrics {
       exposer_.emplace(std::vector<std::string>{"listening_ports", address, "num_threads", "4",
                                                 "request_timeout_ms", "5000"});
     } catch (const std::runtime_error&) {
-      const absl::Status refusal = CannotListen(address);
+      absl::Status refusal = CannotListen(address);
       if (!address.starts_with('[')) return refusal;
       return absl::UnavailableError(
           absl::StrCat(refusal.message(), ", or this build serves metrics over IPv4 alone"));

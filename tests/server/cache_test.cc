@@ -134,7 +134,7 @@ TEST_F(KernelCache, ChildProcessFailsAlone) {
   Engine engine = Start();
   const backends::CompileJob job =
       *Unwrap(engine.runtime().backend.Generate(engine.Add(Line("a")).kernel, {})).job;
-  const auto outcome = [](const backends::CompileJob& job, runtime::CompileLimits limits,
+  const auto outcome = [](const backends::CompileJob& job, const runtime::CompileLimits& limits,
                           bool gone) {
     return CompileInChild(job, limits, backends::Cancellation([=] { return gone; }))
         .status()
