@@ -127,3 +127,9 @@ def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRADWIRE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture
+def start(start_server, shared_server):
+    """Starts a server that need not compile what others have."""
+    return lambda *flags: start_server(f"--cache_dir={shared_server.cache}", *flags)

@@ -61,11 +61,6 @@ class Relay:
                 each.shutdown(socket.SHUT_RDWR)
 
 
-@pytest.fixture
-def start(start_server, shared_server):
-    return lambda *flags: start_server(f"--cache_dir={shared_server.cache}", *flags)
-
-
 @pytest.fixture(params=LANGUAGES)
 def fitting(request, start):
     """A program with two shards behind a relay, and two on a server that is reached directly."""
