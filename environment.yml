@@ -17,6 +17,7 @@ dependencies:
   - llvmdev >=18
   - openssl
   - prometheus-cpp
+  - eigen >=3.4
   - sleef >=3.5
   - spdlog
   - zlib

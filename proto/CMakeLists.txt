@@ -3,7 +3,7 @@ file(MAKE_DIRECTORY ${out})
 
 set(protos "")
 set(messages "")
-foreach(name kernel error data service model)
+foreach(name kernel error data fit service model)
   list(APPEND protos ${CMAKE_CURRENT_SOURCE_DIR}/gradwire/v1/${name}.proto)
   list(APPEND messages ${out}/gradwire/v1/${name}.pb.cc ${out}/gradwire/v1/${name}.pb.h)
 endforeach()

@@ -82,6 +82,9 @@ std::string Factorisation(const ir::Kernel& kernel, Use use, const Plan& plan) {
   if (!loops) return text;
   text += plan.blocks.empty() ? "not factorised: " : "the rest is not factorised: ";
   if (use.reduction == Reduction::kSumOfLogs) return text + "each event has its own logarithm\n";
+  if (use.reduction == Reduction::kSumOfHalfSquares) {
+    return text + "a sum of squares would lose its digits near a minimum\n";
+  }
   if (kernel.form() == ir::Form::kGradient) return text + "its derivatives are run as given\n";
   if (plan.obstacles.empty()) return text + "it would take too many terms, or too large a matrix\n";
 

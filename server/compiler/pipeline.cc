@@ -20,6 +20,12 @@ namespace {
 
 bool Rewrites(Use use) { return use.is_sum() && !use.as_written && use.yield != Yield::kMoments; }
 
+// Turns a real root f into f^2 / 2, and any given derivatives of it likewise.
+void HalveSquare(Simplifier& graph, std::span<NodeId> roots) {
+  for (NodeId& derivative : roots.subspan(1)) derivative = graph.Mul(roots[0], derivative);
+  roots[0] = graph.Mul(graph.Real(0.5), graph.Mul(roots[0], roots[0]));
+}
+
 Plan PlanOutputs(Simplifier simplifier, std::vector<NodeId> outputs, Use use, Costs costs) {
   Graph graph = std::move(simplifier).Finish(std::move(outputs));
   graph = ExpandCompounds(graph);
@@ -78,6 +84,9 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
                  scalarised.given_derivatives.end());
   }
 
+  if (use.reduction == Reduction::kSumOfHalfSquares) HalveSquare(simplifier, roots);
+
+  // A sum of squares is small beside its expanded terms near a minimum, so it is left as it is.
   const bool factorises =
       Rewrites(use) && use.reduction == Reduction::kSum && kernel.form() == ir::Form::kScalar;
   Factorised values = factorises ? Factorise(simplifier, roots) : Unfactorised(simplifier, roots);

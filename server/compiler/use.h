@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 #include "gradwire/ir/kernel.h"
@@ -9,10 +10,19 @@
 namespace gradwire::compiler {
 
 enum class Reduction {
-  kNone,       // A result for each event.
-  kSum,        // The sum of weight * root.
-  kSumOfLogs,  // The sum of weight * log(root).
+  kNone,              // A result for each event.
+  kSum,               // The sum of weight * root.
+  kSumOfLogs,         // The sum of weight * log(root).
+  kSumOfHalfSquares,  // The sum of weight * root^2 / 2.
 };
+
+// What an event adds to a sum before its weight, given its root. `part` is the root itself if
+// `index` is 0, and otherwise one of its first derivatives.
+inline double SummandPart(Reduction reduction, double root, size_t index, double part) {
+  if (reduction == Reduction::kSumOfLogs) return index == 0 ? std::log(root) : part / root;
+  if (reduction == Reduction::kSumOfHalfSquares) return (index == 0 ? 0.5 : 1.0) * root * part;
+  return part;
+}
 
 enum class Yield {
   kValue,

@@ -26,13 +26,15 @@ absl::Status CheckUse(const ir::Kernel& kernel, Use use) {
   } else if (use.order() == 2 && kernel.form() == ir::Form::kGradient) {
     return absl::InvalidArgumentError(
         "a gradient kernel has no Hessian: send the root alone, and the server differentiates it");
-  } else if (use.reduction == Reduction::kSumOfLogs) {
+  } else if (use.is_sum() && use.reduction != Reduction::kSum) {
+    const char* sum =
+        use.reduction == Reduction::kSumOfLogs ? "a sum of logarithms" : "a sum of squares";
     if (!kernel.KindOf(kernel.root()).is_real()) {
-      return absl::InvalidArgumentError("a sum of logarithms needs a real root, not a complex one");
+      return absl::InvalidArgumentError(absl::StrCat(sum, " needs a real root, not a complex one"));
     }
     if (kernel.component() != ir::Component::kReal) {
       return absl::InvalidArgumentError(
-          "a sum of logarithms needs the gradient of the real component, not the imaginary one");
+          absl::StrCat(sum, " needs the gradient of the real component, not the imaginary one"));
     }
   }
   return absl::OkStatus();

@@ -45,6 +45,12 @@ absl::Status Handle(const Call& call, UploadStream& stream) {
   const runtime::Caller& caller = work.caller();
   GW_ASSIGN_OR_RETURN(runtime::Upload upload,
                       runtime::Upload::Start(call.runtime, caller, std::move(header)));
+  if (sent.has_events()) {
+    GW_RETURN_IF_ERROR(upload.Append(ReadBatch(sent.events())));
+    GW_ASSIGN_OR_RETURN(dataset,
+                        std::move(upload).Commit(sent.events().row_count(), sent.dataset_id()));
+    return Answer(stream, dataset.get());
+  }
   GW_RETURN_IF_ERROR(Answer(stream, nullptr));
   while (true) {
     GW_RETURN_IF_ERROR(ReadOrAbort(stream, request));

@@ -319,6 +319,9 @@ class Service final : public grpc::Service {
     Add("Derive", Unary<v1::DeriveRequest, v1::DeriveResponse>);
     Add("Sum", UnarySum);
     Add("SumStream", Streaming<v1::SumRequest, v1::SumResponse>);
+    const auto later = [](const Call&, OpenCall&) { return absl::UnimplementedError("no fits"); };
+    Add("EvaluateLikelihood", later);
+    Add("Fit", later);
     Add("Explain", Unary<v1::ExplainRequest, v1::ExplainResponse>);
     Add("Status", Unary<v1::StatusRequest, v1::StatusResponse>);
     if (std::ssize(methods_) != contract_.method_count()) std::abort();  // One has no handler.

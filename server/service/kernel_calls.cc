@@ -57,7 +57,10 @@ absl::Status Handle(const Call& call, const v1::CompileRequest& request,
     GW_ASSIGN_OR_RETURN(const backends::Use use, ReadUse(sent));
     if (seen.emplace(use.reduction, use.yield).second) uses.push_back(use);
   }
-  if (uses.empty()) uses.emplace_back();
+  if (request.keep_only() && !uses.empty()) {
+    return absl::InvalidArgumentError("keep_only is set, but the request names uses to compile");
+  }
+  if (uses.empty() && !request.keep_only()) uses.emplace_back();
   response.set_cached(true);
   for (const backends::Use use : uses) {
     GW_ASSIGN_OR_RETURN(const auto prepared, call.runtime.kernels.Prepare(call.caller, known, use));

@@ -39,8 +39,9 @@ absl::Status CheckPointCount(uint64_t count, const runtime::CallLimits& limits) 
 }
 
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives) {
-  return {summand == v1::SUMMAND_LOG ? backends::Reduction::kSumOfLogs : backends::Reduction::kSum,
-          ReadYield(derivatives)};
+  using enum backends::Reduction;
+  if (summand == v1::SUMMAND_HALF_SQUARE) return {kSumOfHalfSquares, ReadYield(derivatives)};
+  return {summand == v1::SUMMAND_LOG ? kSumOfLogs : kSum, ReadYield(derivatives)};
 }
 
 absl::StatusOr<backends::Use> ReadEventUse(v1::Derivatives derivatives) {

@@ -80,8 +80,8 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   WriteMemory(runtime, call.caller.tenant, *response.mutable_memory());
   WriteCache(runtime.kernels.counts(call.caller.tenant), *response.mutable_cache());
   WriteLimits(call, *response.mutable_limits());
-  for (const char* feature : {"add_columns", "bootstrap", "gradient", "moments", "reweight",
-                              "select", "sum_stream", "supplied_inputs"}) {
+  for (const char* feature : {"add_columns", "bootstrap", "fit", "gradient", "moments", "reweight",
+                              "select", "small_upload", "sum_stream", "supplied_inputs"}) {
     response.add_features(feature);
   }
   if (runtime.backend.has_hessians()) response.add_features("hessian");

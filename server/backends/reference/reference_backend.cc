@@ -77,8 +77,9 @@ class ReferenceProgram : public Program {
       const double weight = events.weights ? events.weights->data()[row] : 1.0;
       if (weight == 0) continue;
       const std::span<const double> result = interpreter.Run(row);
-      const double divisor = use_.reduction == Reduction::kSumOfLogs ? result[0] : 1.0;
-      for (size_t k = 1; k < size; ++k) g[k] = result[result.size() - size + k] / divisor;
+      for (size_t k = 1; k < size; ++k) {
+        g[k] = compiler::SummandPart(use_.reduction, result[0], k, result[result.size() - size + k]);
+      }
       for (size_t k = 0; k < size * size; ++k)
         words[k] += weight * weight * g[k / size] * g[k % size];
     }
@@ -89,10 +90,7 @@ class ReferenceProgram : public Program {
  private:
   void Add(double weight, std::span<const double> result, std::vector<long double>& totals) const {
     for (size_t k = 0; k < totals.size(); ++k) {
-      double term = result[k];
-      if (use_.reduction == Reduction::kSumOfLogs)
-        term = k == 0 ? std::log(term) : term / result[0];
-      totals[k] += weight * term;
+      totals[k] += weight * compiler::SummandPart(use_.reduction, result[0], k, result[k]);
     }
   }
 
