@@ -2,6 +2,7 @@
 add_subdirectory(compiler)
 add_subdirectory(backends)
 add_subdirectory(runtime)
+add_subdirectory(fit)
 add_subdirectory(service)
 
 add_executable(gradwire-server main.cc runtime_flags.cc service_flags.cc)

@@ -54,6 +54,8 @@ ABSL_FLAG(uint32_t, max_terms, kCall.terms, "The most terms in one sum");
 ABSL_FLAG(uint32_t, max_result_mib, kCall.result_bytes >> 20, "The largest response to a sum");
 ABSL_FLAG(uint32_t, max_moment_parameters, kCall.moment_parameters,
           "The most free parameters of a kernel whose moments are summed");
+ABSL_FLAG(uint32_t, max_fits, kCall.fits, "The most fits in one call");
+ABSL_FLAG(uint32_t, max_fit_parameters, kCall.fit_parameters, "The most free parameters of a fit");
 
 ABSL_FLAG(uint32_t, compile_seconds, 300, "The longest that one compile may take");
 ABSL_FLAG(uint32_t, compile_memory_mib, 8192, "The memory of one compile. 0: no limit");
@@ -101,6 +103,8 @@ absl::Status CheckRanges() {
       {&FLAGS_max_terms, kAny},
       {&FLAGS_max_result_mib, 2000},
       {&FLAGS_max_moment_parameters, 32'768},
+      {&FLAGS_max_fits, kAny},
+      {&FLAGS_max_fit_parameters, kCall.fit_parameters},
       {&FLAGS_compile_seconds, kAny},
       {&FLAGS_max_values, 50'000'000},
       {&FLAGS_max_operations, 50'000'000},
@@ -152,7 +156,9 @@ absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device&
       .call_limits = {.points = absl::GetFlag(FLAGS_max_points),
                       .terms = absl::GetFlag(FLAGS_max_terms),
                       .result_bytes = Bytes(FLAGS_max_result_mib),
-                      .moment_parameters = absl::GetFlag(FLAGS_max_moment_parameters)}};
+                      .moment_parameters = absl::GetFlag(FLAGS_max_moment_parameters),
+ .fits = absl::GetFlag(FLAGS_max_fits),
+ .fit_parameters = absl::GetFlag(FLAGS_max_fit_parameters)}};
 }
 
 }  // namespace gradwire

@@ -14,6 +14,7 @@ pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
 add_library(gradwire_backends STATIC
   arguments.cc
   choice.cc
+  formula.cc
   host.cc
   plane.cc
   planned_program.cc

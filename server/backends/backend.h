@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
 #include "gradwire/status_macros.h"
@@ -165,6 +166,16 @@ class Backend {
   // WorkingBytes. The programs are this backend's, from drafts that had a job.
   virtual absl::Status SumInOnePass(std::span<PassPart> /*parts*/, const Cancellation&) const {
     return absl::InternalError("this backend sums one term at a time");
+  }
+
+  // How many threads of the host compute its sums. Zero if a device does.
+  virtual int host_threads() const { return 1; }
+  // Runs task(0) to task(count - 1) on those threads, in any order, and stops early at a failure.
+  // A task is given the cancellation of the thread that it runs on, and may itself take sums.
+  using Task = absl::FunctionRef<absl::Status(int64_t index, const Cancellation&)>;
+  virtual absl::Status ForEach(int64_t count, const Cancellation& cancellation, Task task) const {
+    for (int64_t index = 0; index < count; ++index) GW_RETURN_IF_ERROR(task(index, cancellation));
+    return absl::OkStatus();
   }
 
  private:

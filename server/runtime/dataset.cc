@@ -84,9 +84,9 @@ absl::StatusOr<SharedPlane> Column::Widened(const Dataset& owner, uint64_t first
   return widened_;
 }
 
-std::string Dataset::NameRow(int64_t event, uint64_t first_row) const {
-  return absl::StrCat("row ", RowOf(event, first_row), id.empty() ? "" : " of dataset ",
-                      id.substr(0, 12));
+std::string NameRow(uint64_t row, const std::string& dataset_id) {
+  return absl::StrCat("row ", row, dataset_id.empty() ? "" : " of dataset ",
+                      dataset_id.substr(0, 12));
 }
 
 std::vector<SharedPlane> SharePlanes(std::vector<Plane> planes,

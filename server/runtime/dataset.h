@@ -47,6 +47,9 @@ class Column {
   mutable backends::SharedPlane widened_;
 };
 
+// A row as a message names it, in the form that docs/protocol.md promises.
+std::string NameRow(uint64_t row, const std::string& dataset_id);
+
 // A resident dataset, or one batch of a stream. Those of the same events share their columns.
 struct Dataset {
   std::string id;  // Empty for a batch.
@@ -62,8 +65,10 @@ struct Dataset {
   uint64_t RowOf(int64_t event, uint64_t first_row) const {
     return first_row + (source_rows ? std::bit_cast<uint64_t>(source_rows->data()[event]) : event);
   }
-  // The same for a message, in the form that docs/protocol.md promises.
-  std::string NameRow(int64_t event, uint64_t first_row) const;
+  // The same for a message.
+  std::string NameRow(int64_t event, uint64_t first_row) const {
+    return runtime::NameRow(RowOf(event, first_row), id);
+  }
 };
 
 // Shares `planes`, and holds `reservation` until the last of them is let go.

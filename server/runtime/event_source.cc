@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -29,12 +30,18 @@ bool Reads(const ir::Kernel& kernel, const char* name) {
                              [&](const ir::Input& input) { return input.name == name; });
 }
 
+double Apply(Weighting weighting, double weight) {
+  if (weighting == Weighting::kPlain) return weight;
+  if (weighting == Weighting::kNegative) return std::min(weight, 0.0);
+  return weighting == Weighting::kSquare ? weight * weight : std::sqrt(std::abs(weight));
+}
+
 }  // namespace
 
 struct EventSource::Made : backends::StoredColumns {
   std::optional<Reservation> memory;  // If it is not in the cache.
   backends::Plane plane{0};
-  long double sum = 0;  // Of resampled weights.
+  long double sum = 0;  // Of weights.
 };
 
 absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const std::string& name,
@@ -62,17 +69,24 @@ absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const
   return std::static_pointer_cast<const Made>(found);
 }
 
-absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Resampled() const {
+std::string EventSource::NameOfWeights(Weighting weighting) const {
+  const std::string name = absl::StrCat("/weights/", static_cast<int>(weighting));
+  return seed_ ? absl::StrCat(name, "/", *seed_, "/", first_row_) : name;
+}
+
+absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Weights(
+    Weighting weighting) const {
   const auto fill = [&](Made& made, int64_t first, int64_t end) {
-    PoissonCounts counts(*seed_);
+    PoissonCounts counts(seed_.value_or(0));
     const double* weights = dataset_.weights ? dataset_.weights->data() : nullptr;
     double* out = made.plane.data();
     for (int64_t k = first; k < end; ++k) {
-      out[k] = (weights != nullptr ? weights[k] : 1.0) * counts.Of(dataset_.RowOf(k, first_row_));
+      const int count = seed_ ? counts.Of(dataset_.RowOf(k, first_row_)) : 1;
+      out[k] = Apply(weighting, (weights != nullptr ? weights[k] : 1.0) * count);
     }
     made.sum = std::accumulate(out + first, out + end, made.sum);
   };
-  return Find(absl::StrCat("/resampled/", *seed_, "/", first_row_), fill);
+  return Find(NameOfWeights(weighting), fill);
 }
 
 absl::StatusOr<SharedPlane> EventSource::Ones() const {
@@ -96,8 +110,8 @@ absl::StatusOr<SharedPlane> EventSource::RowNumbers() const {
 
 absl::StatusOr<backends::Events> EventSource::For(const ir::Kernel& kernel) const {
   SuppliedInputs supplied{.weights = dataset_.weights};
-  if (seed_) {
-    GW_ASSIGN_OR_RETURN(const auto made, Resampled());
+  if (seed_ && Reads(kernel, ir::kWeightInput)) {
+    GW_ASSIGN_OR_RETURN(const auto made, Weights(Weighting::kPlain));
     supplied.weights = SharedPlane(made, &made->plane);
   } else if (!supplied.weights && Reads(kernel, ir::kWeightInput)) {
     GW_ASSIGN_OR_RETURN(supplied.weights, Ones());
@@ -106,20 +120,24 @@ absl::StatusOr<backends::Events> EventSource::For(const ir::Kernel& kernel) cons
     GW_ASSIGN_OR_RETURN(supplied.rows, RowNumbers());
   }
   GW_ASSIGN_OR_RETURN(backends::Events events, Bind(kernel, dataset_, first_row_, supplied));
-  if (seed_) {
+  if (!changes_weights()) return events;
+  events.has_zero_weight = true;
+  if (weighting_ == Weighting::kPlain && Reads(kernel, ir::kWeightInput)) {
     events.weights = supplied.weights;
-    events.has_zero_weight = true;
+  } else {
+    GW_ASSIGN_OR_RETURN(const auto made, Weights(weighting_));
+    events.weights = SharedPlane(made, &made->plane);
   }
   return events;
 }
 
 // It is kept apart from the weights, which a factorised sum does not need once it has its matrix.
 absl::StatusOr<double> EventSource::WeightSum() const {
-  if (!seed_) return dataset_.weight_sum;
+  if (!changes_weights()) return dataset_.weight_sum;
   const std::string key =
-      absl::StrCat(caller_.Key(dataset_.id), "/weight sum/", *seed_, "/", first_row_);
+      absl::StrCat(caller_.Key(dataset_.id), "/sum of", NameOfWeights(weighting_));
   const auto make = [&]() -> absl::StatusOr<Kept> {
-    GW_ASSIGN_OR_RETURN(const auto made, Resampled());
+    GW_ASSIGN_OR_RETURN(const auto made, Weights(weighting_));
     return Kept{std::make_shared<Total>(static_cast<double>(made->sum)), kEntryBytes};
   };
   GW_ASSIGN_OR_RETURN(const auto total, runtime_.kept_on_host().FindOrMake(caller_, key, make));
@@ -129,7 +147,8 @@ absl::StatusOr<double> EventSource::WeightSum() const {
 std::string EventSource::Key(const ir::Kernel& kernel, bool with_weights) const {
   const bool resampled = seed_ && (with_weights || Reads(kernel, ir::kWeightInput));
   const bool numbered = resampled || Reads(kernel, ir::kRowInput);
-  const uint64_t words[] = {resampled ? 1U : 0U, resampled ? *seed_ : 0, numbered ? first_row_ : 0};
+  const uint64_t words[] = {resampled ? 1U : 0U, resampled ? *seed_ : 0, numbered ? first_row_ : 0,
+ with_weights ? static_cast<uint64_t>(weighting_) : 0};
   return {reinterpret_cast<const char*>(words), sizeof(words)};
 }
 

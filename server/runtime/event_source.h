@@ -13,18 +13,29 @@
 
 namespace gradwire::runtime {
 
-// The planes that it makes, for a bootstrap and for the supplied inputs, go in the cache of stored
+// What a sum takes for a weight w, after any bootstrap. The input "@weight" stays w.
+enum class Weighting {
+  kPlain,
+  kNegative,  // w where that is negative, and otherwise 0.
+  kSquare,
+  kRoot,  // sqrt(|w|).
+};
+
+// The planes that it makes, for other weights and for the supplied inputs, go in the cache of stored
 // columns. Those of a batch, and those with no room there, count as the call's memory. Keeps
 // references to its arguments.
 class EventSource {
  public:
   EventSource(Runtime& runtime, const Caller& caller, const Dataset& dataset,
-              uint64_t first_row = 0, std::optional<uint64_t> bootstrap_seed = std::nullopt)
+              uint64_t first_row = 0, std::optional<uint64_t> bootstrap_seed = std::nullopt,
+              Weighting weighting = Weighting::kPlain)
       : runtime_(runtime),
         caller_(caller),
         dataset_(dataset),
         first_row_(first_row),
-        seed_(bootstrap_seed) {}
+        seed_(bootstrap_seed),
+        // Each weighting but one leaves a weight of 1 as it is.
+        weighting_(dataset.weights || seed_ || weighting == Weighting::kNegative ? weighting : Weighting::kPlain) {}
 
   absl::StatusOr<backends::Events> For(const ir::Kernel& kernel) const;
   absl::StatusOr<double> WeightSum() const;
@@ -39,7 +50,10 @@ class EventSource {
 
   // `fill` is given a plane with a word for each event, and runs of the events in order.
   absl::StatusOr<std::shared_ptr<const Made>> Find(const std::string& name, Fill fill) const;
-  absl::StatusOr<std::shared_ptr<const Made>> Resampled() const;
+  // The weights after any bootstrap, and then `weighting`.
+  absl::StatusOr<std::shared_ptr<const Made>> Weights(Weighting weighting) const;
+  std::string NameOfWeights(Weighting weighting) const;
+  bool changes_weights() const { return seed_ || weighting_ != Weighting::kPlain; }
   absl::StatusOr<backends::SharedPlane> Ones() const;
   absl::StatusOr<backends::SharedPlane> RowNumbers() const;
 
@@ -48,6 +62,7 @@ class EventSource {
   const Dataset& dataset_;
   const uint64_t first_row_;
   const std::optional<uint64_t> seed_;
+  const Weighting weighting_;
 };
 
 }  // namespace gradwire::runtime

@@ -6,6 +6,7 @@
 #include "gradwire/ir/ids.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/cuda/cuda_backend.h"
+#include "server/backends/formula.h"
 #include "server/backends/host.h"
 #include "server/runtime/log.h"
 #include "server/runtime/memory_budget.h"
@@ -53,7 +54,8 @@ std::string CodeKey(const std::string& tenant, const backends::CompileJob& job) 
 
 std::string ProgramKey(const Caller& caller, const KnownKernel& kernel, Use use) {
   return absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
-                      static_cast<int>(use.yield), use.as_written ? "/plain" : "");
+                      static_cast<int>(use.yield), use.as_written ? "/plain" : "",
+                      use.interpreted ? "/interpreted" : "");
 }
 
 // What is not kept would have to be sent or compiled again at every step, so it is refused.
@@ -105,8 +107,13 @@ absl::StatusOr<backends::Draft> KernelCache::Draft(Compilation& compilation,
   GW_RETURN_IF_ERROR(CheckUse(*kernel.kernel, use));
   absl::StatusOr<backends::Draft> draft;
   GW_RETURN_IF_ERROR(compilation.Run([&] {
-    draft = gpu_architecture != 0 ? backends::DraftForGpu(*kernel.kernel, use, gpu_architecture)
-                                  : backend_.Generate(kernel.kernel, use);
+    if (use.interpreted) {
+      draft = backends::DraftFormula(*kernel.kernel, use.yield);
+    } else if (gpu_architecture != 0) {
+      draft = backends::DraftForGpu(*kernel.kernel, use, gpu_architecture);
+    } else {
+      draft = backend_.Generate(kernel.kernel, use);
+    }
   }));
   return draft;
 }

@@ -9,6 +9,14 @@ namespace gradwire::runtime {
 
 // What one call has cost. The runtime adds to it, on the caller's thread only.
 struct Usage {
+  Usage& operator+=(const Usage& more) {
+    queued += more.queued;
+    computing += more.computing;
+    compiling += more.compiling;
+    events += more.events;
+    return *this;
+  }
+
   std::chrono::nanoseconds queued{};     // Waiting for a turn to compute or to compile.
   std::chrono::nanoseconds computing{};  // Not counting compiles.
   std::chrono::nanoseconds compiling{};

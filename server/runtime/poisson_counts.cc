@@ -15,9 +15,10 @@ constexpr uint64_t kThresholds[] = {
     0xffffffffba12d178, 0xfffffffffb07c64c, 0xffffffffffab8ea5, 0xfffffffffffabe22,
     0xffffffffffffb11a, 0xfffffffffffffba1, 0xffffffffffffffc5, 0xfffffffffffffffd};
 
-// Philox4x64 with ten rounds, of the counter (counter, 0, 0, 0) under the key (seed, 0).
-std::array<uint64_t, 4> Philox(uint64_t counter, uint64_t seed) {
-  std::array<uint64_t, 4> words = {counter, 0, 0, 0};
+}  // namespace
+
+std::array<uint64_t, 4> Philox(std::array<uint64_t, 4> counter, uint64_t seed) {
+  std::array<uint64_t, 4> words = counter;
   uint64_t key0 = seed, key1 = 0;
   for (int round = 0; round < 10; ++round) {
     const absl::uint128 first = absl::uint128(words[0]) * uint64_t{0xd2e7470ee14c6c93};
@@ -30,13 +31,11 @@ std::array<uint64_t, 4> Philox(uint64_t counter, uint64_t seed) {
   return words;
 }
 
-}  // namespace
-
 int PoissonCounts::Of(uint64_t row) {
   // Counters start at 1, as NumPy's do, so that its stream gives the rows' words in order.
   if (const uint64_t counter = row / 4 + 1; counter != counter_) {
     counter_ = counter;
-    words_ = Philox(counter, seed_);
+    words_ = Philox({counter, 0, 0, 0}, seed_);
   }
   const uint64_t word = words_[row % 4];
   // No branch can predict the common counts, so they are found without one.

@@ -7,6 +7,9 @@
 
 namespace gradwire::runtime {
 
+// Philox4x64 with ten rounds, under the key (seed, 0).
+std::array<uint64_t, 4> Philox(std::array<uint64_t, 4> counter, uint64_t seed);
+
 // Each row's count is Poisson with mean 1, and depends on the seed and the row alone.
 // Not thread-safe. Rows may come in any order, and are fastest in a run.
 class PoissonCounts {

@@ -20,6 +20,9 @@ struct CallLimits {
   uint64_t terms = 65'536;
   uint64_t result_bytes = 64 << 20;  // Of a sum.
   uint64_t moment_parameters = 4'096;
+  uint64_t fits = 65'536;
+  // With more, the two matrices of a fit's errors might not fit in one message.
+  uint64_t fit_parameters = 2'000;
 };
 
 // Each member is thread-safe.

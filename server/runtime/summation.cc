@@ -37,6 +37,7 @@ bool SamePoints(const backends::Points& a, const backends::Points& b) {
 bool MayShare(const Term& term) {
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
   return term.use.order() < 2 && !term.moments && !term.bootstrap_seed &&
+         term.weighting == Weighting::kPlain &&
          std::ranges::none_of(term.kernel.kernel->inputs(), supplied);
 }
 
@@ -188,7 +189,8 @@ uint64_t NumbersPerPoint(const Term& term) {
 }
 
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {
-  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed)
+  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed,
+                     term.weighting)
       .WeightSum();
 }
 

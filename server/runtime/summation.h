@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "server/runtime/dataset.h"
 #include "server/runtime/evaluation.h"
+#include "server/runtime/event_source.h"
 #include "server/runtime/runtime.h"
 
 namespace gradwire::runtime {
@@ -30,6 +31,8 @@ struct Term {
   std::optional<MatrixRows> matrix_rows;  // Of the Hessian and the moments. Absent for all.
   std::optional<uint64_t> bootstrap_seed;
   bool skip_invalid_search = false;  // Leaves PointSum::invalid empty.
+  Weighting weighting = Weighting::kPlain;
+  bool once = false;  // It will not be repeated, so it stores no columns.
 };
 
 struct PointSum {
@@ -45,7 +48,7 @@ absl::Status CheckTerm(const Term& term, const CallLimits& limits);
 // How many numbers a PointSum of a checked term holds.
 uint64_t NumbersPerPoint(const Term& term);
 
-// After any bootstrap.
+// After any bootstrap and weighting.
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term);
 
 // One for each of the term's points.

@@ -41,7 +41,7 @@ TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time 
       term_(term),
       began_(began),
       kernel_(*term.kernel.kernel),
-      source_(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed),
+      source_(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed, term.weighting),
       memory_(runtime.call_memory.Of(caller.tenant)) {}
 
 absl::Status TermSum::Check() {
@@ -199,7 +199,7 @@ std::string TermSum::Key(const char* kind, const std::string& storage, bool with
 
 TermSum::Stored TermSum::Store(const Program& program) {
   const uint64_t bytes = program.StoredBytes(events_);
-  if (bytes == 0) return nullptr;
+  if (bytes == 0 || term_.once) return nullptr;
   const std::string key = Key("/columns/", program.StorageKey(), runtime_.backend.stores_weights());
   const auto fill = [&] {
     return program.Store(events_, term_.points.fixed, caller_.cancellation);

@@ -2,15 +2,17 @@
 add_library(gradwire_calls STATIC
   dataset_calls.cc
   evaluate_call.cc
+  fit_calls.cc
   kernel_calls.cc
   list_entries.cc
   lookup.cc
   messages.cc
+  relay.cc
   status_call.cc
   sum_calls.cc
   unknown_fields.cc)
 target_compile_definitions(gradwire_calls PUBLIC GRADWIRE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(gradwire_calls PUBLIC gradwire_runtime)
+target_link_libraries(gradwire_calls PUBLIC gradwire_fit)
 
 # Its CMake package would also need cURL, for a part that is not used.
 find_package(PkgConfig REQUIRED)

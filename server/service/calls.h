@@ -29,6 +29,8 @@ struct Call {
 using EvaluateStream = Stream<v1::EvaluateRequest, v1::EvaluateResponse>;
 using UploadStream = Stream<v1::UploadRequest, v1::UploadResponse>;
 using SumsStream = Stream<v1::SumRequest, v1::SumResponse>;
+using FitStream = Stream<v1::FitRequest, v1::FitResponse>;
+using LikelihoodStream = Stream<v1::EvaluateLikelihoodRequest, v1::EvaluateLikelihoodResponse>;
 
 // kernel_calls.cc
 absl::Status Handle(const Call&, const v1::CompileRequest&, v1::CompileResponse&);
@@ -44,6 +46,10 @@ absl::Status Handle(const Call&, EvaluateStream&);
 
 // sum_calls.cc
 absl::Status Handle(const Call&, SumsStream&);
+
+// fit_calls.cc
+absl::Status Handle(const Call&, LikelihoodStream&);
+absl::Status Handle(const Call&, FitStream&);
 
 // status_call.cc
 absl::Status Handle(const Call&, const v1::StatusRequest&, v1::StatusResponse&);

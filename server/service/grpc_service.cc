@@ -118,6 +118,12 @@ class OpenCall {
     return {static_cast<grpc::StatusCode>(status.code()), message};
   }
 
+  absl::Status CheckOpen() {
+    EndStep();
+    GW_RETURN_IF_ERROR(identity_.CheckStillValid());
+    return shared_.admission.CheckOpen();
+  }
+
   // False at the end of the stream.
   absl::StatusOr<bool> Read(Message& request) {
     EndStep();
@@ -130,8 +136,7 @@ class OpenCall {
       return false;
     }
     last_asked_ = Admission::Clock::now();
-    GW_RETURN_IF_ERROR(shared_.admission.CheckOpen());
-    GW_RETURN_IF_ERROR(identity_.CheckStillValid());
+    GW_RETURN_IF_ERROR(CheckOpen());
     ++requests_;
     method_.metrics.CountStep();
     // An entry takes at least two bytes.
@@ -149,14 +154,14 @@ class OpenCall {
   }
 
   template <typename Response>
-  absl::Status Write(Response& response, bool is_only = false) {
+  absl::Status Write(Response& response, bool is_last = false) {
     GW_RETURN_IF_ERROR(identity_.CheckStillValid());
     response.set_server_instance(shared_.instance);
     // A last message leaves in one packet with the status, but only after the ticket has gone. So
     // one that could have to wait for the client is sent apart.
     constexpr size_t kSmallBytes = 16 << 10;
     grpc::WriteOptions options;
-    if (is_only && response.ByteSizeLong() <= kSmallBytes) options.set_last_message();
+    if (is_last && response.ByteSizeLong() <= kSmallBytes) options.set_last_message();
     ticket_.Begin(Activity::kWriting);
     const bool written = wire_.Write(response, options);
     ticket_.Begin(Activity::kWorking);
@@ -220,10 +225,7 @@ class OpenCall {
 
   void EndStep() {
     method_.metrics.Add(step_);
-    total_.queued += step_.queued;
-    total_.computing += step_.computing;
-    total_.compiling += step_.compiling;
-    total_.events += step_.events;
+    total_ += step_;
     step_ = {};
   }
 
@@ -267,7 +269,7 @@ absl::Status Unary(const Call& call, OpenCall& open) {
   if (!sent) return absl::InvalidArgumentError("the call has no request");
   Response response;
   GW_RETURN_IF_ERROR(Handle(call, request, response));
-  return open.Write(response, /*is_only=*/true);
+  return open.Write(response, /*is_last=*/true);
 }
 
 template <typename Request, typename Response>
@@ -277,6 +279,8 @@ absl::Status Streaming(const Call& call, OpenCall& open) {
     explicit Typed(OpenCall& open) : open_(open) {}
     absl::StatusOr<bool> Read(Request& request) override { return open_.Read(request); }
     absl::Status Write(Response& response) override { return open_.Write(response); }
+    absl::Status WriteLast(Response& response) override { return open_.Write(response, /*is_last=*/true); }
+    absl::Status CheckOpen() override { return open_.CheckOpen(); }
 
    private:
     OpenCall& open_;
@@ -285,18 +289,19 @@ absl::Status Streaming(const Call& call, OpenCall& open) {
 }
 
 // As a stream of one request, so that its memory is counted until the client has the response.
-absl::Status UnarySum(const Call& call, OpenCall& open) {
-  class Once final : public SumsStream {
+template <typename Request, typename Response>
+absl::Status UnaryAsStream(const Call& call, OpenCall& open) {
+  class Once final : public Stream<Request, Response> {
    public:
     explicit Once(OpenCall& open) : open_(open) {}
-    absl::StatusOr<bool> Read(v1::SumRequest& request) override {
+    absl::StatusOr<bool> Read(Request& request) override {
       if (std::exchange(read_, true)) return false;
       GW_ASSIGN_OR_RETURN(const bool sent, open_.Read(request));
       if (!sent) return absl::InvalidArgumentError("the call has no request");
       return true;
     }
-    absl::Status Write(v1::SumResponse& response) override {
-      return open_.Write(response, /*is_only=*/true);
+    absl::Status Write(Response& response) override {
+      return open_.Write(response, /*is_last=*/true);
     }
 
    private:
@@ -317,11 +322,11 @@ class Service final : public grpc::Service {
     Add("Evaluate", Streaming<v1::EvaluateRequest, v1::EvaluateResponse>);
     Add("Release", Unary<v1::ReleaseRequest, v1::ReleaseResponse>);
     Add("Derive", Unary<v1::DeriveRequest, v1::DeriveResponse>);
-    Add("Sum", UnarySum);
+    Add("Sum", UnaryAsStream<v1::SumRequest, v1::SumResponse>);
     Add("SumStream", Streaming<v1::SumRequest, v1::SumResponse>);
-    const auto later = [](const Call&, OpenCall&) { return absl::UnimplementedError("no fits"); };
-    Add("EvaluateLikelihood", later);
-    Add("Fit", later);
+    Add("EvaluateLikelihood",
+        UnaryAsStream<v1::EvaluateLikelihoodRequest, v1::EvaluateLikelihoodResponse>);
+    Add("Fit", Streaming<v1::FitRequest, v1::FitResponse>);
     Add("Explain", Unary<v1::ExplainRequest, v1::ExplainResponse>);
     Add("Status", Unary<v1::StatusRequest, v1::StatusResponse>);
     if (std::ssize(methods_) != contract_.method_count()) std::abort();  // One has no handler.

@@ -53,7 +53,7 @@ uint64_t MostListEntries(const runtime::Runtime& runtime) {
   constexpr uint64_t kSpare = 1024;
   const ir::Limits& limits = runtime.limits;
   return kSpare + limits.values + limits.parameters + 2 * uint64_t{limits.column_parts} +
-         runtime.call_limits.terms;
+         runtime.call_limits.terms + runtime.call_limits.fits;
 }
 
 absl::Status CheckListEntries(google::protobuf::io::ZeroCopyInputStream& bytes,

@@ -38,6 +38,14 @@ absl::Status CheckPointCount(uint64_t count, const runtime::CallLimits& limits) 
       "the call has ", count, " points, but the limit is ", limits.points, " (--max_points)"));
 }
 
+absl::Status CheckResultBytes(double bytes, const runtime::CallLimits& limits) {
+  if (bytes <= limits.result_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the response would take ", runtime::InMebibytes(bytes), ", but the limit is ",
+                   runtime::InMebibytes(limits.result_bytes),
+                   " (--max_result_mib): ask for fewer points or matrix rows at once"));
+}
+
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives) {
   using enum backends::Reduction;
   if (summand == v1::SUMMAND_HALF_SQUARE) return {kSumOfHalfSquares, ReadYield(derivatives)};

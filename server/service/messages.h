@@ -16,6 +16,7 @@ runtime::Hold ReadHold(const v1::Hold& hold);
 runtime::Batch ReadBatch(const v1::Batch& batch);
 backends::Points ReadPoints(const v1::Points& points);
 absl::Status CheckPointCount(uint64_t count, const runtime::CallLimits& limits);
+absl::Status CheckResultBytes(double bytes, const runtime::CallLimits& limits);
 absl::StatusOr<backends::Use> ReadEventUse(v1::Derivatives derivatives);
 absl::StatusOr<backends::Use> ReadUse(const v1::Use& use);
 backends::Use ReadSumUse(v1::Summand summand, v1::Derivatives derivatives);

@@ -39,6 +39,8 @@ void WriteLimits(const Call& call, google::protobuf::Map<std::string, uint64_t>&
   out["terms"] = runtime.call_limits.terms;
   out["result_bytes"] = runtime.call_limits.result_bytes;
   out["moment_parameters"] = runtime.call_limits.moment_parameters;
+  out["fits"] = runtime.call_limits.fits;
+  out["fit_parameters"] = runtime.call_limits.fit_parameters;
   out["call_memory_bytes"] = runtime.call_memory.capacity();
   out["tenant_call_memory_bytes"] = runtime.call_memory.Of(call.caller.tenant).capacity();
 

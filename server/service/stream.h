@@ -15,6 +15,11 @@ class Stream {
   virtual absl::StatusOr<bool> Read(Request& request) = 0;
   // Blocks while the client is behind, which is what bounds a stream's memory.
   virtual absl::Status Write(Response& response) = 0;
+  // The same for a response after which the call ends at once, which saves a packet.
+  virtual absl::Status WriteLast(Response& response) { return Write(response); }
+  // For a call that works on and on with no new request. It fails as a Read would: with UNAVAILABLE
+  // once the server is draining, or because the caller's token has been withdrawn.
+  virtual absl::Status CheckOpen() { return absl::OkStatus(); }
 };
 
 }  // namespace gradwire::service

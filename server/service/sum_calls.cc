@@ -27,12 +27,7 @@ absl::Status ReserveResults(const std::vector<runtime::Term>& terms,
     points += term.points.count;
   }
   GW_RETURN_IF_ERROR(CheckPointCount(points, limits));
-  if (bytes > limits.result_bytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the response would take ", runtime::InMebibytes(bytes), ", but the limit is ",
-                     runtime::InMebibytes(limits.result_bytes),
-                     " (--max_result_mib): ask for fewer points or matrix rows at once"));
-  }
+  GW_RETURN_IF_ERROR(CheckResultBytes(bytes, limits));
   return memory.ResizeBytes(kResultCopies * bytes);
 }
 
@@ -76,6 +71,8 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
                      ReadPoints(term.points()), ReadSumUse(term.summand(), term.derivatives()),
                      term.first_row(), term.moments()});
     terms.back().skip_invalid_search = term.skip_invalid_search();
+    terms.back().weighting = static_cast<runtime::Weighting>(term.weighting());
+    terms.back().once = term.once();
     if (term.has_bootstrap()) terms.back().bootstrap_seed = term.bootstrap().seed();
     if (term.has_matrix_rows()) {
       terms.back().matrix_rows = {term.matrix_rows().first(), term.matrix_rows().count()};

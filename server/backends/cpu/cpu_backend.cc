@@ -62,6 +62,11 @@ class CpuBackend : public Backend {
     return cpu::SumInOnePass(parts, pool_, cancellation);
   }
 
+  int host_threads() const override { return pool_.threads(); }
+  absl::Status ForEach(int64_t count, const Cancellation& cancellation, Task task) const override {
+    return pool_.ForEach(count, /*alone=*/false, cancellation, task);
+  }
+
  private:
   const cpu::HostTarget target_;
   const cpu::Widths widths_;

@@ -46,6 +46,7 @@ class CudaBackend : public Backend {
   std::string name() const override { return "cuda"; }
   absl::Status Health() const override { return driver_->Health(); }
 
+  int host_threads() const override { return 0; }
   Device device() const override {
     Device device = gpus_[0]->gpu().device();
     device.count = static_cast<int>(gpus_.size());

@@ -1,0 +1,202 @@
+#include "server/fit/minimise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "server/fit/descent.h"
+
+namespace gradwire::fit {
+namespace {
+
+constexpr int kDescents = 5, kPolishes = 6, kHalvings = 20;
+constexpr double kAsLow = 0.01;   // Values that differ by less are the same minimum's.
+constexpr double kRunaway = 1e3;  // In natural scales of the start.
+
+class Search {
+ public:
+  Search(Probe& probe, const Box& box, Vector start)
+      : probe_(probe), box_(box), start_(std::move(start)) {}
+
+  Task<Ending> Run() {
+    Local first = co_await probe_.At(start_, Want::kSurvey);
+    if (first.valid()) {
+      plan_ = {first.evidence->unit, first.evidence->hessian_cost};
+    } else {
+      // A second derivative alone may be invalid, as that of a^1.5 is at 0.
+      first = co_await probe_.At(start_, Want::kFaults);
+    }
+    if (!first.valid()) {
+      co_return Ending{v1::FIT_STATUS_INVALID, start_, kInfinity,
+                       "the fit starts at an invalid point: " + first.faults[0].message};
+    }
+    Ending bold = co_await Attempt(first);
+    if (!MayBeAstray(bold)) co_return bold;
+    plan_.cautious = true;
+    Ending cautious = co_await Attempt(std::move(first));
+    const bool better = cautious.verdict && (!bold.verdict ||
+                                             cautious.value < bold.value - kAsLow * plan_.unit);
+    co_return std::move(better ? cautious : bold);
+  }
+
+ private:
+  // A flat direction is most often a symmetry of the model, which another attempt would meet too.
+  // But one along a single parameter, or far out, or in a sum of squares, is often a plateau.
+  bool MayBeAstray(const Ending& ending) const {
+    if (ending.status != v1::FIT_STATUS_SINGULAR) {
+      return ending.status == v1::FIT_STATUS_UNCONVERGED || ending.status == v1::FIT_STATUS_INVALID;
+    }
+    return HasRunOff(ending.point) ||
+           (ending.verdict->has_idle() && ending.verdict->on_bound().empty()) ||
+           std::ranges::any_of(probe_.likelihood().parts, &Part::is_least_squares);
+  }
+
+  Task<Ending> Attempt(Local here) {
+    for (int descents = 1;; ++descents) {
+      probe_.obstacle().clear();
+      here = co_await Descend(probe_, box_, plan_, std::move(here));
+      const Vector obstacle = probe_.obstacle();
+      if (!here.evidence) co_return co_await WithInvalidHessian(std::move(here));
+      if (here.evidence->spike) co_return InSpike(here);
+
+      Verdict verdict = co_await Verdict::Of(probe_, box_, std::move(here));
+      verdict = co_await Polish(std::move(verdict));
+      if (verdict.is_minimum() && !verdict.on_bound().empty()) {
+        verdict = co_await TurnIdlePhases(std::move(verdict));
+      }
+      if (verdict.evidence().spike) co_return InSpike(verdict.local());
+      if (verdict.is_minimum()) co_return AtMinimum(std::move(verdict));
+
+      here = {};
+      if (descents < kDescents) here = co_await Escape(verdict);
+      if (here.valid()) continue;
+      std::string note = co_await WhyStuck(verdict, obstacle);
+      co_return Ending{v1::FIT_STATUS_UNCONVERGED, verdict.local().point, verdict.local().value,
+                       std::move(note)};
+    }
+  }
+
+  static Ending InSpike(const Local& local) {
+    return {v1::FIT_STATUS_SPIKE, local.point, local.value,
+            "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
+            std::nullopt, local.evidence->spike};
+  }
+
+  Ending AtMinimum(Verdict verdict) const {
+    Ending ending{v1::FIT_STATUS_MINIMUM, verdict.local().point, verdict.local().value};
+    if (!verdict.Undetermined().empty()) {
+      ending.status = v1::FIT_STATUS_SINGULAR;
+      if (HasRunOff(ending.point)) ending.note = kRanOff;
+    }
+    ending.verdict = std::move(verdict);
+    return ending;
+  }
+
+  Task<Ending> WithInvalidHessian(Local here) {
+    const Local there = co_await probe_.At(here.point, Want::kHessianFaults);
+    // The Hessian may be sound, and the sandwich's sums not.
+    const std::string cause = there.faults.empty() ? "a sum overflows" : there.faults[0].message;
+    co_return Ending{v1::FIT_STATUS_INVALID, std::move(here.point), here.value,
+                     "the fit ended where the Hessian is invalid: " + cause};
+  }
+
+  // Newton's steps, which go on where the values differ only by rounding.
+  Task<Verdict> Polish(Verdict verdict) {
+    for (int count = 0; count < kPolishes && verdict.needs_polish(); ++count) {
+      Local next = co_await probe_.At(verdict.Downhill(1, /*off_saddle=*/false), Want::kVerdict);
+      const double value = verdict.local().value;
+      if (!next.valid() || next.value > value + 1e-9 * next.evidence->unit + 1e-11 * std::abs(value)) {
+        break;
+      }
+      Verdict polished = co_await Verdict::Of(probe_, box_, std::move(next));
+      if (!(polished.gradient_length() < verdict.gradient_length())) break;
+      const bool at_rounding = polished.gradient_length() > 0.5 * verdict.gradient_length();
+      verdict = std::move(polished);
+      if (at_rounding && verdict.is_minimum()) break;
+    }
+    co_return verdict;
+  }
+
+  // A magnitude at its bound of 0 leaves its phase idle, and only seems to be pressed there: at the
+  // opposite phase its derivative has the other sign. This gives a point as low that is no minimum,
+  // if half a turn of some phases leads to one.
+  Task<Verdict> TurnIdlePhases(Verdict verdict) {
+    const Local& local = verdict.local();
+    Vector point = local.point;
+    size_t pressed = verdict.on_bound().size();
+    const std::vector<uint32_t> undetermined = verdict.Undetermined();
+    for (const uint32_t k : undetermined) {
+      const double width = probe_.likelihood().Free(k).bounds.width();
+      const double half = width < kInfinity ? width / 2 : std::numbers::pi;
+      Vector turned = point;
+      turned[k] += turned[k] + half <= box_.limits[k].high ? half : -half;
+      const Local trial = co_await probe_.At(box_.Clipped(std::move(turned)), Want::kGradient);
+      if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
+      size_t still = 0;
+      for (const uint32_t held : verdict.on_bound()) {
+        if (trial.gradient[held] * local.gradient[held] > 0) ++still;
+      }
+      if (still >= pressed) continue;
+      point = trial.point;
+      pressed = still;
+    }
+    if (pressed == verdict.on_bound().size()) co_return verdict;
+    Local there = co_await probe_.At(std::move(point), Want::kVerdict);
+    if (!there.valid() || there.evidence->spike) co_return verdict;
+    Verdict turned = co_await Verdict::Of(probe_, box_, std::move(there));
+    co_return std::move(turned.is_minimum() ? verdict : turned);
+  }
+
+  // A lower point, or an invalid one. A descent finds none from exactly on a saddle.
+  Task<Local> Escape(const Verdict& verdict) {
+    for (int halvings = 0; halvings < kHalvings; ++halvings) {
+      Vector point = verdict.Downhill(std::ldexp(1, -halvings), /*off_saddle=*/true);
+      Local trial = co_await probe_.At(std::move(point), Want::kGradient);
+      if (!(trial.value < verdict.local().value)) continue;
+      Local examined = co_await probe_.At(trial.point, Want::kVerdict);
+      co_return std::move(examined.valid() ? examined : trial);
+    }
+    co_return Local();
+  }
+
+  Task<std::string> WhyStuck(const Verdict& verdict, Vector obstacle) {
+    if (!obstacle.empty()) {
+      const Local there = co_await probe_.At(std::move(obstacle), Want::kFaults);
+      if (!there.faults.empty()) {
+        co_return "the fit ended against invalid points, where " + there.faults[0].message;
+      }
+    }
+    if (HasRunOff(verdict.local().point)) co_return kRanOff;
+    if (verdict.is_saddle()) co_return "the fit ended where the Hessian is not positive definite";
+    co_return absl::StrFormat("the estimated distance to the minimum is still %.3g",
+                              verdict.distance());
+  }
+
+  bool HasRunOff(const Vector& end) const {
+    for (size_t k = 0; k < end.size(); ++k) {
+      if (std::abs(end[k]) > kRunaway * NaturalScale(start_[k])) return true;
+    }
+    return false;
+  }
+
+  static constexpr const char* kRanOff =
+      "parameters ran off toward infinity, as couplings do if the reference wave is near 0";
+
+  Probe& probe_;
+  const Box& box_;
+  const Vector start_;
+  DescentPlan plan_;
+};
+
+}  // namespace
+
+Task<Ending> Minimise(Probe& probe, const Box& box, Vector start) {
+  Search search(probe, box, std::move(start));
+  Ending ending = co_await search.Run();
+  co_return ending;
+}
+
+}  // namespace gradwire::fit

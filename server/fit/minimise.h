@@ -1,0 +1,27 @@
+// Finds one minimum: it descends, has the end judged, and goes on from one that will not do.
+
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/fit/box.h"
+#include "server/fit/probe.h"
+#include "server/fit/task.h"
+#include "server/fit/verdict.h"
+
+namespace gradwire::fit {
+
+struct Ending {
+  v1::FitStatus status;
+  Vector point;
+  double value;
+  std::string note;
+  std::optional<Verdict> verdict;  // If it converged.
+  std::optional<Spike> spike;
+};
+
+// `start` must be within the box, to which the ending keeps a reference.
+Task<Ending> Minimise(Probe& probe, const Box& box, Vector start);
+
+}  // namespace gradwire::fit

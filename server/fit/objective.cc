@@ -1,0 +1,295 @@
+#include "server/fit/objective.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "gradwire/ir/text.h"
+#include "gradwire/status_macros.h"
+#include "server/fit/chain_rule.h"
+#include "server/fit/likelihood_sums.h"
+#include "server/fit/simulation_size.h"
+#include "server/fit/spikes.h"
+
+namespace gradwire::fit {
+namespace {
+
+// One part at one point, before its scale, with derivatives by its kernel's arguments.
+struct Addend {
+  double value = 0;
+  Vector gradient, hessian;
+  // S'/S if a simulation normalises the part, which is then taken from each event's score.
+  Vector centre;
+};
+
+void AssignScaled(Vector& target, double factor, std::span<const double> source) {
+  target.resize(source.size());
+  std::ranges::transform(source, target.begin(), [&](double number) { return factor * number; });
+}
+
+// Adds W ln S, whose Hessian is W (S''/S - outer(S'/S, S'/S)). Each is divided by S first, since W
+// over a tiny S could overflow.
+void AddNormalisation(double weight_sum, const Totals& simulation, size_t k, Addend& addend) {
+  const double total = simulation.values[k];
+  addend.value += weight_sum * std::log(total);
+  for (const double derivative : simulation.gradients[k]) {
+    addend.centre.push_back(derivative / total);
+  }
+  AddScaled(addend.gradient, weight_sum, addend.centre);
+  const size_t side = addend.hessian.empty() ? 0 : addend.centre.size();
+  const std::span<const double> second = simulation.hessians[k];
+  for (size_t i = 0; i < side; ++i) {
+    for (size_t j = 0; j < side; ++j) {
+      addend.hessian[i * side + j] +=
+          weight_sum * (second[i * side + j] / total - addend.centre[i] * addend.centre[j]);
+    }
+  }
+}
+
+// The sum of w^2 outer(g - c, g - c), where g - c is an event's score.
+Vector ScoreVariance(std::span<const double> moments, size_t side, const Vector& centre) {
+  Vector variance(moments.begin() + 1 + side, moments.end());
+  for (size_t i = 0; i < centre.size(); ++i) {
+    const double pull = moments[1 + i] - 0.5 * moments[0] * centre[i];
+    for (size_t j = 0; j < side; ++j) {
+      variance[i * side + j] -= pull * centre[j];
+      variance[j * side + i] -= pull * centre[j];
+    }
+  }
+  return variance;
+}
+
+// Puts together the answers to one query.
+class Assembly {
+ public:
+  explicit Assembly(const LikelihoodSums& sums)
+      : sums_(sums), likelihood_(sums.likelihood), order_(OrderOf(sums.query.want)) {}
+
+  void Answer(size_t k, Local& local) {
+    const Want want = sums_.query.want;
+    const ChainRule chain(likelihood_, sums_.integrals, k, order_);
+    const auto taken = [&](size_t part) { return sums_.parts[part].main.kernel != nullptr; };
+    local.value = AddUp(chain, k, taken, local.gradient, local.hessian);
+    local.exact = sums_.exact;
+    bool valid = std::isfinite(local.value) && AllFinite(local.gradient) &&
+                 AllFinite(local.hessian.entries) && SumsAreUsable(k);
+    if (valid && (want == Want::kVerdict || want == Want::kSurvey)) {
+      valid = AllFinite(local.evidence.emplace(Gather(chain, k)).variance.entries);
+    }
+    if (valid) return;
+    local.value = kInfinity;
+    std::ranges::fill(local.gradient, kNaN);
+    std::ranges::fill(local.hessian.entries, kNaN);
+    if (sums_.query.wants_faults()) local.faults = Faults(k);
+  }
+
+ private:
+  // It lasts until the next call.
+  const Addend& AddendOf(size_t part, size_t k) {
+    const v1::PartForm form = likelihood_.parts[part].form;
+    const PartSums& sums = sums_.parts[part];
+    const Totals& main = sums.main.totals;
+    const bool of_logarithms = sums.main.dataset != nullptr && form != v1::PART_FORM_LEAST_SQUARES;
+    const double sign = of_logarithms ? -1 : 1;
+    addend_.value = sign * main.values[k];
+    AssignScaled(addend_.gradient, sign, main.gradients[k]);
+    AssignScaled(addend_.hessian, sign,
+                 sums.residual.kernel == nullptr
+                     ? main.hessians[k]
+                     : sums.residual.totals.moments[k].subspan(1 + sums.main.side()));
+    addend_.centre.clear();
+    const Totals& simulation = sums.simulation.totals;
+    if (form == v1::PART_FORM_NORMALISED) AddNormalisation(main.weight_sum, simulation, k, addend_);
+    if (form == v1::PART_FORM_EXTENDED) {
+      addend_.value += simulation.values[k];
+      AddScaled(addend_.gradient, 1, simulation.gradients[k]);
+      AddScaled(addend_.hessian, 1, simulation.hessians[k]);
+    }
+    return addend_;
+  }
+
+  // Returns the value of the chosen parts, and gives their derivatives.
+  template <typename Chosen>
+  double AddUp(const ChainRule& chain, size_t k, Chosen chosen, Vector& gradient, Matrix& hessian) {
+    const size_t side = order_ == 2 ? likelihood_.free_count() : 0;
+    gradient.assign(order_ > 0 ? likelihood_.varying_count() : 0, 0);
+    hessian = Matrix(side, side);
+    double value = 0;
+    for (size_t p = 0; p < likelihood_.parts.size(); ++p) {
+      if (!chosen(p)) continue;
+      const Part& part = likelihood_.parts[p];
+      const Addend& addend = AddendOf(p, k);
+      value += part.scale * addend.value;
+      chain.AddGradient(part.binding, part.scale, addend.gradient, gradient);
+      if (order_ == 2) chain.AddMatrix(part.binding, part.scale, addend.hessian, hessian);
+    }
+    if (order_ > 0) chain.Finish(gradient, hessian);
+    return value;
+  }
+
+  // These would not show in the value: dividing by an integral that overflowed gives an innocent 0.
+  bool SumsAreUsable(size_t k) const {
+    const auto finite = [k](const Sum& sum) { return std::isfinite(sum.totals.values[k]); };
+    return std::ranges::all_of(sums_.integrals, finite) &&
+           std::ranges::all_of(sums_.parts, [k](const PartSums& part) {
+             return part.simulation.kernel == nullptr || part.simulation.totals.values[k] > 0;
+           });
+  }
+
+  Evidence Gather(const ChainRule& chain, size_t k) {
+    Evidence evidence{.unit = kInfinity};
+    // With no weights, the variance of a score is its expected curvature.
+    if (Vector gradient; likelihood_.weighted) {
+      const auto plain = [&](size_t p) { return !likelihood_.IsWeighted(likelihood_.parts[p]); };
+      AddUp(chain, k, plain, gradient, evidence.variance);
+    }
+    for (uint32_t p = 0; p < likelihood_.parts.size(); ++p) {
+      const Part& part = likelihood_.parts[p];
+      const PartSums& sums = sums_.parts[p];
+      if (!likelihood_.IsWeighted(part)) {
+        evidence.unit = std::min({evidence.unit, part.scale, 1.0});
+        evidence.events += sums.main.totals.rows;
+        continue;
+      }
+      const Addend& addend = AddendOf(p, k);
+      const std::span<const double> moments = sums.main.totals.moments[k];
+      chain.AddMatrix(part.binding, part.scale * part.scale,
+                      ScoreVariance(moments, sums.main.side(), addend.centre), evidence.variance);
+      const double weight_sum = std::abs(sums.main.totals.weight_sum);
+      if (const double unit = moments[0] / weight_sum; unit > 0) {
+        evidence.unit = std::min(evidence.unit, part.scale * unit);
+        evidence.events += weight_sum / unit;
+      }
+      if (evidence.spike || sums.negative.kernel == nullptr) continue;
+      if (auto beside = StepOutOfSpike(sums.main, sums.negative, k, addend.hessian)) {
+        const std::span<const double> at = sums.main.points[k];
+        evidence.spike = Spike{p, {at.begin(), at.end()}, *std::move(beside)};
+      }
+    }
+    if (!(evidence.unit > 0 && evidence.unit < kInfinity)) evidence.unit = 1;
+    Symmetrise(evidence.variance);
+    return evidence;
+  }
+
+  std::vector<Fault> Faults(size_t k) const {
+    std::vector<Fault> faults;
+    const auto add_rows = [&](const Sum& sum, const char* text) {
+      if (sum.kernel == nullptr || sum.totals.invalid[k].count == 0) return;
+      const InvalidRows& rows = sum.totals.invalid[k];
+      const std::string& id = rows.shard->sent.dataset().id();
+      faults.push_back({absl::StrCat(rows.count, " ", text, "; the first is ",
+                                     runtime::NameRow(rows.first_row, id)),
+                        rows, static_cast<uint32_t>(sum.dataset - likelihood_.datasets.data())});
+    };
+    for (const Sum& sum : sums_.integrals) {
+      add_rows(sum, "rows of an integral are not finite with their gradient");
+      // What reads it would fail too, through no fault of its own events.
+      if (!faults.empty()) return faults;
+      if (!std::isfinite(sum.totals.values[k])) return {{"a sum overflows"}};
+    }
+    for (size_t p = 0; p < sums_.parts.size() && faults.empty(); ++p) {
+      const auto& [main, simulation, negative, residual] = sums_.parts[p];
+      if (main.dataset == nullptr) {
+        if (std::isfinite(main.totals.values[k]) && AllFinite(main.totals.gradients[k]) &&
+            AllFinite(main.totals.hessians[k])) {
+          continue;
+        }
+        return {{"a constraint is not finite with its derivatives"}};
+      }
+      add_rows(main, likelihood_.parts[p].is_least_squares()
+                         ? "data rows have a residual that is not finite with its derivatives"
+                         : "data rows have an intensity that is not positive, or not finite with "
+                           "its derivatives");
+      add_rows(simulation, "mc rows have an intensity that is not finite with its derivatives");
+      if (faults.empty() && simulation.kernel != nullptr && !(simulation.totals.values[k] > 0)) {
+        faults.push_back({absl::StrCat("the sum over mc must be positive but is ",
+                                       ir::ShortestText(simulation.totals.values[k]))});
+      }
+    }
+    if (faults.empty()) faults.push_back({"a sum overflows"});
+    return faults;
+  }
+
+  const LikelihoodSums& sums_;
+  const Likelihood& likelihood_;
+  const int order_;
+  Addend addend_;
+};
+
+// In gradients.
+absl::StatusOr<double> HessianCost(Sums& sums, const LikelihoodSums& taken) {
+  // The nanoseconds of a step beside its sums: a few microseconds, and Cholesky's factors.
+  const double side = taken.likelihood.free_count();
+  double costs[] = {0, 1000 + 100 * side, 3000 + 20 * side * side + 0.2 * side * side * side};
+  const auto add = [&](const Sum& sum) -> absl::Status {
+    for (int order = 1; sum.kernel != nullptr && order <= 2; ++order) {
+      GW_ASSIGN_OR_RETURN(const double cost, sums.Cost(sum, order));
+      costs[order] += cost;
+    }
+    return absl::OkStatus();
+  };
+  for (const Sum& sum : taken.integrals) GW_RETURN_IF_ERROR(add(sum));
+  for (const PartSums& part : taken.parts) {
+    GW_RETURN_IF_ERROR(add(part.main));
+    GW_RETURN_IF_ERROR(add(part.simulation));
+  }
+  return costs[2] / costs[1];
+}
+
+absl::Status Answer(Sums& sums, const LikelihoodSums& taken) {
+  const Query& query = taken.query;
+  if (query.want == Want::kSizes) return FindEffectiveSizes(sums, taken);
+  double hessian_cost = 0;
+  if (query.want == Want::kSurvey) {
+    GW_ASSIGN_OR_RETURN(hessian_cost, HessianCost(sums, taken));
+  }
+  Assembly assembly(taken);
+  for (size_t k = 0; k < query.points.size(); ++k) {
+    if (k % 64 == 0 || OrderOf(query.want) == 2) GW_RETURN_IF_ERROR(sums.CheckCancelled());
+    Local& local = *query.points[k];
+    assembly.Answer(k, local);
+    if (local.evidence) local.evidence->hessian_cost = hessian_cost;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int OrderOf(Want want) {
+  if (want == Want::kValue) return 0;
+  // The sizes need no gradient, but a fit has already compiled the code that gives one.
+  return want == Want::kGradient || want == Want::kFaults || want == Want::kSizes ? 1 : 2;
+}
+
+absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
+  std::vector<LikelihoodSums> all(queries.begin(), queries.end());
+  GW_RETURN_IF_ERROR(TakeSums(sums, all));
+  for (const LikelihoodSums& taken : all) {
+    if (!taken.query.refusal.ok()) continue;
+    absl::Status status = Answer(sums, taken);
+    if (!status.ok() && !IsRefusal(status)) return status;
+    taken.query.refusal = std::move(status);
+  }
+  return absl::OkStatus();
+}
+
+double BytesPerPoint(const Likelihood& likelihood, int order) {
+  // Each number is held as the runtime makes it, and again among the totals.
+  constexpr double kCopies = 2, kWordsForRecords = 64;
+  const auto words = [&](double side) {
+    return kWordsForRecords + 2 * side + (order == 2 ? side * side : 0);
+  };
+  double total = words(likelihood.varying_count());
+  for (const Integral& integral : likelihood.integrals) {
+    total += words(integral.binding.free.size());
+  }
+  for (const Part& part : likelihood.parts) {
+    // Weights bring moments, and both again for the negative events.
+    const int sums = (likelihood.IsWeighted(part) ? 4 : 1) + (part.simulation ? 1 : 0);
+    total += sums * words(part.binding.free.size());
+  }
+  return kCopies * sizeof(double) * total;
+}
+
+}  // namespace gradwire::fit

@@ -1,0 +1,228 @@
+#include "server/fit/studies.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "gradwire/ir/text.h"
+#include "gradwire/status_macros.h"
+#include "server/fit/draws.h"
+#include "server/fit/errors.h"
+#include "server/fit/minimise.h"
+
+namespace gradwire::fit {
+namespace {
+
+constexpr int kRetreats = 10;
+constexpr double kSameValue = 1e-3;
+
+Vector StartOf(const Likelihood& likelihood, const v1::FitTask& task) {
+  if (!task.start().empty()) return {task.start().begin(), task.start().end()};
+  Vector start;
+  start.reserve(likelihood.free_count());
+  for (const uint32_t k : likelihood.free) start.push_back(likelihood.parameters[k].value);
+  return start;
+}
+
+absl::Status CheckWithin(const Parameter& parameter, const char* verb, double value) {
+  if (std::isfinite(value) && parameter.limits().Contains(value)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("parameter ", parameter.Quoted(), " ", verb, " at ", ir::ShortestText(value),
+                   ", outside [", ir::ShortestText(parameter.bounds.low), ", ",
+                   ir::ShortestText(parameter.bounds.high), "]"));
+}
+
+absl::Status CheckProfile(const Likelihood& likelihood, const v1::ProfilePoint& profile) {
+  if (profile.parameter() >= likelihood.parameters.size()) {
+    return absl::InvalidArgumentError(absl::StrCat("the profile holds parameter ",
+                                                   profile.parameter(), ", but there are ",
+                                                   likelihood.parameters.size()));
+  }
+  if (const size_t size = profile.covariance_size(); size != 0 && size != likelihood.free_count()) {
+    return absl::InvalidArgumentError(absl::StrCat("the profile has ", size, " covariances for ",
+                                                   likelihood.free_count(), " free parameters"));
+  }
+  return CheckWithin(likelihood.parameters[profile.parameter()], "is held", profile.value());
+}
+
+// With each periodic parameter within its bounds.
+Vector Wrapped(const Likelihood& likelihood, Vector point) {
+  for (size_t k = 0; k < point.size(); ++k) {
+    const Range bounds = likelihood.Free(k).bounds;
+    if (!likelihood.Free(k).periodic || bounds.Contains(point[k])) continue;
+    const double rest = std::fmod(point[k] - bounds.low, bounds.width());
+    point[k] = std::min(bounds.low + (rest < 0 ? rest + bounds.width() : rest), bounds.high);
+  }
+  return point;
+}
+
+// It has no note yet, since that of the ending comes after those on the errors.
+v1::FitOutcome Bare(const Ending& ending, const Vector& values) {
+  v1::FitOutcome outcome;
+  outcome.set_status(ending.status);
+  outcome.set_objective(ending.value);
+  outcome.mutable_values()->Add(values.begin(), values.end());
+  if (ending.verdict) {
+    for (const uint32_t k : ending.verdict->Undetermined()) outcome.add_undetermined(k);
+  }
+  if (const auto& spike = ending.spike) {
+    outcome.mutable_spike()->set_part(spike->part);
+    outcome.mutable_spike()->mutable_at()->Add(spike->at.begin(), spike->at.end());
+    outcome.mutable_spike()->mutable_beside()->Add(spike->beside.begin(), spike->beside.end());
+  }
+  return outcome;
+}
+
+v1::FitOutcome WithoutErrors(const Ending& ending, const Vector& values) {
+  v1::FitOutcome outcome = Bare(ending, values);
+  if (!ending.note.empty()) outcome.add_notes(ending.note);
+  return outcome;
+}
+
+Task<v1::FitOutcome> SizeSimulation(Probe& probe, Vector point, v1::FitOutcome outcome) {
+  const Likelihood& likelihood = probe.likelihood();
+  const auto is_simulated = [](const Part& part) { return part.simulation.has_value(); };
+  if (likelihood.integrals.empty() && std::ranges::none_of(likelihood.parts, is_simulated)) {
+    co_return outcome;
+  }
+  const Local local = co_await probe.At(std::move(point), Want::kSizes);
+  if (probe.refusal().ok()) {
+    AddSimulationSize(local.sizes, outcome);
+  } else {
+    outcome.add_notes(absl::StrCat("the simulation was not sized: ", probe.refusal().message()));
+  }
+  co_return outcome;
+}
+
+Task<Vector> ValidRandomStart(Probe& probe, const Box& box, Vector refuge, const v1::Draw& draw) {
+  Vector drawn = RandomStart(probe.likelihood(), refuge, draw);
+  for (int halvings = 0; halvings < kRetreats; ++halvings) {
+    Vector point = drawn;
+    const double share = 1 - std::ldexp(1, -halvings);
+    for (size_t k = 0; k < point.size(); ++k) point[k] += share * (refuge[k] - drawn[k]);
+    Local local = co_await probe.At(box.Clipped(std::move(point)), Want::kGradient);
+    if (local.valid()) co_return std::move(local.point);
+  }
+  co_return drawn;
+}
+
+Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& task) {
+  const Likelihood& likelihood = probe.likelihood();
+  const Box box(likelihood);
+  if (task.has_random_start()) {
+    start = co_await ValidRandomStart(probe, box, std::move(start), task.random_start());
+  }
+  const Ending ending = co_await Minimise(probe, box, std::move(start));
+  Vector values = Wrapped(likelihood, ending.point);
+  if (!ending.verdict) co_return WithoutErrors(ending, values);
+
+  // The values must be those at which the objective and the errors were found.
+  std::vector<uint32_t> unwrapped;
+  if (values != ending.point) {
+    const Local there = co_await probe.At(values, Want::kGradient);
+    if (!(std::abs(there.value - ending.value) < kSameValue * ending.verdict->evidence().unit)) {
+      for (uint32_t k = 0; k < values.size(); ++k) {
+        if (values[k] != ending.point[k]) unwrapped.push_back(k);
+      }
+      values = ending.point;
+    }
+  }
+  v1::FitOutcome outcome = Bare(ending, values);
+  AddErrors(likelihood, *ending.verdict, outcome);
+  if (!ending.note.empty()) outcome.add_notes(ending.note);
+  if (!unwrapped.empty()) {
+    outcome.add_notes(
+        "left outside their bounds, because the likelihood does not repeat with the period that "
+        "they declare: " +
+        ListNames(likelihood, unwrapped));
+  }
+  if (task.size_simulation()) {
+    outcome = co_await SizeSimulation(probe, std::move(values), std::move(outcome));
+  }
+  co_return outcome;
+}
+
+// It has no errors, since its weights are counts, which the sandwich would square.
+Task<v1::FitOutcome> FitBootstrapSample(Probe& probe, Vector best, const v1::BootstrapSample& task) {
+  const Likelihood& likelihood = probe.likelihood();
+  const auto has_data = [](const Part& part) { return part.data.has_value(); };
+  // Another experiment would have had other constraints too. Moving a Gaussian's mean by its own
+  // error adds a gradient whose variance is the Gaussian's curvature.
+  if (task.data() && !std::ranges::all_of(likelihood.parts, has_data)) {
+    const Local constraints = co_await probe.At(best, Want::kConstraints);
+    if (constraints.valid()) probe.Tilt(RandomGradient(constraints.hessian, task.draw()), best);
+  }
+  Objective resampled = probe.objective();
+  resampled.resampling = {BootstrapKey(task.draw()), task.data(), task.simulation()};
+  probe.Change(std::move(resampled));
+  const Box box(likelihood);
+  const Ending ending = co_await Minimise(probe, box, std::move(best));
+  co_return WithoutErrors(ending, Wrapped(likelihood, ending.point));
+}
+
+// A free parameter is held by the box and stays free in the kernels, so nothing is compiled.
+Task<v1::FitOutcome> FitProfilePoint(Probe& probe, Vector best, const v1::ProfilePoint& task) {
+  const Parameter& held = probe.likelihood().parameters[task.parameter()];
+  const size_t place = held.position;
+  Box box(probe.likelihood());
+  Vector guess = best;
+  if (held.fixed) {
+    Objective changed = probe.objective();
+    changed.fixed[place] = task.value();
+    probe.Change(std::move(changed));
+  } else {
+    box.Hold(place, task.value());
+    // The others follow as their correlations say.
+    const Vector covariance(task.covariance().begin(), task.covariance().end());
+    if (!covariance.empty() && covariance[place] > 0) {
+      AddScaled(guess, (task.value() - best[place]) / covariance[place], covariance);
+    }
+    best[place] = task.value();
+  }
+  guess = AllFinite(guess) ? box.Clipped(std::move(guess)) : best;
+  Ending ending = co_await Minimise(probe, box, guess);
+  if (!ending.verdict && guess != best) ending = co_await Minimise(probe, box, best);
+  co_return WithoutErrors(ending, ending.point);
+}
+
+}  // namespace
+
+absl::Status CheckTask(const Likelihood& likelihood, const v1::FitTask& task) {
+  const size_t size = likelihood.free_count();
+  if (size == 0) return absl::InvalidArgumentError("the model has no free parameters to fit");
+  if (task.study_case() == v1::FitTask::STUDY_NOT_SET) {
+    return absl::InvalidArgumentError("it names no study");
+  }
+  const Vector start = StartOf(likelihood, task);
+  if (start.size() != size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("its start has ", start.size(), " values for ", size, " free parameters"));
+  }
+  for (size_t k = 0; k < size; ++k) {
+    GW_RETURN_IF_ERROR(CheckWithin(likelihood.Free(k), "starts", start[k]));
+  }
+  if (task.has_bootstrap() && !task.bootstrap().data() && !task.bootstrap().simulation()) {
+    return absl::InvalidArgumentError("its bootstrap varies neither the data nor the simulation");
+  }
+  return task.has_profile() ? CheckProfile(likelihood, task.profile()) : absl::OkStatus();
+}
+
+Task<v1::FitOutcome> RunStudy(Probe& probe, const v1::FitTask& task) {
+  Vector start = StartOf(probe.likelihood(), task);
+  if (task.has_minimum()) return FindMinimum(probe, std::move(start), task.minimum());
+  if (task.has_bootstrap()) return FitBootstrapSample(probe, std::move(start), task.bootstrap());
+  if (task.has_profile()) return FitProfilePoint(probe, std::move(start), task.profile());
+  return SizeSimulation(probe, std::move(start), {});
+}
+
+v1::FitOutcome Failure(const Likelihood& likelihood, const v1::FitTask& task,
+                       const absl::Status& refusal) {
+  const Ending ending{v1::FIT_STATUS_FAILED, {}, kNaN, std::string(refusal.message())};
+  v1::FitOutcome outcome = WithoutErrors(ending, Wrapped(likelihood, StartOf(likelihood, task)));
+  outcome.set_failure_code(static_cast<uint32_t>(refusal.code()));
+  return outcome;
+}
+
+}  // namespace gradwire::fit

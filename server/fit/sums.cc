@@ -1,0 +1,89 @@
+#include "server/fit/sums.h"
+
+#include <algorithm>
+
+#include "gradwire/status_macros.h"
+#include "server/overload.h"
+
+namespace gradwire::fit {
+namespace {
+
+backends::Yield YieldOf(int order) {
+  using enum backends::Yield;
+  return order == 0 ? kValue : order == 1 ? kGradient : kHessianProduct;
+}
+
+}  // namespace
+
+backends::Use Sum::use() const {
+  if (dataset == nullptr) return {.yield = YieldOf(order), .interpreted = true};
+  return {reduction, YieldOf(order)};
+}
+
+void Sum::Clear() {
+  const size_t count = points.rows, square = side() * side();
+  totals = {.values = Vector(count),
+            .gradients = Matrix(count, order > 0 ? side() : 0),
+            .hessians = Matrix(count, order > 1 ? square : 0),
+            .moments = Matrix(count, moments ? 1 + side() + square : 0),
+            .invalid = std::vector<InvalidRows>(find_invalid ? count : 0)};
+}
+
+bool IsRefusal(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
+         (absl::IsResourceExhausted(status) && !WaitingMayHelp(status));
+}
+
+absl::Status Sums::Take(std::span<Sum* const> sums) {
+  std::vector<Sum*> over_events;
+  over_events.reserve(sums.size());
+  for (Sum* sum : sums) {
+    sum->Clear();
+    if (sum->dataset != nullptr) {
+      over_events.push_back(sum);
+    } else if (absl::Status status = Interpret(*sum); !status.ok()) {
+      if (!IsRefusal(status)) return status;
+      sum->totals.refusal = status;
+    }
+  }
+  return over_events.empty() ? absl::OkStatus() : AddShards(over_events);
+}
+
+// A Hessian's rows are its products with the unit vectors.
+absl::Status Sums::Interpret(Sum& sum) {
+  GW_ASSIGN_OR_RETURN(const auto prepared,
+                      runtime_.kernels.Prepare(caller_, *sum.kernel, sum.use()));
+  const size_t side = sum.side();
+  const size_t runs = sum.order == 2 ? std::max<size_t>(side, 1) : 1;
+  Vector free(sum.order == 2 ? 2 * side : side);
+  for (size_t k = 0; k < sum.points.rows; ++k) {
+    for (size_t row = 0; row < runs; ++row) {
+      std::ranges::fill(std::ranges::copy(sum.points[k], free.begin()).out, free.end(), 0.0);
+      if (free.size() > side) free[side + row] = 1;
+      GW_ASSIGN_OR_RETURN(
+          const Vector result,
+          prepared.program->Sum({}, nullptr, {1, free, sum.fixed}, caller_.cancellation));
+      sum.totals.values[k] = result[0];
+      if (sum.order > 0) std::copy_n(result.begin() + 1, side, sum.totals.gradients[k].begin());
+      if (sum.order > 1) {
+        std::copy_n(result.begin() + 1 + side, side, sum.totals.hessians[k].begin() + row * side);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> Sums::Cost(const Sum& sum, int order) {
+  // Differences take two gradients a parameter, for each of about three lengths of step.
+  const bool by_differences = order == 2 && sum.order < 2;
+  const double gradient = sum.kernel->kernel->values().size() * 0.1 * std::max<uint64_t>(sum.totals.rows, 10);
+  return order == 1 ? gradient : gradient * sum.side() * (by_differences ? 6 : 1);
+}
+
+bool Sums::HasExactHessian(const Sum& sum) const {
+  return sum.kernel->kernel->form() == ir::Form::kScalar &&
+         (sum.dataset == nullptr || runtime_.backend.has_hessians()) &&
+         !refused_hessians_.contains(KeyOf(sum));
+}
+
+}  // namespace gradwire::fit

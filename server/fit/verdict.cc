@@ -1,0 +1,182 @@
+#include "server/fit/verdict.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace gradwire::fit {
+namespace {
+
+constexpr double kDistance = 1e-4;  // Minuit's own goal for the fall that is left: 0.014 of an error.
+// Eigenvalues that are rounding, in an exact Hessian and in one from differences.
+constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6;
+// A flat direction is curved in proportion to the gradient. It can have this eigenvalue at
+// kDistance from the minimum, and shows for what it is only at kLeastGradient.
+constexpr double kSuspect = 1e-4, kLeastGradient = 1e-12;
+constexpr double kSaddle = 1e-6;    // A negative eigenvalue that is not a flat direction's.
+constexpr double kOnBound = 1e-3;   // The fall that is left between a parameter and its bound.
+constexpr double kInvolved = 1e-4;  // A parameter's share of a flat direction.
+// A parameter is tested for idleness if its error is this many times its value. It is idle if a
+// step of one error changes the value by less than the second.
+constexpr double kVague = 100, kNoChange = 1e-3;
+
+}  // namespace
+
+Verdict::Verdict(const Box& box, Local local)
+    : box_(&box), local_(std::move(local)), flat_below_(local_.exact ? kFlat : kFlatFromDifferences) {
+  const double unit = evidence().unit;
+  for (uint32_t k = 0; k < local_.point.size(); ++k) {
+    if (box.IsHeld(k)) continue;
+    const double curvature = std::abs(local_.hessian[k][k]) / unit;
+    const double steepness = std::abs(local_.gradient[k]) / unit;
+    const double room = std::abs(BoundAhead(k) - local_.point[k]);
+    if (steepness > 0 && room * curvature <= steepness && room * steepness < kOnBound) {
+      on_bound_.push_back(k);
+    } else {
+      loose_.push_back(k);
+      scales_.push_back(1 / std::sqrt(curvature));
+    }
+  }
+}
+
+// The curvature of a parameter that changes nothing is only rounding, which the values expose.
+Task<Verdict> Verdict::Of(Probe& probe, const Box& box, Local local) {
+  Verdict verdict(box, std::move(local));
+  const Local& centre = verdict.local_;
+  std::vector<bool> idle(verdict.loose_.size());
+  for (size_t a = 0; a < idle.size(); ++a) {
+    const size_t k = verdict.loose_[a];
+    const double error = verdict.scales_[a];
+    if (error < kVague * std::abs(centre.point[k])) continue;
+    double most = error < kInfinity ? -1 : 0;
+    for (int side = -1; side <= 1 && error < kInfinity; side += 2) {
+      Vector point = centre.point;
+      point[k] += side * error;
+      const Local beside = co_await probe.At(box.Clipped(std::move(point)), Want::kGradient);
+      if (beside.valid()) most = std::max(most, std::abs(beside.value - centre.value));
+    }
+    idle[a] = most >= 0 && most < kNoChange * verdict.evidence().unit;
+  }
+  verdict.Decompose(idle);
+  co_return verdict;
+}
+
+void Verdict::Decompose(const std::vector<bool>& idle) {
+  const size_t size = loose_.size();
+  const double unit = evidence().unit;
+  for (size_t a = 0; a < size; ++a) {
+    if (idle[a]) scales_[a] = NaturalScale(local_.point[loose_[a]]);
+    has_idle_ |= idle[a];
+  }
+  Matrix scaled(size, size);
+  Vector gradient(size);
+  for (size_t a = 0; a < size; ++a) {
+    for (size_t b = 0; b < size; ++b) {
+      scaled[a][b] = local_.hessian[loose_[a]][loose_[b]] / unit * scales_[a] * scales_[b];
+    }
+    if (idle[a]) scaled[a][a] = 0;
+    gradient[a] = local_.gradient[loose_[a]] / unit * scales_[a];
+  }
+  gradient_length_ = Norm(gradient);
+  // Cholesky's factors take a small part of the time of eigenvectors.
+  if (Cholesky factors; factors.Factor(scaled, -kSuspect) && factors.Factor(scaled)) {
+    directions_ = {Vector(size, 1), factors.ConjugateDirections()};
+  } else if (AllFinite(scaled.entries)) {
+    directions_ = Diagonalise(scaled);
+  } else {
+    directions_ = {Vector(size, kNaN), Matrix(size, size)};
+  }
+  for (size_t a = 0; a < size; ++a) {
+    derivatives_.push_back(Dot(gradient, directions_.vectors[a]));
+    near_flat_ |= std::abs(directions_.values[a]) < kSuspect;
+  }
+}
+
+size_t Verdict::flat_count() const {
+  return std::ranges::count_if(directions_.values, [&](double size) { return size < flat_below_; });
+}
+
+double Verdict::distance() const {
+  double sum = 0;
+  for (size_t a = 0; a < derivatives_.size(); ++a) {
+    const double curvature = std::max(std::abs(directions_.values[a]), flat_below_);
+    sum += derivatives_[a] * derivatives_[a] / curvature;
+  }
+  return 0.5 * sum;
+}
+
+bool Verdict::is_saddle() const {
+  return !loose_.empty() && directions_.values[0] < -std::max(kSaddle, 1e3 * flat_below_);
+}
+
+bool Verdict::is_minimum() const { return distance() < kDistance && !is_saddle(); }
+
+bool Verdict::needs_polish() const {
+  constexpr double kFar = 0.1;  // Beyond this, Newton's step is not to be trusted.
+  if (near_flat_) return gradient_length_ > kLeastGradient && gradient_length_ < kFar;
+  return distance() > 0.01 * kDistance && distance() < kFar && !is_saddle();
+}
+
+Vector Verdict::Downhill(double length, bool off_saddle) const {
+  Vector move(loose_.size());
+  for (size_t a = 0; a < move.size(); ++a) {
+    const double size = std::abs(directions_.values[a]), derivative = derivatives_[a];
+    double step = size < flat_below_ ? 0 : -derivative / size;
+    if (off_saddle && size < flat_below_ && derivative != 0) step = std::copysign(1, -derivative);
+    if (off_saddle && a == 0 && is_saddle()) step += std::copysign(1 / std::sqrt(size), step);
+    AddScaled(move, step, directions_.vectors[a]);
+  }
+  Vector point = local_.point;
+  for (const uint32_t k : on_bound_) point[k] = BoundAhead(k);
+  for (size_t a = 0; a < move.size(); ++a) point[loose_[a]] += length * scales_[a] * move[a];
+  return box_->Clipped(std::move(point));
+}
+
+std::vector<uint32_t> Verdict::Undetermined() const {
+  std::vector<uint32_t> found;
+  const size_t flat = flat_count();
+  for (size_t a = 0; a < loose_.size(); ++a) {
+    double squares = 0;
+    for (size_t row = 0; row < flat; ++row) squares += std::pow(directions_.vectors[row][a], 2);
+    if (squares > kInvolved * kInvolved) found.push_back(loose_[a]);
+  }
+  return found;
+}
+
+Matrix Verdict::FlatDirections() const {
+  Matrix flat(flat_count(), local_.point.size());
+  for (size_t row = 0; row < flat.rows; ++row) {
+    for (size_t a = 0; a < loose_.size(); ++a) {
+      flat[row][loose_[a]] = directions_.vectors[row][a] * scales_[a];
+    }
+  }
+  return flat;
+}
+
+Matrix Verdict::StepsOffBounds() const {
+  Matrix steps(on_bound_.size(), local_.point.size());
+  for (size_t row = 0; row < steps.rows; ++row) {
+    const size_t k = on_bound_[row];
+    const double gradient = local_.gradient[k] / evidence().unit;
+    const double curvature = std::abs(local_.hessian[k][k]) / evidence().unit;
+    const double length = 1 / (std::abs(gradient) + std::sqrt(gradient * gradient + curvature));
+    const Range limits = box_->limits[k];
+    const double moved = local_.point[k] + std::copysign(length, gradient);
+    steps[row][k] = std::clamp(moved, limits.low, limits.high) - local_.point[k];
+  }
+  return steps;
+}
+
+Matrix Verdict::InverseHessian() const {
+  const size_t flat = flat_count();
+  Matrix root(loose_.size() - flat, local_.point.size());
+  for (size_t row = 0; row < root.rows; ++row) {
+    const double length = 1 / std::sqrt(directions_.values[flat + row] * evidence().unit);
+    for (size_t a = 0; a < loose_.size(); ++a) {
+      root[row][loose_[a]] = directions_.vectors[flat + row][a] * scales_[a] * length;
+    }
+  }
+  return Gram(root);
+}
+
+}  // namespace gradwire::fit

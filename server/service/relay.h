@@ -1,0 +1,30 @@
+// Sums over shards that other servers hold. Servers never call each other, so the client fetches
+// each term's result for the one that leads.
+
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "gradwire/v1/service.pb.h"
+#include "server/fit/sums.h"
+
+namespace gradwire::service {
+
+class RelayedSums final : public fit::Sums {
+ public:
+  using Terms = google::protobuf::RepeatedPtrField<v1::Term>;
+  // Gives a result for each term, or the refusal of one. It may take the terms.
+  using Fetch = std::function<absl::StatusOr<v1::RelayedSums>(Terms&)>;
+
+  RelayedSums(runtime::Runtime& runtime, const runtime::Caller& caller, Fetch fetch)
+      : Sums(runtime, caller), fetch_(std::move(fetch)) {}
+
+ private:
+  absl::Status AddShards(std::span<fit::Sum* const> sums) override;
+  absl::Status AddAtOnce(std::span<fit::Sum* const> sums);
+
+  const Fetch fetch_;
+};
+
+}  // namespace gradwire::service
