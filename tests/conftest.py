@@ -10,7 +10,7 @@ import pytest
 from certificates import Certificates
 
 import gradwire as gw
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 
 
 class Server:

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import gradwire as gw
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 from measuring import Report, WrongAnswerError, ms, seconds_of
 from models import FITS, resonance_ladder
 from served import Served, expression

@@ -18,6 +18,7 @@ target_link_libraries(conformance_test PRIVATE test_engine)
 
 function(conformance name filter)
   add_test(NAME conformance_${name} COMMAND conformance_test --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(conformance_${name} PROPERTIES TIMEOUT ${test_seconds})
 endfunction()
 
 conformance(cpu "-*/cuda*")

@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 
 
 class ServerProcess:

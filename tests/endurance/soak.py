@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gradwire._connection_settings import ConnectionSettings, Tls
+from gradwire._transport.connection_settings import ConnectionSettings, Tls
 from processes import ServerProcess, resident_mib
 from soak_client import run_clients
 

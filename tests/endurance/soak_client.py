@@ -12,9 +12,9 @@ import grpc
 import numpy as np
 
 import gradwire as gw
-from gradwire._addresses import Target
-from gradwire._channel import Channel
-from gradwire._errors import waiting_may_help
+from gradwire._base.errors import waiting_may_help
+from gradwire._transport.addresses import Target
+from gradwire._transport.channel import Channel
 from gradwire.v1 import service_pb2
 
 Code = grpc.StatusCode

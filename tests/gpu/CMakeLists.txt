@@ -8,6 +8,7 @@ function(add_test_on_small_gpus name devices)
   target_link_libraries(${name} PRIVATE test_engine emulated_cuda)
   add_dependencies(${name} emulated_nvrtc)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${test_seconds})
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "GRADWIRE_EMULATED_DEVICES=${devices};GRADWIRE_EMULATED_MEMORY_MIB=4"
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator)

@@ -10,7 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import gradwire as gw
 from compiling import MEASURED, MOST_STACK_BYTES, compile_gradient
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 
 EMULATOR = Path(find_binary()).parents[1] / "emulator"
 pytestmark = pytest.mark.skipif(

@@ -3,7 +3,7 @@
 import http.client
 import os
 
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 from hosts import NUMBERS, Host, Switch, ip_address
 from program import Program, command, eventually
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 
 # Far beyond any wait that the product should make, so it tells a hang and times nothing.
 HANG_SECONDS = 300

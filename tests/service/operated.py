@@ -14,7 +14,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 from gradwire.v1 import error_pb2, service_pb2
 from raw_service import Service, points, product_kernel, term, value
 

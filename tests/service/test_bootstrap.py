@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import gradwire as gw
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 from raw_service import Service, points, term
 
 EMULATOR = Path(find_binary()).parents[1] / "emulator"

@@ -1,10 +1,7 @@
 """Likelihoods and exact gradients from a gradwire server. docs/python.md is the manual."""
 
 from gradwire import physics
-from gradwire._client import Client, connect, local
-from gradwire._constraints import constraint
-from gradwire._dataset import Dataset
-from gradwire._errors import (
+from gradwire._base.errors import (
     AuthenticationError,
     DataChangedError,
     DeadlineExceededError,
@@ -15,19 +12,31 @@ from gradwire._errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from gradwire._evaluation import Evaluation
-from gradwire._expression import Expression, constant
+from gradwire._base.optional import MissingPackageError
+from gradwire._calls.sums import Moments, Sum
+from gradwire._client import Client, connect, local
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.fractions import Fractions
 from gradwire._fitting.loading import load_result
 from gradwire._fitting.many import fit_many
 from gradwire._fitting.profile import Profile
+from gradwire._fitting.projections import Projection
 from gradwire._fitting.quantities import Estimate
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.single import fit
-from gradwire._from_laddu import from_laddu
-from gradwire._from_sympy import from_sympy
-from gradwire._functions import (
+from gradwire._formats.from_laddu import from_laddu
+from gradwire._formats.from_sympy import from_sympy
+from gradwire._formats.model_files import load
+from gradwire._handles.dataset import Dataset
+from gradwire._handles.evaluation import Evaluation
+from gradwire._handles.integrals import integral
+from gradwire._handles.kernel import Explanation, GpuFunction, Kernel
+from gradwire._likelihood.likelihood import Likelihood, LikelihoodExplanation
+from gradwire._likelihood.parts import Sample
+from gradwire._likelihood.scipy import ScipyObjective
+from gradwire._model.constraints import constraint
+from gradwire._model.expression import Expression, constant
+from gradwire._model.functions import (
     abs,
     acos,
     add,
@@ -88,11 +97,8 @@ from gradwire._functions import (
     trailing_zeros,
     where,
 )
-from gradwire._integrals import integral
-from gradwire._kernel import Explanation, GpuFunction, Kernel
-from gradwire._leaves import Parameter, column, parameter, row, weight
-from gradwire._likelihood import Likelihood, LikelihoodExplanation
-from gradwire._linear_algebra import (
+from gradwire._model.leaves import Parameter, column, parameter, row, weight
+from gradwire._model.linear_algebra import (
     component,
     dot,
     element,
@@ -104,14 +110,8 @@ from gradwire._linear_algebra import (
     solve_row_adjoint,
     vector,
 )
-from gradwire._lowering import GradientKernel, gradient_kernel
-from gradwire._model_files import load
-from gradwire._optional import MissingPackageError
-from gradwire._parts import Sample
-from gradwire._projections import Projection
-from gradwire._scipy import ScipyObjective
-from gradwire._sums import Moments, Sum
-from gradwire._waiting import deadline
+from gradwire._model.lowering import GradientKernel, gradient_kernel
+from gradwire._transport.waiting import deadline
 from gradwire.v1 import __version__ as __version__
 
 __all__ = [

@@ -8,9 +8,18 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from gradwire._channel import check_not_forked
-from gradwire._cluster import Cluster
-from gradwire._connection_settings import (
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._calls.shard_uploads import checked_shard_count
+from gradwire._calls.shards import upload_shards
+from gradwire._calls.upload_planning import Unset, plan_upload
+from gradwire._handles.dataset import Dataset, Family
+from gradwire._handles.kernel import Kernel, Summand, use_message
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._model.expression import Expression, Operand
+from gradwire._model.lowering import GradientKernel, Model
+from gradwire._transport.channel import check_not_forked
+from gradwire._transport.cluster import Cluster
+from gradwire._transport.connection_settings import (
     PATIENCE_SECONDS,
     SILENCE_SECONDS,
     ConnectionSettings,
@@ -19,18 +28,9 @@ from gradwire._connection_settings import (
     tls_settings,
     token_settings,
 )
-from gradwire._copies import shared_cluster
-from gradwire._dataset import Dataset, Family
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Expression, Operand
-from gradwire._files.planning import Unset, plan_upload
-from gradwire._kernel import Kernel, Summand, use_message
-from gradwire._likelihood import Likelihood
-from gradwire._lowering import GradientKernel, Model
-from gradwire._private_server import PrivateServer
-from gradwire._shard_uploads import checked_shard_count
-from gradwire._shards import upload_shards
-from gradwire._waiting import deadline
+from gradwire._transport.copies import shared_cluster
+from gradwire._transport.private_server import PrivateServer
+from gradwire._transport.waiting import deadline
 from gradwire.v1 import service_pb2
 
 # Only this process's other threads could make room on a private server.

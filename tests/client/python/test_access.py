@@ -11,9 +11,9 @@ import pytest
 from command_line import CommandLine
 
 import gradwire as gw
-from gradwire._cluster import Cluster
-from gradwire._connection_settings import ConnectionSettings, stays_on_this_machine
-from gradwire._waiting import Backoff
+from gradwire._transport.cluster import Cluster
+from gradwire._transport.connection_settings import ConnectionSettings, stays_on_this_machine
+from gradwire._transport.waiting import Backoff
 
 x = gw.column("x")
 SECRET = "0f3a-secret-9b1c"

@@ -13,7 +13,7 @@ from command_line import XS, CommandLine, strict_json, write_csv
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from gradwire import _progress
+from gradwire._base import progress
 from gradwire._cli import evaluate
 
 
@@ -97,7 +97,7 @@ def test_input_is_never_overwritten(run, link):
 
 @pytest.mark.parametrize("terminal", [False, True])
 def test_progress_shows_only_on_a_terminal(run, monkeypatch, terminal):
-    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)

@@ -12,7 +12,7 @@ import grpc
 import pytest
 
 import gradwire as gw
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 from processes import ends_soon
 
 

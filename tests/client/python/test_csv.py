@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import gradwire as gw
-from gradwire._files import chunks, csv_file
+from gradwire._readers import chunks, csv_file
 
 CLEAN = "x,n,tag\n0.5,1,a\n-1250.25,20,b\n3.0,-3,c\n"
 EXPECTED = {"x": [0.5, -1250.25, 3.0], "n": [1, 20, -3]}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
-from gradwire._lowering import lower
+from gradwire._model.lowering import lower
 from gradwire.v1 import kernel_pb2
 
 x, z = gw.column("x"), gw.column("z", "complex")

@@ -13,7 +13,7 @@ import pytest
 from test_examples import ROOT, code_blocks, python
 
 import gradwire as gw
-from gradwire._files import arrow, source
+from gradwire._readers import arrow, source
 
 x = gw.column("x")
 

@@ -15,8 +15,8 @@ import uproot
 from numpy.testing import assert_array_equal
 
 import gradwire as gw
-from gradwire import _files
-from gradwire._files import source
+from gradwire import _readers
+from gradwire._readers import source
 
 ROWS = 50
 RNG = np.random.default_rng(5)
@@ -113,7 +113,7 @@ def test_source_gives_the_dataset_of_its_arrays(client, kind):
     data = client.upload(events, weights="narrow")
     assert data.id == client.upload(expected, weights=PLAIN["narrow"]).id
     assert client.upload(events, columns=["Px"]).id == client.upload({"Px": PX}).id
-    assert _files.describe(events).row_count == ROWS
+    assert _readers.describe(events).row_count == ROWS
     with refused("column 'label' was not uploaded: column 'label' of"):
         values(client, data, "label")
 
@@ -379,11 +379,11 @@ def test_importing_gradwire_loads_no_reader():
 
 
 def test_chunks_feed_a_stream(client):
-    events = _files.chunks(parquet_file(), ["Px[2]", "@row"])
+    events = _readers.chunks(parquet_file(), ["Px[2]", "@row"])
     results = list(client.compile(2 * gw.column("Px[2]")).stream(events))
     assert len(results) > 1
     assert_array_equal(np.concatenate([r.values for r in results]), 2 * PX[:, 2])
-    types = _files.describe("events.parquet").columns
+    types = _readers.describe("events.parquet").columns
     assert (types["Px"], types["hits"], types["label"]) == ("float64[3]", "float64[n]", "string")
 
 

@@ -12,7 +12,7 @@ from test_replica_failures import connect, freeze, wait_for
 from test_replicas import EVENTS, ROWS, held, x
 
 import gradwire as gw
-from gradwire import _addresses, _seats
+from gradwire._transport import addresses
 
 
 def test_newcomer_that_is_seated_during_closing_is_not_left_open(start):
@@ -20,7 +20,7 @@ def test_newcomer_that_is_seated_during_closing_is_not_left_open(start):
     with connect([start()]) as client:
         seats = client._cluster._seats
     seats._thread.join()
-    seats._seat([_addresses.Target(late, late)])
+    seats._seat([addresses.Target(late, late)])
     assert len(seats.replicas) == 2
     assert not any(server.holds._thread.is_alive() for server in seats.replicas)
 
@@ -30,9 +30,11 @@ def test_stuck_lookup_does_not_hide_a_freeze(start, monkeypatch):
     servers = [start() for _ in range(2)]
     with connect(servers, replica_timeout=1.5) as client:
         kernel, data = client.compile(x), client.upload({"x": np.ones(ROWS)})
-        monkeypatch.setattr(_seats, "_IDLE_SECONDS", 600)
-        monkeypatch.setattr(_seats, "_LOOKUP_SECONDS", 0)
-        monkeypatch.setattr(_seats, "targets_of", lambda _: (asked.set(), answer.wait(), [])[2])
+        monkeypatch.setattr("gradwire._transport.seats._IDLE_SECONDS", 600)
+        monkeypatch.setattr("gradwire._transport.seats._LOOKUP_SECONDS", 0)
+        monkeypatch.setattr(
+            "gradwire._transport.seats.targets_of", lambda _: (asked.set(), answer.wait(), [])[2]
+        )
         asked.wait()
         freeze(servers[0])
         try:
@@ -44,7 +46,7 @@ def test_stuck_lookup_does_not_hide_a_freeze(start, monkeypatch):
 
 
 def test_name_with_no_address_is_warned_of(start, monkeypatch):
-    monkeypatch.setattr(_addresses, "look_up", lambda _: set())
+    monkeypatch.setattr(addresses, "look_up", lambda _: set())
     with pytest.warns(UserWarning, match="typo.invalid:1") as caught:
         gw.connect([start().address, "typo.invalid:1"]).close()
     assert caught[0].filename == __file__
@@ -77,8 +79,8 @@ def test_a_name_is_followed_to_new_addresses_and_checked_under_tls(
         port = finder.getsockname()[1]
     identity = certificates.authority.server("DNS:replicas.test")
     hosts = {"127.0.0.2", "127.0.0.3"}
-    monkeypatch.setattr(_addresses, "look_up", lambda _: set(hosts))
-    monkeypatch.setattr(_seats, "_LOOKUP_SECONDS", 0.1)
+    monkeypatch.setattr(addresses, "look_up", lambda _: set(hosts))
+    monkeypatch.setattr("gradwire._transport.seats._LOOKUP_SECONDS", 0.1)
 
     def on(host):
         tls = f"--tls_cert={identity.cert}", f"--tls_key={identity.key}"

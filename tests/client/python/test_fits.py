@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import gradwire as gw
-from gradwire import _tasks
+from gradwire._handles import tasks
 from gradwire.v1 import service_pb2
 
 x, a, b = gw.column("x"), gw.parameter("a", 0.5), gw.parameter("b", 2.0)
@@ -238,7 +238,7 @@ def test_differences_find_the_scale_of_each_parameter(client, centre, width):
 
 @pytest.mark.parametrize("passing", [False, True])
 def test_only_a_lasting_refusal_of_the_hessian_leads_to_differences(client, monkeypatch, passing):
-    nll, real = client.likelihood(gaussian(a, sigma), client.upload({"x": NORMAL})), _tasks.exchange
+    nll, real = client.likelihood(gaussian(a, sigma), client.upload({"x": NORMAL})), tasks.exchange
 
     def refuse(asks):
         if any(ask.derivatives == service_pb2.DERIVATIVES_HESSIAN for ask in asks):
@@ -247,7 +247,7 @@ def test_only_a_lasting_refusal_of_the_hessian_leads_to_differences(client, monk
             raise error
         return real(asks)
 
-    monkeypatch.setattr(_tasks, "exchange", refuse)
+    monkeypatch.setattr(tasks, "exchange", refuse)
     if passing:
         with pytest.raises(gw.ResourceExhaustedError, match="no room"):
             gw.fit(nll)

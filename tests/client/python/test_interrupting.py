@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
-from gradwire._columns import Table
+from gradwire._readers.columns import Table
 from processes import children, cpu_seconds, ends_soon
 
 x, a = gw.column("x"), gw.parameter("a", 2.0, bounds=(1, 3))

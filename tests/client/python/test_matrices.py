@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire as gw
-from gradwire import _sum_calls
+from gradwire._handles import sum_calls
 
 x, a, b = gw.column("x"), gw.parameter("a", 0.5), gw.parameter("b", 2.0)
 rng = np.random.default_rng(9)
@@ -28,7 +28,7 @@ def per_event(xs, a, b, log):
 @pytest.fixture(params=[None, 100, 1], ids=["whole", "few points a call", "a row a call"])
 def any_pieces(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(_sum_calls, "_MATRIX_BYTES", request.param)
+        monkeypatch.setattr(sum_calls, "_MATRIX_BYTES", request.param)
 
 
 @pytest.mark.usefixtures("any_pieces")

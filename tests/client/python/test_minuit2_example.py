@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gradwire._private_server import find_binary
+from gradwire._transport.private_server import find_binary
 
 EXAMPLE = Path(find_binary()).with_name("fit_minuit2")
 pytestmark = pytest.mark.skipif(

@@ -11,7 +11,7 @@ import pytest
 from test_examples import code_blocks, python
 
 import gradwire as gw
-from gradwire._lowering import lower
+from gradwire._model.lowering import lower
 from gradwire.v1 import kernel_pb2, model_pb2
 
 # Written once, and never again: every later release must read them. The C++ tests read them too.

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradwire as gw
-from gradwire._lowering import lower
-from gradwire._tags import switched
+from gradwire._model.lowering import lower
+from gradwire._model.tags import switched
 
 x = gw.column("x")
 a = gw.parameter("a", 2.0, bounds=(0, 5), start_range=(1, 3))

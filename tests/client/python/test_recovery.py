@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gradwire as gw
-from gradwire._columns import Table
-from gradwire._waiting import Backoff
+from gradwire._readers.columns import Table
+from gradwire._transport.waiting import Backoff
 from gradwire.v1 import service_pb2
 
 x, a = gw.column("x"), gw.parameter("a", 2.0)

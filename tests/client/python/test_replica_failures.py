@@ -16,11 +16,12 @@ import pytest
 from test_replicas import EVENTS, GAUSSIAN, ROWS, WEIGHTS, held, x
 
 import gradwire as gw
-from gradwire import _holds, _recovery, _replica, _seats
-from gradwire._errors import CallFailure
-from gradwire._files.row_reader import RowReader
-from gradwire._histograms import Binner
-from gradwire._waiting import Backoff
+from gradwire._base.errors import CallFailure
+from gradwire._fitting.histograms import Binner
+from gradwire._readers.row_reader import RowReader
+from gradwire._transport import recovery
+from gradwire._transport.replica import _given_up
+from gradwire._transport.waiting import Backoff
 from gradwire.v1 import service_pb2
 
 SIMULATION = {"x": np.linspace(-2, 4, 60_000)}
@@ -245,7 +246,7 @@ def test_projection_restores_a_shard_whose_twin_is_on_another_replica(start):
 
 
 def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(start, monkeypatch):
-    monkeypatch.setattr(_holds, "_RELEASE_SECONDS", 0.5)
+    monkeypatch.setattr("gradwire._transport.holds._RELEASE_SECONDS", 0.5)
     server = start()
     with connect([server], replica_timeout=600) as client:
         data = client.upload(EVENTS)
@@ -265,8 +266,8 @@ def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(star
 
 
 def test_idle_client_that_releases_notices_a_frozen_replica(start, monkeypatch):
-    monkeypatch.setattr(_seats, "_IDLE_SECONDS", 0.3)
-    monkeypatch.setattr(_holds, "_RELEASE_SECONDS", 60)
+    monkeypatch.setattr("gradwire._transport.seats._IDLE_SECONDS", 0.3)
+    monkeypatch.setattr("gradwire._transport.holds._RELEASE_SECONDS", 60)
     servers = [start() for _ in range(2)]
     with connect(servers, replica_timeout=0.5) as client:
         data = client.upload(SIMULATION, shards=2)
@@ -313,11 +314,11 @@ def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):
         client._cluster._seats.stop()  # As for one that has lost its seat, and is not watched.
         client._cluster._seats._thread.join()
         freeze(server)
-        replica._give_up(_replica._given_up())
+        replica._give_up(_given_up())
         for method, request in ("Sum", b""), ("Status", service_pb2.StatusRequest()):
             with pytest.raises(grpc.RpcError) as caught:
                 replica.begin(method, request).result()
-            assert caught.value.code() in _recovery._OUTAGE
+            assert caught.value.code() in recovery._OUTAGE
 
 
 def test_call_that_loses_its_replica_again_and_again_says_why(start):

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gradwire as gw
+from gradwire._calls.shard_uploads import shard_ranges
 from gradwire._cli import main
-from gradwire._private_server import find_binary
-from gradwire._shard_uploads import shard_ranges
+from gradwire._transport.private_server import find_binary
 
 ROWS = 100_003
 _rng = np.random.default_rng(11)

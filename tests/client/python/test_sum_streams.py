@@ -12,7 +12,8 @@ from test_interrupting import SLOW, computing, interrupted_when, python, wait_un
 from test_replica_failures import freeze
 
 import gradwire as gw
-from gradwire import _bare_stream, _step_call, _sum_streams
+from gradwire._likelihood import step_call
+from gradwire._transport import bare_stream, sum_streams
 
 x, a = gw.column("x"), gw.parameter("a", 2.0)
 
@@ -31,11 +32,11 @@ def connect(request):
 @pytest.fixture
 def opened(monkeypatch):
     """Lists the streams as they are opened. No pause is too long for one, and none ends of age."""
-    streams, stream = [], _sum_streams._Stream
-    monkeypatch.setattr(_sum_streams, "_GAP_SECONDS", 600)
-    monkeypatch.setattr(_sum_streams, "_LIFE_SECONDS", 600)
+    streams, stream = [], sum_streams._Stream
+    monkeypatch.setattr(sum_streams, "_GAP_SECONDS", 600)
+    monkeypatch.setattr(sum_streams, "_LIFE_SECONDS", 600)
     monkeypatch.setattr(
-        _sum_streams, "_Stream", lambda *given: streams.append(stream(*given)) or streams[-1]
+        sum_streams, "_Stream", lambda *given: streams.append(stream(*given)) or streams[-1]
     )
     return streams
 
@@ -68,7 +69,7 @@ def test_steps_after_the_first_share_one_stream(shared_server, connect, opened):
 
 
 def test_sums_that_are_far_apart_hold_no_stream(shared_server, connect, opened, monkeypatch):
-    monkeypatch.setattr(_sum_streams, "_GAP_SECONDS", 0.01)
+    monkeypatch.setattr(sum_streams, "_GAP_SECONDS", 0.01)
     with connect(shared_server) as client:
         total = summer(client)
         for k in range(3):
@@ -78,7 +79,7 @@ def test_sums_that_are_far_apart_hold_no_stream(shared_server, connect, opened, 
 
 
 def test_idle_stream_makes_way_for_another_client(start_server, connect, opened, monkeypatch):
-    monkeypatch.setattr(_sum_streams, "_LIFE_SECONDS", 0.25)
+    monkeypatch.setattr(sum_streams, "_LIFE_SECONDS", 0.25)
     server = start_server("--max_calls=1")
     with gw.connect(server.address) as other, connect(server) as client:
         total = summer(client)
@@ -126,8 +127,8 @@ def test_step_that_is_refused_once_makes_way_too(start_server, opened, monkeypat
             held.close()
             return send_terms(*given)
 
-        send_terms = _step_call.send_terms
-        monkeypatch.setattr(_step_call, "send_terms", once_there_is_room)
+        send_terms = step_call.send_terms
+        monkeypatch.setattr(step_call, "send_terms", once_there_is_room)
         own = client._cluster.servers[0].sum_streams
         own._crowded_until = 0
         assert nll([2.0]) == 0
@@ -137,7 +138,7 @@ def test_step_that_is_refused_once_makes_way_too(start_server, opened, monkeypat
 def test_threads_get_their_own_answers_as_streams_end_under_them(
     shared_server, connect, monkeypatch
 ):
-    monkeypatch.setattr(_sum_streams, "_LIFE_SECONDS", 0.002)
+    monkeypatch.setattr(sum_streams, "_LIFE_SECONDS", 0.002)
     before = keepers()
     with connect(shared_server) as client, ThreadPoolExecutor(4) as pool:
         with gw.deadline(60):
@@ -155,7 +156,7 @@ def test_answer_that_was_given_up_on_is_not_taken_for_the_next(
     with connect(shared_server) as client:
         total = streaming(client)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(_sum_streams._Asked, "result", interrupted)
+            patch.setattr(sum_streams._Asked, "result", interrupted)
             total(2)
         assert total(3) == 18
         wait_until(lambda: not opened[0].keeper.is_alive())
@@ -185,7 +186,7 @@ def test_refusal_on_a_stream_keeps_its_code_and_detail(start_server, connect, op
         with pytest.raises(grpc.RpcError) as caught:
             server.begin("Sum", b"").result()
         assert len(opened) == 1
-        error = gw._errors.from_failure(caught.value)
+        error = gw._base.errors.from_failure(caught.value)
         assert isinstance(error, gw.InvalidArgumentError) and error.request_id
         assert "the request has no terms" in str(error)
         assert total(2) == 12
@@ -237,8 +238,8 @@ def test_steps_go_on_where_no_stream_can_be_had(
         raise RuntimeError("can't create new thread at interpreter shutdown")
 
     if lacking == "a name":
-        monkeypatch.setattr(_bare_stream, "_NEEDED", ("SegregatedCall.renamed",))
-        monkeypatch.setattr(_bare_stream, "_core", _bare_stream._core.__wrapped__)
+        monkeypatch.setattr(bare_stream, "_NEEDED", ("SegregatedCall.renamed",))
+        monkeypatch.setattr(bare_stream, "_core", bare_stream._core.__wrapped__)
     elif lacking == "a wrapped channel":  # As tracing libraries make.
         plain = grpc.insecure_channel
 
@@ -264,7 +265,7 @@ def test_steps_go_on_where_no_stream_can_be_had(
 def test_child_forked_amid_steps_runs(tmp_path, monkeypatch, support):
     monkeypatch.setitem(os.environ, "GRPC_ENABLE_FORK_SUPPORT", support)
     code = """
-        gw._sum_streams._GAP_SECONDS = gw._sum_streams._LIFE_SECONDS = 600
+        gw._transport.sum_streams._GAP_SECONDS = gw._transport.sum_streams._LIFE_SECONDS = 600
         with gw.local(backend="reference") as client:
             data, kernel = client.upload({"x": [1.0, 2.0]}), client.compile(x)
             print([kernel.sum(data).value for _ in range(3)])

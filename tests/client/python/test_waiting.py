@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
-from gradwire import _waiting
+from gradwire._transport import waiting
 
 x, a = gw.column("x"), gw.parameter("a", 2.0)
 
@@ -23,7 +23,7 @@ def at_pause(monkeypatch):
     class Pauses(list):
         then = None
 
-    pauses, pause = Pauses(), _waiting.Backoff.pause
+    pauses, pause = Pauses(), waiting.Backoff.pause
 
     def counted(backoff):
         pauses.append(backoff)
@@ -31,14 +31,14 @@ def at_pause(monkeypatch):
             pauses.then()
         return pause(backoff)
 
-    monkeypatch.setattr(_waiting.Backoff, "pause", counted)
+    monkeypatch.setattr(waiting.Backoff, "pause", counted)
     return pauses
 
 
 def test_pauses_double_up_to_a_second_and_differ_between_clients(monkeypatch):
     slept = []
-    monkeypatch.setattr(_waiting.time, "sleep", slept.append)
-    for backoff in _waiting.Backoff(3600), _waiting.Backoff(3600):
+    monkeypatch.setattr(waiting.time, "sleep", slept.append)
+    for backoff in waiting.Backoff(3600), waiting.Backoff(3600):
         assert all(backoff.pause() for _ in range(9))
     pauses, ceilings = np.reshape(slept, (2, 9)), np.minimum(0.02 * 2.0 ** np.arange(9), 1)
     assert np.all((ceilings / 2 <= pauses) & (pauses <= ceilings))

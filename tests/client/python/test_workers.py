@@ -14,8 +14,9 @@ from test_examples import ROOT, python
 from test_replica_failures import freeze
 
 import gradwire as gw
-from gradwire import _client, _seats
-from gradwire._addresses import Target
+from gradwire import _client
+from gradwire._transport import seats
+from gradwire._transport.addresses import Target
 
 XS = np.random.default_rng(5).normal(1, 1, 1000)
 x, mean = gw.column("x"), gw.parameter("mean", 0.5, bounds=(-3, 3))
@@ -108,7 +109,7 @@ def test_new_copy_shards_if_the_name_has_gained_an_address(start_server, monkeyp
     one, other = (start_server().address for _ in range(2))
     with gw.connect(one) as client, sent(client) as first:
         assert list(first.replicas) == [one]
-        monkeypatch.setattr(_seats, "resolve", lambda name: [Target(a, name) for a in (one, other)])
+        monkeypatch.setattr(seats, "resolve", lambda name: [Target(a, name) for a in (one, other)])
         with sent(client) as second:
             assert set(second.replicas) == {one, other}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
-from gradwire._evaluate_call import EvaluateCall
+from gradwire._handles.evaluate_call import EvaluateCall
 
 MODEL = gw.parameter("a", 2.0) * gw.column("x")
 

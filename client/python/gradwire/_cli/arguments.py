@@ -11,8 +11,8 @@ from importlib import metadata
 from types import ModuleType
 from typing import Any, NoReturn
 
+from gradwire._base.errors import InvalidArgumentError, unknown_name
 from gradwire._client import Client, connect, local
-from gradwire._errors import InvalidArgumentError, unknown_name
 
 _OVERVIEW = """\
 examples:

@@ -9,18 +9,18 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._cli import event_files, models
 from gradwire._cli.arguments import open_client
 from gradwire._cli.console import Console, Exit, counted, in_shell_terms, table
 from gradwire._cli.event_files import EventFiles
 from gradwire._client import Client
-from gradwire._dataset import Dataset
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Expression, as_intensity
-from gradwire._files.opening import open_sources
-from gradwire._graph import walk
-from gradwire._kernel import Kernel
-from gradwire._leaves import Parameter, row
+from gradwire._handles.dataset import Dataset
+from gradwire._handles.kernel import Kernel
+from gradwire._model.expression import Expression, as_intensity
+from gradwire._model.graph import walk
+from gradwire._model.leaves import Parameter, row
+from gradwire._readers.opening import open_sources
 
 USAGE = "MODEL [DATA ...] [--mc FILE ...] [options]"
 EXAMPLES = """\

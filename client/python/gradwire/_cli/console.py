@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from gradwire._errors import Error, InvalidArgumentError, UnavailableError
-from gradwire._optional import MissingPackageError
-from gradwire._printable import printable
+from gradwire._base.errors import Error, InvalidArgumentError, UnavailableError
+from gradwire._base.optional import MissingPackageError
+from gradwire._base.printable import printable
 
 
 class Exit(enum.IntEnum):

@@ -7,9 +7,9 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
+from gradwire._base.errors import Error
 from gradwire._cli import arguments, check, evaluate, explain, fit, status
 from gradwire._cli.console import Console, Exit, complain, verdict_on
-from gradwire._errors import Error
 
 _COMMANDS = {"check": check, "explain": explain, "eval": evaluate, "fit": fit, "status": status}
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire import _files
+from gradwire import _readers
+from gradwire._base.arrays import Array
 from gradwire._cli import event_files, models, outputs, value_writers
 from gradwire._cli.arguments import open_client
 from gradwire._cli.console import Console, Exit, counted, error_field, is_terminal
-from gradwire._columns import Array
 
 USAGE = "MODEL FILE ... [options]"
 EXAMPLES = """\
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
     # A bar would tangle with values on the same terminal.
     progress = False if output is None and is_terminal() else None
     columns = model.expression.column_names
-    events = _files.chunks(paths, columns, tree=options.tree, progress=progress)
+    events = _readers.chunks(paths, columns, tree=options.tree, progress=progress)
 
     summary: dict[str, Any] = {"events": 0, "invalid_count": 0, "first_invalid": None}
     with open_client(options) as client:

@@ -4,11 +4,11 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._client import Client
-from gradwire._dataset import Dataset
-from gradwire._errors import InvalidArgumentError
-from gradwire._files.events import Events
-from gradwire._files.opening import expand_pattern, is_root_file, open_sources
+from gradwire._handles.dataset import Dataset
+from gradwire._readers.events import Events
+from gradwire._readers.opening import expand_pattern, is_root_file, open_sources
 
 FILES_HELP = "ROOT, Parquet, Arrow, CSV or NumPy files, or quoted patterns for them"
 

@@ -10,8 +10,8 @@ from dataclasses import asdict
 from gradwire._cli import models
 from gradwire._cli.arguments import at_least, open_client
 from gradwire._cli.console import Console, Exit
-from gradwire._expression import as_intensity
-from gradwire._kernel import Summand
+from gradwire._handles.kernel import Summand
+from gradwire._model.expression import as_intensity
 
 USAGE = "MODEL [options]"
 EXAMPLES = """\

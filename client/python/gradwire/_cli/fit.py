@@ -10,17 +10,17 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._cli import event_files, models, outputs, plots
 from gradwire._cli.arguments import at_least, open_client
 from gradwire._cli.console import Console, Exit, verdict_on
-from gradwire._dataset import Dataset
-from gradwire._errors import Error, InvalidArgumentError
-from gradwire._expression import Expression, as_intensity
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.many import fit_many
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.single import fit
-from gradwire._likelihood import Likelihood
+from gradwire._handles.dataset import Dataset
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._model.expression import Expression, as_intensity
 
 USAGE = "MODEL DATA ... [--mc FILE ...] [options]"
 EXAMPLES = """\

@@ -4,15 +4,15 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradwire._base.errors import InvalidArgumentError, unknown_name
 from gradwire._cli.console import complain
 from gradwire._cli.python_files import PythonFile
-from gradwire._errors import InvalidArgumentError, unknown_name
-from gradwire._expression import Expression, describe
 from gradwire._fitting.loading import load_result
 from gradwire._fitting.result import FitResult
-from gradwire._leaves import Parameter
-from gradwire._model_files import load as load_saved
-from gradwire._model_sources import as_path
+from gradwire._formats.model_files import load as load_saved
+from gradwire._formats.model_sources import as_path
+from gradwire._model.expression import Expression, describe
+from gradwire._model.leaves import Parameter
 
 
 @dataclass(frozen=True, eq=False)

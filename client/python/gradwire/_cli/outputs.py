@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gradwire._errors import InvalidArgumentError
+from gradwire._base.errors import InvalidArgumentError
 
 
 def check_suffix(path: Path, suffixes: Sequence[str]) -> None:

@@ -4,14 +4,14 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradwire._base.errors import InvalidArgumentError, unknown_name
 from gradwire._cli import models
 from gradwire._cli.arguments import at_least
 from gradwire._cli.event_files import EventFiles
-from gradwire._errors import InvalidArgumentError, unknown_name
-from gradwire._expression import REAL, Expression, floating
-from gradwire._leaves import column
-from gradwire._projection_plots import picture_format
-from gradwire._projections import bin_edges
+from gradwire._fitting.projection_plots import picture_format
+from gradwire._fitting.projections import bin_edges
+from gradwire._model.expression import REAL, Expression, floating
+from gradwire._model.leaves import column
 
 _BINS = 50
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gradwire._errors import Error, InvalidArgumentError, unknown_name
-from gradwire._expression import Expression
-from gradwire._from_laddu import from_laddu
+from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
+from gradwire._formats.from_laddu import from_laddu
+from gradwire._model.expression import Expression
 
 _MODULE = "__gradwire_model__"  # Not "__main__", so a script's own fit does not start.
 

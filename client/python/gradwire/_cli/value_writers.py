@@ -10,11 +10,11 @@ from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 
+from gradwire._base.arrays import Array
+from gradwire._base.optional import require
+from gradwire._base.printable import printable
 from gradwire._cli import outputs
 from gradwire._cli.console import error_field, strict_json, verdict_on, write
-from gradwire._columns import Array
-from gradwire._optional import require
-from gradwire._printable import printable
 
 SUFFIXES = ".csv", ".json", ".parquet"
 # Takes an array with a row for each event and a column for each name.

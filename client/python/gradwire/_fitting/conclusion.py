@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradwire._columns import Array
+from gradwire._base.arrays import Array
 from gradwire._fitting.curvature import Curvature
 from gradwire._fitting.objective import Objective, Problem
 from gradwire._fitting.result import FitResult, Spread
 from gradwire._fitting.search import Ending
-from gradwire._leaves import Parameter, row, weight
-from gradwire._parts import Spike, TermPart
+from gradwire._likelihood.parts import Spike, TermPart
+from gradwire._model.leaves import Parameter, row, weight
 
 _SPIKE = "the fit ran into a spike: the intensity is near 0 for an event of negative weight"
 _MOST_NAMED = 12

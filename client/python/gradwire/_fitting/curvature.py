@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._columns import Array
+from gradwire._base.arrays import Array
 from gradwire._fitting.objective import Local
 
 _DISTANCE = 1e-4  # Minuit's own goal for the fall that is left: 0.014 of an error.

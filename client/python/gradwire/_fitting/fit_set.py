@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradwire._columns import Array
-from gradwire._dataset import Dataset
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Expression, Operand
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.tables import table
-from gradwire._tags import Components
+from gradwire._handles.dataset import Dataset
+from gradwire._model.expression import Expression, Operand
+from gradwire._model.tags import Components
 
 if TYPE_CHECKING:
     from gradwire._client import Client

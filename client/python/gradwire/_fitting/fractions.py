@@ -20,20 +20,20 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._chain import Request, total
-from gradwire._columns import Array
-from gradwire._dataset import Dataset, check_usable
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import REAL, Expression, floating
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting.quantities import Basis, Estimate
 from gradwire._fitting.storage import plain
 from gradwire._fitting.tables import table
-from gradwire._graph import rewrite
-from gradwire._kernel import Kernel, use_message
-from gradwire._leaves import parameter
-from gradwire._points import Points
-from gradwire._tags import Components, component_tags, switched
-from gradwire._tasks import run
+from gradwire._handles.chain import Request, total
+from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._handles.kernel import Kernel, use_message
+from gradwire._handles.tasks import run
+from gradwire._model.expression import REAL, Expression, floating
+from gradwire._model.graph import rewrite
+from gradwire._model.leaves import parameter
+from gradwire._model.points import Points
+from gradwire._model.tags import Components, component_tags, switched
 
 UNTAGGED = "(untagged)"
 _ROUNDING = 1e-10  # Of a fraction.

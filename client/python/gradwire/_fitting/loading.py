@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from gradwire._columns import Array
-from gradwire._errors import InvalidArgumentError
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.result import FitResult, Spread
 from gradwire._fitting.search import Status

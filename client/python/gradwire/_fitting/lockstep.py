@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from gradwire._errors import Error, UnavailableError
+from gradwire._base.errors import Error, UnavailableError
 from gradwire._fitting.objective import Asker, Question, answer
-from gradwire._tasks import run_each
+from gradwire._handles.tasks import run_each
 
 _T = TypeVar("_T")
 

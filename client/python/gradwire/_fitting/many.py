@@ -12,8 +12,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from gradwire._columns import Array
-from gradwire._errors import Error, InvalidArgumentError, UnavailableError
+from gradwire._base.arrays import Array
+from gradwire._base.errors import Error, InvalidArgumentError, UnavailableError
+from gradwire._base.progress import progress_bar
 from gradwire._fitting.conclusion import UNKNOWN_TERM, conclude, failure, has_unknown_term
 from gradwire._fitting.fit_set import SAME, FitSet
 from gradwire._fitting.lockstep import run_in_step
@@ -22,9 +23,8 @@ from gradwire._fitting.result import FitResult
 from gradwire._fitting.search import box_of, search
 from gradwire._fitting.simulation import with_simulation_sizes
 from gradwire._fitting.starts import check_fittable, resolve_starts
-from gradwire._kernel import Kernel
-from gradwire._likelihood import Likelihood
-from gradwire._progress import progress_bar
+from gradwire._handles.kernel import Kernel
+from gradwire._likelihood.likelihood import Likelihood
 
 Resample: TypeAlias = Literal["data", "mc", "both"]
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradwire._chain import Fault, Request, Resampling
-from gradwire._columns import Array
-from gradwire._errors import Error, ResourceExhaustedError
-from gradwire._leaves import weight
-from gradwire._likelihood import Likelihood
-from gradwire._parts import Negatives, Spike
-from gradwire._points import Points
-from gradwire._tasks import Task, run
+from gradwire._base.arrays import Array
+from gradwire._base.errors import Error, ResourceExhaustedError
+from gradwire._handles.chain import Fault, Request, Resampling
+from gradwire._handles.tasks import Task, run
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._likelihood.parts import Negatives, Spike
+from gradwire._model.leaves import weight
+from gradwire._model.points import Points
 
 
 @dataclass(eq=False)

@@ -14,16 +14,16 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradwire._columns import Array, real_array
-from gradwire._errors import InvalidArgumentError, unknown_name
+from gradwire._base.arrays import Array, real_array
+from gradwire._base.errors import InvalidArgumentError, unknown_name
+from gradwire._base.progress import progress_bar
 from gradwire._fitting.curvature import Box
 from gradwire._fitting.lockstep import run_in_step
 from gradwire._fitting.objective import Asker, Objective, Problem
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.search import Ending, box_of, search
 from gradwire._fitting.tables import table
-from gradwire._leaves import Parameter
-from gradwire._progress import progress_bar
+from gradwire._model.leaves import Parameter
 
 _BELOW = 1e-3  # A fall that is more than the fits' own tolerance.
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire import _functions as f
-from gradwire._chain import Request
-from gradwire._cluster import Cluster
-from gradwire._columns import Array
-from gradwire._errors import InvalidArgumentError, unknown_name
-from gradwire._expression import REAL, Expression, Operand, floating
-from gradwire._graph import rewrite
-from gradwire._leaves import parameter
-from gradwire._parts import TermPart
-from gradwire._points import ParameterSpace, Points
-from gradwire._tasks import run, together
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError, unknown_name
+from gradwire._handles.chain import Request
+from gradwire._handles.tasks import run, together
+from gradwire._likelihood.parts import TermPart
+from gradwire._model import functions as f
+from gradwire._model.expression import REAL, Expression, Operand, floating
+from gradwire._model.graph import rewrite
+from gradwire._model.leaves import parameter
+from gradwire._model.points import ParameterSpace, Points
+from gradwire._transport.cluster import Cluster
 
 
 class Estimate(NamedTuple):

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradwire._columns import Array
-from gradwire._dataset import Dataset
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import Expression, Operand
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
+from gradwire._fitting.projections import Projection, project
 from gradwire._fitting.search import Status
 from gradwire._fitting.tables import table
-from gradwire._likelihood import Likelihood
-from gradwire._projections import Projection, project
-from gradwire._tags import Components
+from gradwire._handles.dataset import Dataset
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._model.expression import Expression, Operand
+from gradwire._model.tags import Components
 
 if TYPE_CHECKING:
     from gradwire._client import Client

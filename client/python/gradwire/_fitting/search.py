@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradwire._columns import Array
+from gradwire._base.arrays import Array
 from gradwire._fitting.curvature import Box, Curvature, natural_scale
 from gradwire._fitting.objective import Local, Objective, Step
-from gradwire._leaves import Parameter
-from gradwire._parts import Spike
+from gradwire._likelihood.parts import Spike
+from gradwire._model.leaves import Parameter
 
 Status: TypeAlias = Literal["minimum", "singular", "spike", "unconverged", "invalid", "failed"]
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from gradwire import _functions as f
-from gradwire._chain import Request, total
-from gradwire._dataset import Dataset
-from gradwire._errors import Error
-from gradwire._expression import Expression
+from gradwire._base.errors import Error
 from gradwire._fitting.quantities import frozen
 from gradwire._fitting.result import FitResult
-from gradwire._graph import walk
-from gradwire._kernel import Kernel, use_message
-from gradwire._leaves import weight
-from gradwire._lowering import GradientKernel
-from gradwire._parts import Sample
-from gradwire._tasks import Task, run_each, together
+from gradwire._handles.chain import Request, total
+from gradwire._handles.dataset import Dataset
+from gradwire._handles.kernel import Kernel, use_message
+from gradwire._handles.tasks import Task, run_each, together
+from gradwire._likelihood.parts import Sample
+from gradwire._model import functions as f
+from gradwire._model.expression import Expression
+from gradwire._model.graph import walk
+from gradwire._model.leaves import weight
+from gradwire._model.lowering import GradientKernel
 
 _AMPLE = 10  # Simulated events for each real one, past which their share of an error is about 5%.
 

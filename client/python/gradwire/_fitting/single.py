@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import Any
 
-from gradwire._errors import InvalidArgumentError
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.progress import progress_bar
 from gradwire._fitting.conclusion import conclude, with_spike_located
 from gradwire._fitting.objective import Objective, Problem, Question, ask_alone
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.search import box_of, search
 from gradwire._fitting.simulation import with_simulation_sizes
 from gradwire._fitting.starts import check_fittable, check_starts
-from gradwire._likelihood import Likelihood
-from gradwire._points import Point
-from gradwire._progress import progress_bar
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._model.points import Point
 
 
 def fit(likelihood: Likelihood, start: Point = None, *, progress: bool | None = None) -> FitResult:

@@ -8,12 +8,12 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from gradwire._columns import Array
-from gradwire._errors import InvalidArgumentError
-from gradwire._leaves import Parameter
-from gradwire._likelihood import Likelihood
-from gradwire._optional import MissingPackageError
-from gradwire._points import ParameterSpace, Points
+from gradwire._base.arrays import Array
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.optional import MissingPackageError
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._model.leaves import Parameter
+from gradwire._model.points import ParameterSpace, Points
 
 
 def check_fittable(likelihood: object, caller: str) -> None:

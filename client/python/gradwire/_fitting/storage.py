@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradwire._atomic import write_whole
+from gradwire._base.atomic import write_whole
 
 if TYPE_CHECKING:
     from gradwire._fitting.fit_set import FitSet

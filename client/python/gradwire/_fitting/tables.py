@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gradwire._printable import printable
+from gradwire._base.printable import printable
 
 
 def table(

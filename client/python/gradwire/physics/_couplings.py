@@ -3,10 +3,10 @@
 import cmath
 import math
 
-from gradwire import _functions as fn
-from gradwire._errors import InvalidArgumentError, check_name
-from gradwire._expression import Expression, scalar
-from gradwire._leaves import parameter
+from gradwire._base.errors import InvalidArgumentError, check_name
+from gradwire._model import functions as fn
+from gradwire._model.expression import Expression, scalar
+from gradwire._model.leaves import parameter
 
 
 def complex_parameter(

@@ -2,9 +2,9 @@
 
 import math
 
-from gradwire import _functions as fn
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import NUMBER, REAL, Expression, Operand, constant, floating
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._model import functions as fn
+from gradwire._model.expression import NUMBER, REAL, Expression, Operand, constant, floating
 from gradwire.physics._spin import orbital
 
 _ONE_FERMI = 1 / 0.1973  # In 1/GeV, rounded as laddu rounds it.

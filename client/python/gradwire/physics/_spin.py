@@ -8,9 +8,9 @@ import numbers
 from fractions import Fraction
 from typing import TypeAlias
 
-from gradwire import _functions as fn
-from gradwire._errors import InvalidArgumentError
-from gradwire._expression import REAL, Expression, Operand, constant, floating
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._model import functions as fn
+from gradwire._model.expression import REAL, Expression, Operand, constant, floating
 
 Spin: TypeAlias = float | Fraction
 

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from gradwire import _functions as fn
-from gradwire._errors import InvalidArgumentError, check_name
-from gradwire._expression import REAL, Expression, Operand, floating
-from gradwire._leaves import column
+from gradwire._base.errors import InvalidArgumentError, check_name
+from gradwire._model import functions as fn
+from gradwire._model.expression import REAL, Expression, Operand, floating
+from gradwire._model.leaves import column
 
 # How far rounding may carry a value past its limit. Files often hold float32, good to 6e-8.
 _ROUNDING = 1e-6

@@ -1,0 +1,1 @@
+"""Uploads, shards, sums and evaluation, in ids and arrays."""

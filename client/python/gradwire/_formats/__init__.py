@@ -1,0 +1,1 @@
+"""Saved models, and other tools' models."""

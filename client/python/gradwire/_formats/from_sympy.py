@@ -1,0 +1,61 @@
+"""Imports SymPy expressions and AmpForm models. docs/ampform.md is the manual."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.optional import require
+from gradwire._formats.sympy.symbols import Symbols
+from gradwire._formats.sympy.translation import Translation
+from gradwire._formats.sympy.values import Condition
+from gradwire._model import functions as fn
+from gradwire._model.expression import Expression
+
+
+def from_sympy(
+    expression: Any,
+    parameters: Mapping[Any, Any] | None = None,
+    *,
+    free: Iterable[Any] | None = None,
+    variables: Mapping[Any, Any] | None = None,
+    real_roots: bool = False,
+) -> Expression:
+    """Translates a SymPy expression, or an AmpForm model with its defaults and its kinematics.
+
+    `parameters` maps symbols, or their names, to start values or to gradwire expressions. A complex
+    start makes NAME_re and NAME_im. If `free` lists some of them, the other starts are fixed.
+    `variables` defines symbols by SymPy expressions, gradwire expressions or four-vectors. The
+    remaining symbols are columns.
+
+    Roots, powers and logarithms take their principal complex values, unless the argument cannot be
+    negative. With `real_roots`, those of reals are real, and NaN for a negative argument.
+    """
+    sympy = require("sympy", "gw.from_sympy", "sympy")
+    symbols = Symbols(sympy)
+    is_model = hasattr(expression, "parameter_defaults")
+    known: list[str] = []
+    if is_model:
+        known += symbols.define("variable", expression.kinematic_variables)
+        known += symbols.define("parameter", expression.parameter_defaults)
+        known += [f"p{state}" for state in expression.reaction_info.final_state]
+        expression = expression.expression
+    if not isinstance(expression, sympy.Basic):
+        raise InvalidArgumentError(
+            "from_sympy takes a SymPy expression or an AmpForm model, "
+            f"not a {type(expression).__name__}"
+        )
+    parameters, variables = ({} if given is None else given for given in (parameters, variables))
+    names = symbols.define("parameter", parameters), symbols.define("variable", variables)
+    if both := set(names[0]).intersection(names[1]):
+        raise InvalidArgumentError(f"{min(both)!r} is given as both a parameter and a variable")
+    if free is not None:
+        symbols.free_only(free)
+
+    result = Translation(sympy, symbols, real_roots).run(expression)
+
+    # One dict of symbols may serve several expressions, but a string that matches none is a slip.
+    checked = {str(key) for key in (*parameters, *variables) if is_model or isinstance(key, str)}
+    symbols.check_met(sorted(checked.difference(known)))
+    if isinstance(result.held, Condition):
+        return result.held.true
+    return fn.real(result.number) if is_model and result.number.kind != "real" else result.number

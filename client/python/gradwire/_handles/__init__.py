@@ -1,0 +1,1 @@
+"""Dataset and Kernel: what users hold of the things on a server."""

@@ -1,0 +1,254 @@
+"""A handle on events that the server keeps."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire._base.errors import Error, InvalidArgumentError
+from gradwire._calls.ids import derived_id
+from gradwire._calls.recipes import Step
+from gradwire._calls.shards import Shard, derive_shards, release_shards
+from gradwire._calls.uploads import Upload
+from gradwire._model import leaves
+from gradwire._model.bins import ONLY_NAN, bin_limits, not_outside
+from gradwire._model.expression import REAL, Operand, as_expression, describe, floating
+from gradwire._model.points import Point, Points
+from gradwire._transport.cluster import Cluster
+
+if TYPE_CHECKING:
+    from gradwire._handles.kernel import Kernel
+
+
+class Family:
+    """One client's datasets, and all that is derived from them. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._members: set[weakref.ref[Dataset]] = set()  # A WeakSet cannot be copied atomically.
+        self._closed = False
+
+    def add(self, dataset: Dataset) -> None:
+        self._members.add(weakref.ref(dataset, self._members.discard))
+        if self._closed:  # By another thread, while it was being made.
+            dataset._let_go()
+
+    def close(self) -> None:
+        """Releases them, without waiting for the servers."""
+        self._closed = True
+        for member in self._members.copy():
+            if (dataset := member()) is not None:
+                dataset._let_go()
+
+
+class Dataset:
+    """Events on the server, held until `release`, the end of a `with`, or garbage collection.
+
+    The handle refers to the arrays or files that it came from, to send them again if the server
+    restarts. Changing them does not change the dataset, but makes that re-send fail.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        shards: Sequence[Shard],
+        origin: Upload,
+        dataset_id: str,
+        family: Family,
+    ) -> None:
+        self._cluster, self._shards, self._origin, self._id = cluster, shards, origin, dataset_id
+        self._let_go = weakref.finalize(self, release_shards, shards)
+        self._let_go.atexit = False
+        self._family = family
+        family.add(self)
+        self._info = shards[0].info
+        self._row_count = self._uploaded_row_count = sum(s.info.row_count for s in shards)
+        self._weight_sum: float = reduce(add, (shard.info.weight_sum for shard in shards))
+
+    @property
+    def id(self) -> str:
+        """A SHA-256 hash of the content or the recipe, however it is sharded."""
+        return self._id
+
+    @property
+    def row_count(self) -> int:
+        return self._row_count
+
+    @property
+    def shard_count(self) -> int:
+        """1, unless the client has replicas to spread it over."""
+        return len(self._shards)
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._info.columns)
+
+    @property
+    def weighted(self) -> bool:
+        return self._info.weighted
+
+    @property
+    def weight_sum(self) -> float:
+        """The sum of the weights, or the row count if there are none."""
+        return self._weight_sum
+
+    def derive(self, columns: Mapping[str, Operand] | Kernel, point: Point = None) -> Dataset:
+        """A new dataset with more columns: a dict of expressions by name, or a cache kernel."""
+        from gradwire._handles.kernel import Kernel
+
+        kernel = self._compile(columns) if isinstance(columns, Mapping) else columns
+        if not isinstance(kernel, Kernel):
+            raise InvalidArgumentError(
+                "derive takes a kernel or a dict of expressions, as in derive({name: expression})"
+            )
+        check_usable(self, kernel._cluster)
+        return self._derived("add_columns", kernel, _one_point("derive", kernel, point))
+
+    def where(self, condition: Operand, point: Point = None) -> Dataset:
+        """A new dataset of the events that meet `condition`, with their weights and row numbers."""
+        condition = as_expression(condition)
+        if condition.kind != "bool":
+            raise InvalidArgumentError(
+                f"where takes a condition, such as x > 0, but got a {describe(condition)} value"
+            )
+        kernel = self._compile({"kept": condition})
+        return self._derived("select", kernel, _one_point("where", kernel, point))
+
+    def split(self, expression: Operand, edges: ArrayLike, point: Point = None) -> list[Dataset]:
+        """A new dataset for each bin of `expression`, whose value must never be NaN.
+
+        As in numpy.histogram, a bin includes its lower edge, the last includes its upper edge too,
+        and events outside the edges are in no bin.
+        """
+        all_limits = bin_limits(edges)
+        kernel = self._compile({"kept": not_outside(expression)})
+        points = _one_point("split", kernel, point)
+
+        def within(limits: Mapping[str, float]) -> Dataset:
+            named = zip(kernel._signature.fixed_parameters, points.fixed, strict=True)
+            fixed = tuple(limits.get(name, value) for name, value in named)
+            return self._derived("select", kernel, points._replace(fixed=fixed))
+
+        with within(ONLY_NAN) as undefined:
+            if undefined.row_count:
+                raise InvalidArgumentError(
+                    f"split: the expression is NaN for {undefined.row_count} of {self.row_count} "
+                    f"events, first at {self.locate(undefined.evaluate(leaves.row())[0])}"
+                )
+        bins = []
+        try:
+            for limits in all_limits:
+                bins.append(within(limits))
+        except BaseException:
+            for made in bins:  # Or a traceback that is kept would hold their memory.
+                made._let_go()
+            raise
+        return bins
+
+    def reweight(self, factor: Operand, point: Point = None) -> Dataset:
+        """A new dataset with each weight multiplied by `factor`. A weight of 0 stays 0."""
+        kernel = self._compile({"factor": floating("reweight", factor, REAL)})
+        return self._derived("reweight", kernel, _one_point("reweight", kernel, point))
+
+    def evaluate(self, expression: Operand | Mapping[str, Operand], point: Point = None) -> Any:
+        """An array with each event's value, or a dict of such arrays for a dict of expressions.
+
+        Many points add a leading axis. Values that are not finite are returned as they are.
+        """
+        if isinstance(expression, Mapping):
+            return self._compile(expression).evaluate(self, point).values
+        return self.evaluate({"value": expression}, point)["value"]
+
+    def locate(self, row: int) -> str:
+        """Where to find a row that `gw.row()` or a result names: its file, and its row there."""
+        if not isinstance(row, int | np.integer) or not 0 <= row < self._uploaded_row_count:
+            raise InvalidArgumentError(
+                f"{self._uploaded_row_count} rows were uploaded, numbered from 0, so there is no "
+                f"row {row!r:.80}"
+            )
+        return self._origin.locate(int(row))
+
+    def release(self) -> None:
+        """Gives up this handle's hold. Other handles, and derived datasets, go on working."""
+        self._let_go()
+        self._cluster.flush_releases()
+
+    def _compile(self, outputs: Mapping[str, Operand]) -> Kernel:
+        from gradwire._handles.kernel import Kernel  # That module imports this one.
+
+        check_usable(self, self._cluster)
+        return Kernel(self._cluster, outputs, ())
+
+    def _derived(self, step: Step, kernel: Kernel, points: Points) -> Dataset:
+        check_usable(self, self._cluster)
+        check_columns(self, kernel)
+        point = next(points.messages())
+        try:
+            # Not `kernel` itself, which would keep the datasets of its integrals held.
+            shards = derive_shards(self._cluster, self._shards, step, kernel._sent, point)
+        except Error as error:
+            locate_rows(error, [self])
+            raise
+        new_id = derived_id(step, self.id, kernel.id, point)
+        derived = Dataset(self._cluster, shards, self._origin, new_id, self._family)
+        derived._uploaded_row_count = self._uploaded_row_count
+        return derived
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "a dataset cannot be pickled, nor can a likelihood or an integral over one; send the "
+            "client and the arrays or the path, and upload in the worker"
+        )
+
+    def __enter__(self) -> Dataset:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<gradwire.Dataset {self.id[:12]}: {self.row_count} rows of {self.column_names}>"
+
+
+def _one_point(call: str, kernel: Kernel, point: Point) -> Points:
+    points = kernel._points_for(point)
+    if len(points.free) != 1:
+        raise InvalidArgumentError(f"{call} takes one point but got {len(points.free)}")
+    return points
+
+
+def check_columns(dataset: Dataset, kernel: Kernel) -> None:
+    """Fails, with the nearest names, if the kernel reads a column that the dataset lacks."""
+    present = dataset.column_names
+    known = {*present, leaves.WEIGHT_COLUMN, leaves.ROW_COLUMN}
+    for name in kernel.column_names:
+        if name not in known:
+            raise dataset._origin.missing_column(name, present)
+
+
+def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
+    """Rewrites a server's message, so that a row of one of `datasets` is named as in its file."""
+    by_id = {shard.id[:12]: dataset for dataset in datasets for shard in dataset._shards}
+
+    def place(match: re.Match[str]) -> str:
+        return by_id[match[2]].locate(int(match[1])) if match[2] in by_id else match[0]
+
+    error.args = (re.sub(r"row (\d+) of dataset ([0-9a-f]{12})", place, str(error)),)
+
+
+def check_usable(dataset: Dataset, cluster: Cluster) -> None:
+    """Fails unless a call on `cluster` can use `dataset`."""
+    if not isinstance(dataset, Dataset):
+        raise InvalidArgumentError(
+            f"expected a dataset from client.upload but got {type(dataset).__name__}"
+        )
+    if dataset._cluster is not cluster:
+        raise InvalidArgumentError(f"dataset {dataset.id[:12]} belongs to another client")
+    if not dataset._let_go.alive:
+        raise InvalidArgumentError(f"dataset {dataset.id[:12]} has been released")

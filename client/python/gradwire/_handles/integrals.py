@@ -1,0 +1,72 @@
+"""Sums over a dataset that stand inside a model.
+
+The server knows nothing of them. Each becomes a parameter of the kernel that it is sent, whose
+value the client first asks for as a sum of its own. chain.py puts the derivatives together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._model import functions as f
+from gradwire._model.expression import NUMBER, Expression, Operand, as_expression, floating
+from gradwire._model.graph import rewrite, walk
+from gradwire._model.leaves import Parameter, parameter
+from gradwire._model.lowering import GradientKernel, Model
+from gradwire._model.points import merge_parameters
+
+_PREFIX = "@integral"
+
+
+def integral(expression: Operand, dataset: Dataset) -> Expression:
+    """The sum of w * `expression` over `dataset`: a value that depends on parameters alone."""
+    check_usable(dataset, getattr(dataset, "_cluster", None))  # type: ignore[arg-type]
+    integrand = floating("integral", expression, NUMBER)
+    if integrand.kind == "complex":
+        return f.complex(integral(f.real(integrand), dataset), integral(f.imag(integrand), dataset))
+    return Expression("integral", (integrand,), "real", attribute=dataset)
+
+
+class Lifted(NamedTuple):
+    """A model with its outermost integrals taken out."""
+
+    model: Model
+    integrals: dict[str, tuple[Expression, Dataset]]  # By the parameter that stands for each.
+    parameters: tuple[Parameter, ...]  # The user's, by first appearance, integrands included.
+
+
+def lift_integrals(model: Model) -> Lifted | None:
+    """None if the model has no integral."""
+    if isinstance(model, GradientKernel):
+        if any(node._operation == "integral" for node in walk(model.root, *model.derivatives)):
+            raise InvalidArgumentError("a gradient kernel cannot hold gw.integral")
+        return None
+    roots = [as_expression(v) for v in (model.values() if isinstance(model, Mapping) else [model])]
+    nodes = list(walk(*roots))
+    if not any(node._operation == "integral" for node in nodes):
+        return None
+
+    parameters = merge_parameters(n._attribute for n in nodes if n._operation == "parameter")
+    for settings in parameters:
+        if settings.name.startswith(_PREFIX):
+            raise InvalidArgumentError(f"the name {settings.name!r} is kept for gw.integral")
+    integrals: dict[str, tuple[Expression, Dataset]] = {}
+    stand_ins: dict[tuple[int, str], Expression] = {}
+
+    def change(node: Expression) -> Expression:
+        if node._operation != "integral":
+            return node
+        key = id(node._operands[0]), node._attribute.id
+        if key not in stand_ins:
+            name = f"{_PREFIX}{len(integrals)}"
+            integrals[name] = node._operands[0], node._attribute
+            stand_ins[key] = parameter(name, 1.0)
+        return stand_ins[key]
+
+    lifted = rewrite(roots, change, stop_at={"integral"})
+    if isinstance(model, Mapping):
+        return Lifted(dict(zip(model, lifted, strict=True)), integrals, parameters)
+    return Lifted(lifted[0], integrals, parameters)

@@ -1,0 +1,1 @@
+"""Likelihoods: samples of events and constraints, added up."""

@@ -1,0 +1,1 @@
+"""Expressions, and what is built from them."""

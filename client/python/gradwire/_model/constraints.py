@@ -1,0 +1,89 @@
+"""What other measurements say of a fit's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradwire._base.arrays import real_array
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._model import functions as f
+from gradwire._model.expression import REAL, Expression, Operand, floating
+
+
+class Constraint(Expression):
+    """An expression that is known to be -ln L of a separate measurement."""
+
+    __slots__ = ()
+
+
+def constraint(
+    value: Operand | Sequence[Operand],
+    mean: ArrayLike,
+    sigma: ArrayLike | None = None,
+    *,
+    covariance: ArrayLike | None = None,
+) -> Expression:
+    """A Gaussian constraint, 0.5 * ((value - mean) / sigma)**2, to add to a likelihood.
+
+    For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given. A
+    periodic parameter is measured from its mean the short way round.
+    """
+    listed = value if isinstance(value, Sequence) else [value]
+    values = [floating("constraint", v, REAL) for v in listed]
+    size = len(values)
+    if size == 0 or (sigma is None) == (covariance is None):
+        raise InvalidArgumentError("a constraint needs a value, and either sigma or covariance")
+    means = _finite("mean", mean, (size,))
+    if covariance is None:
+        sigmas = _finite("sigma", sigma, (size,))
+        if not (sigmas > 0).all():
+            raise InvalidArgumentError(f"a constraint's sigma must be positive but is {sigma!r}")
+        whitening = np.diag(1 / sigmas)
+    else:
+        matrix = _finite("covariance", covariance, (size, size))
+        scales = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
+        if (np.abs(matrix - matrix.T) > 1e-9 * scales).any():
+            raise InvalidArgumentError("a constraint's covariance must be symmetric")
+        try:
+            whitening = np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
+        except np.linalg.LinAlgError:
+            raise InvalidArgumentError(
+                "a constraint's covariance must be positive definite"
+            ) from None
+    offsets = [_offset(v, m) for v, m in zip(values, means, strict=True)]
+    pulls = [f.add(*(row[k] * offsets[k] for k in np.flatnonzero(row))) for row in whitening]
+    term = 0.5 * f.add(*(pull**2 for pull in pulls))
+    return Constraint(term._operation, term._operands, term.kind)
+
+
+def is_measurement(term: Expression) -> bool:
+    """Whether it is a constraint or a sum of them, which may start from 0 as sum() does."""
+    waiting = [term]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Constraint) or node._operation == "real_constant":
+            continue
+        if node._operation != "add":
+            return False
+        waiting.extend(node._operands)
+    return True
+
+
+def _offset(value: Expression, mean: float) -> Expression:
+    offset = value - mean
+    if value._operation != "parameter" or not value._attribute.periodic:
+        return offset
+    low, high = value._attribute.bounds
+    return f.sub(offset, (high - low) * f.floor(offset / (high - low) + 0.5))
+
+
+def _finite(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.atleast_1d(real_array(f"a constraint's {name}", given)).astype(np.float64)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise InvalidArgumentError(
+            f"a constraint's {name} must be finite, with shape {shape}, but is {given!r:.80}"
+        )
+    return array

@@ -1,0 +1,126 @@
+"""Columns and parameters: the named values that a model starts from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError, check_name
+from gradwire._model.expression import Expression, Kind, Shape, as_expression
+
+# The server supplies these two itself.
+WEIGHT_COLUMN, ROW_COLUMN = "@weight", "@row"
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column that a kernel reads."""
+
+    name: str
+    kind: Kind
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter's settings. Only its name and whether it is fixed are part of a kernel."""
+
+    name: str
+    value: float
+    bounds: tuple[float, float]
+    fixed: bool
+    periodic: bool
+    start_range: tuple[float, float] | None
+
+
+def column(name: str, kind: Kind = "real", *, shape: int | Sequence[int] = ()) -> Expression:
+    """The column `name`. A "vector" takes `shape=n`, and a "matrix" `shape=(rows, columns)`."""
+    name = check_name("column", name)
+    if kind not in get_args(Kind):
+        raise InvalidArgumentError(
+            f"column {name!r}: the kind must be one of {', '.join(get_args(Kind))} but is {kind!r}"
+        )
+    sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    rank = {"vector": 1, "matrix": 2}.get(kind, 0)
+    if len(sizes) != rank or not all(
+        isinstance(size, int | np.integer) and 0 < size < 2**32 for size in sizes
+    ):
+        wanted = ("no shape", "shape=n", "shape=(rows, columns)")[rank]
+        raise InvalidArgumentError(f"column {name!r}: kind {kind} takes {wanted} but got {shape!r}")
+    sizes = tuple(map(int, sizes))
+    return Expression("input", (), kind, sizes, Input(name, kind, sizes))
+
+
+def weight() -> Expression:
+    """An event's weight, which is 1 where there are none."""
+    return column(WEIGHT_COLUMN)
+
+
+def row() -> Expression:
+    """An event's row number in what was uploaded, as an int. Selections keep it."""
+    return column(ROW_COLUMN, "int")
+
+
+def parameter(
+    name: str,
+    value: float,
+    *,
+    bounds: tuple[float | None, float | None] | None = None,
+    fixed: bool = False,
+    periodic: bool = False,
+    start_range: tuple[float, float] | None = None,
+) -> Expression:
+    """A real parameter that starts at `value`, or stays there if it is `fixed`.
+
+    `bounds` limit a fit, and None leaves a side open. A `periodic` parameter has one period as its
+    bounds, and a fit may cross them. `start_range` records where random starts should be drawn.
+    """
+    place = f"parameter {check_name('parameter', name)!r}"
+    if not isinstance(fixed, bool | np.bool_) or not isinstance(periodic, bool | np.bool_):
+        raise InvalidArgumentError(f"{place}: fixed and periodic must be True or False")
+    start = real_number(place, value)
+    low, high = _interval(f"{place}: bounds", (None, None) if bounds is None else bounds)
+    if not (math.isfinite(start) and low <= start <= high):
+        raise InvalidArgumentError(
+            f"{place}: the value must be finite and within [{low}, {high}] but is {start}"
+        )
+    if periodic and not math.isfinite(high - low):
+        raise InvalidArgumentError(f"{place}: a periodic parameter needs both bounds")
+    if start_range is not None:
+        first, last = start_range = _interval(f"{place}: start_range", start_range)
+        if not (math.isfinite(last - first) and low <= first and last <= high):
+            raise InvalidArgumentError(f"{place}: start_range must be finite and within the bounds")
+    settings = Parameter(str(name), start, (low, high), bool(fixed), bool(periodic), start_range)
+    return Expression("parameter", (), "real", attribute=settings)
+
+
+def check_same(first: Input | Parameter, other: Input | Parameter) -> None:
+    """Refuses two declarations of one name that differ."""
+    # By repr, which tells a value of -0.0 from 0.0.
+    if first is not other and repr(first) != repr(other):
+        role = "column" if isinstance(other, Input) else "parameter"
+        raise InvalidArgumentError(
+            f"{role} {other.name!r} is declared in two ways: {first} and {other}"
+        )
+
+
+def real_number(place: str, value: float) -> float:
+    try:
+        literal = as_expression(value)
+    except InvalidArgumentError:
+        literal = None
+    if literal is None or literal._operation != "real_constant":
+        raise InvalidArgumentError(f"{place}: expected a real number but got {value!r:.80}")
+    return float(literal._attribute)
+
+
+def _interval(place: str, ends: Sequence[float | None]) -> tuple[float, float]:
+    if not isinstance(ends, Sequence | np.ndarray) or len(ends) != 2:
+        raise InvalidArgumentError(f"{place} must be a pair (low, high) but is {ends!r:.80}")
+    low = -math.inf if ends[0] is None else real_number(place, ends[0])
+    high = math.inf if ends[1] is None else real_number(place, ends[1])
+    if not low < high:
+        raise InvalidArgumentError(f"{place} must have low < high but is ({low}, {high})")
+    return low, high

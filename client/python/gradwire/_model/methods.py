@@ -1,0 +1,84 @@
+"""What an expression offers as a whole model. Each method returns a new one.
+
+The work is done by modules that need `Expression`, so they are imported on use.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from gradwire._model.expression import Expression
+    from gradwire._model.leaves import Parameter
+
+
+class ModelMethods:
+    """The base of `Expression`, and of nothing else."""
+
+    __slots__ = ()
+
+    @property
+    def _root(self) -> Expression:
+        return cast("Expression", self)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The settings of the parameters, free and fixed, in order of first appearance."""
+        from gradwire._model import settings
+
+        return tuple(settings.parameters(self._root).values())
+
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """The columns that events must have, in order of first appearance."""
+        from gradwire._model import settings
+
+        return settings.column_names(self._root)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Every tag, in order of first appearance."""
+        from gradwire._model import tags as tagging
+
+        return tagging.tags_of(self._root)
+
+    def fix(self, /, *names: str | Mapping[str, float], **values: float) -> Expression:
+        """Fixes parameters: those in `names` where they start, the others at the value given."""
+        from gradwire._model import settings
+
+        return settings.fix(self._root, (*names, values))
+
+    def free(self, *names: str) -> Expression:
+        """Frees parameters, to start at the values where they were fixed."""
+        from gradwire._model import settings
+
+        return settings.free(self._root, names)
+
+    def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Expression:
+        """Renames parameters, old to new, all at once. Two that get one name become one."""
+        from gradwire._model import settings
+
+        return settings.rename(self._root, ({} if names is None else names, more))
+
+    def tagged(self, *tags: str) -> Expression:
+        """The same value, marked as a component that `project` can keep or leave out."""
+        from gradwire._model import tags as tagging
+
+        return tagging.tagged(self._root, tags)
+
+    def project(self, tags: str | Iterable[str]) -> Expression:
+        """Puts zero for each tagged part that has none of `tags`. What is untagged stays.
+
+        Where one tagged part lies inside another, the outer one decides for all of it.
+        """
+        from gradwire._model import tags as tagging
+
+        return tagging.project(self._root, tags)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `gw.load`: JSON if the name ends in .json, and binary if not."""
+        from gradwire._formats import model_files
+
+        model_files.save(self._root, path)

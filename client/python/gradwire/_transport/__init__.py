@@ -1,0 +1,1 @@
+"""Channels, replicas, recovery and holds."""

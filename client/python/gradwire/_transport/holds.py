@@ -1,0 +1,127 @@
+"""Lets go of datasets, and finally of the channel, on a thread of its own.
+
+A finaliser can run on any thread, in the middle of anything, gRPC's own locks included. So all that
+one does is put an item on a SimpleQueue, which is safe there, and this thread does the rest.
+"""
+
+import atexit
+import contextlib
+import contextvars
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import TypeAlias
+
+import grpc
+
+from gradwire._base.errors import waiting_may_help
+from gradwire._transport.waiting import Backoff, current_deadline
+from gradwire.v1 import service_pb2
+
+Claim: TypeAlias = tuple[str, str]  # A dataset's id, and the holder.
+
+_RELEASE_SECONDS = 5
+_ALL_OWED: Claim = "", ""
+
+
+class Holds:
+    """The claims that one connection has made. Thread-safe."""
+
+    def __init__(
+        self,
+        release: Callable[..., object],
+        refused: Callable[[grpc.RpcError], None],
+        disconnect: Callable[[], None],
+    ) -> None:
+        self._release = release
+        self._refused = refused  # Hears of each failure, since our own stream may be in the way.
+        self._disconnect = disconnect
+        self._claims: set[Claim] = set()
+        self._owed: set[Claim] = set()  # Releases that did not get through.
+        self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
+        self._again = False  # Whether _ALL_OWED is in the queue.
+        self._closing = False
+        self._process = os.getpid()
+        self._thread = threading.Thread(
+            # In an empty context, so that it can inherit no deadline.
+            target=contextvars.Context().run,
+            args=(self._run,),
+            name="gradwire-holds",
+            daemon=True,
+        )
+        self._thread.start()
+        atexit.register(self.close)
+
+    def add(self, claim: Claim) -> None:
+        self._claims.add(claim)
+        self._owed.discard(claim)
+
+    def release_later(self, claim: Claim) -> None:
+        self._queue.put(claim)
+
+    def release_again(self) -> None:
+        """Those that did not get through, as in an outage or behind an upload."""
+        if self._owed and not self._again:
+            self._again = True
+            self._queue.put(_ALL_OWED)
+
+    def flush(self, answers: Callable[[], bool] = lambda: True) -> None:
+        """Waits for the releases asked for so far, until a deadline or `answers` is false."""
+        if os.getpid() != self._process:
+            return
+        reached, end = threading.Event(), current_deadline() or math.inf
+        self._queue.put(reached)
+        while self._thread.is_alive() and not reached.wait(0.1):
+            if time.monotonic() >= end or not answers():
+                return
+
+    def close_later(self) -> None:
+        self._closing = True
+        self._queue.put(None)
+
+    def close(self) -> None:
+        if os.getpid() == self._process:  # A forked child must leave its parent's things alone.
+            self.close_later()
+            self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while (item := self._queue.get()) is not None:
+                if isinstance(item, threading.Event):
+                    item.set()
+                    continue
+                try:
+                    self._send_owed() if item is _ALL_OWED else self._send(item)
+                except grpc.RpcError:  # The hold expires, or has gone with its server.
+                    if self._closing:  # A frozen server would be waited for once for each claim.
+                        return
+            with contextlib.suppress(grpc.RpcError):
+                for claim in self._claims.copy():
+                    self._send(claim)
+        finally:
+            self._disconnect()
+            atexit.unregister(self.close)
+
+    def _send_owed(self) -> None:
+        self._again = False
+        for claim in self._owed.copy():
+            if claim in self._owed:  # Or its shard has come back meanwhile.
+                self._send(claim)
+
+    def _send(self, claim: Claim) -> None:
+        request = service_pb2.ReleaseRequest(dataset_id=claim[0], holder=claim[1])
+        backoff = Backoff(_RELEASE_SECONDS)
+        self._owed.add(claim)
+        while True:
+            try:
+                self._release(request, timeout=_RELEASE_SECONDS)
+                break
+            except grpc.RpcError as failure:
+                self._refused(failure)
+                if not (waiting_may_help(failure) and backoff.pause()):
+                    raise
+        self._claims.discard(claim)
+        self._owed.discard(claim)
