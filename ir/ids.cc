@@ -50,15 +50,17 @@ std::string DerivedId(const char* step, const std::string& source_id, const std:
   return hash.Hex();
 }
 
-}  // namespace
-
-std::string KernelId(const Kernel& kernel) {
+std::string HashKernel(const Kernel& kernel, bool with_names) {
+  const std::string blank;
+  const auto name = [&](const auto& named) -> const std::string& {
+    return with_names ? named.name : blank;
+  };
   Sha256 hash;
   hash.Text("gradwire.kernel.v1").Word(kernel.inputs().size());
-  for (const Input& input : kernel.inputs()) AddKind(hash.Text(input.name), input.kind);
+  for (const Input& input : kernel.inputs()) AddKind(hash.Text(name(input)), input.kind);
   hash.Word(kernel.parameters().size());
   for (const Parameter& parameter : kernel.parameters()) {
-    hash.Text(parameter.name).Word(parameter.fixed ? 1 : 0);
+    hash.Text(name(parameter)).Word(parameter.fixed ? 1 : 0);
   }
   hash.Word(kernel.values().size());
   for (const Value& value : kernel.values()) {
@@ -66,12 +68,17 @@ std::string KernelId(const Kernel& kernel) {
     std::visit(AddAttribute{hash}, value.attribute);
   }
   hash.Word(Number(kernel.form())).Word(kernel.outputs().size());
-  for (const Output& output : kernel.outputs()) hash.Text(output.name).Word(output.value);
+  for (const Output& output : kernel.outputs()) hash.Text(name(output)).Word(output.value);
   if (kernel.form() == Form::kGradient) {
     AddIds(hash.Word(Number(kernel.component())), kernel.given_derivatives());
   }
   return hash.Hex();
 }
+
+}  // namespace
+
+std::string KernelId(const Kernel& kernel) { return HashKernel(kernel, /*with_names=*/true); }
+std::string NamelessId(const Kernel& kernel) { return HashKernel(kernel, /*with_names=*/false); }
 
 DatasetHasher::DatasetHasher(std::vector<ColumnSchema> columns, bool weighted)
     : columns_(std::move(columns)), hashes_(columns_.size()), weighted_(weighted) {}

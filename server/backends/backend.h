@@ -18,6 +18,7 @@
 #include "gradwire/status_macros.h"
 #include "server/backends/plane.h"
 #include "server/backends/turns.h"
+#include "server/compiler/cost.h"
 #include "server/compiler/use.h"
 
 namespace gradwire::backends {
@@ -34,11 +35,18 @@ struct Point {
   std::span<const double> products;  // For a factorised sum: what its kBasisUse gave.
 };
 
+struct MatrixRows {
+  size_t first, count;
+
+  bool operator==(const MatrixRows&) const = default;
+};
+
 struct Points {
   size_t count = 1;
   std::span<const double> free;  // Point after point.
   std::span<const double> fixed;
   std::span<const double> products;
+  MatrixRows hessian_rows{};  // For a program that gives whole Hessians: the rows to return.
 
   Point operator[](size_t index) const {
     const size_t size = free.size() / count;
@@ -68,9 +76,11 @@ class Program {
                                 std::span<double* const> results,
                                 const Cancellation& cancellation) const = 0;
 
-  // The rest is for sums. compiler/plan.h says what these two mean.
+  // The rest is for sums. compiler/plan.h says what these three mean.
   virtual bool factorised() const { return false; }
   virtual bool rewritten() const { return false; }
+  // If so, a result has the rows that its points ask for, in place of one product.
+  virtual bool whole_hessian() const { return false; }
 
   // Two programs of one kernel with equal keys store the same columns.
   virtual std::string StorageKey() const { return ""; }
@@ -124,6 +134,7 @@ struct Draft {
   bool factorised = false;
   std::optional<CompileJob> job;  // Absent if there is nothing to compile.
   uint64_t host_bytes = 0;        // Roughly what the program takes beside its code.
+  compiler::SumCost cost;
   std::function<absl::StatusOr<std::shared_ptr<const Program>>(const std::string& code)> load;
 };
 

@@ -49,6 +49,7 @@ class PlannedProgram : public Program {
 
   bool factorised() const override { return plan_->factorised(); }
   bool rewritten() const override { return plan_->rewritten; }
+  bool whole_hessian() const override { return plan_->whole_hessian; }
   std::string StorageKey() const override { return storage_key_; }
 
   const compiler::Plan& plan() const { return *plan_; }
@@ -60,27 +61,18 @@ class PlannedProgram : public Program {
   }
 
   // Those of `count` points from `first` on, end to end.
-  std::vector<double> EventUniforms(const Points& points, size_t first, size_t count) const {
-    std::vector<double> all;
-    for (size_t k = first; k < first + count; ++k) {
-      const auto one = compiler::Uniforms(*plan_, plan_->per_event, points.fixed, points[k].free);
-      all.insert(all.end(), one.begin(), one.end());
-    }
-    return all;
-  }
+  std::vector<double> EventUniforms(const Points& points, size_t first, size_t count) const;
 
-  // `totals` has the loop's outputs for `count` points from `first` on, end to end.
-  void AppendResults(const Points& points, size_t first, size_t count, const double* totals,
-                     PassInput& input) const {
-    for (size_t k = 0; k < count; ++k) {
-      const auto result =
-          compiler::AfterSum(*plan_, points.fixed, points[first + k].free,
-                             {totals + k * output_count(), output_count()}, input.products);
-      input.results.insert(input.results.end(), result.begin(), result.end());
-    }
-  }
+  // `totals` has the plan's totals for `count` points from `first` on, end to end.
+  absl::Status AppendResults(const Points& points, size_t first, size_t count, const double* totals,
+                             PassInput& input, const Cancellation& cancellation) const;
 
  private:
+  compiler::HostInputs InputsOf(const Points& points, size_t first) const;
+  // `inputs` has one point's totals, and what `after_sum` gave for its rows.
+  absl::Status AppendRows(MatrixRows rows, compiler::HostInputs inputs,
+                          std::vector<double>& results, const Cancellation& cancellation) const;
+
   const std::shared_ptr<const compiler::Plan> plan_;
   const std::string storage_key_;
 };

@@ -5,6 +5,8 @@ add_library(gradwire_compiler STATIC
   checkpoint.cc
   collapse.cc
   complex_math.cc
+  cost.cc
+  curvature.cc
   differentiate.cc
   exactness.cc
   expand.cc
@@ -12,9 +14,11 @@ add_library(gradwire_compiler STATIC
   explain.cc
   factorise.cc
   fold.cc
+  form_blocks.cc
   fuse.cc
   graph.cc
   hasten.cc
+  holds.cc
   host_tape.cc
   interleave.cc
   linear_forms.cc

@@ -6,7 +6,7 @@
 namespace gradwire::compiler {
 
 // The total enters a chain of multiply-adds at its start, where a plain product or addend was.
-Graph FoldIntoTotals(const Graph& body) {
+Graph FoldIntoTotals(const Graph& body, size_t sums) {
   using enum Opcode;
   const std::vector<uint32_t> uses = CountUses(body);
   const auto is_own = [&](NodeId id, Opcode opcode) {
@@ -19,7 +19,7 @@ Graph FoldIntoTotals(const Graph& body) {
   };
   std::map<NodeId, Entry> products;     // Each becomes a multiply-add.
   std::multimap<NodeId, size_t> plain;  // The outputs that are simply added.
-  for (size_t k = 0; k < body.outputs.size(); ++k) {
+  for (size_t k = 0; k < sums; ++k) {
     NodeId id = body.outputs[k];
     bool negated = false;
     for (; is_own(id, kMulAdd) || is_own(id, kNeg); id = body[id].operands.back()) {
@@ -34,7 +34,7 @@ Graph FoldIntoTotals(const Graph& body) {
 
   Graph folded;
   std::vector<NodeId> moved(body.size());
-  std::map<size_t, NodeId> sums;
+  std::map<size_t, NodeId> added;
   const auto total = [&](size_t k) { return folded.Append({kTotal, Type::kReal, {}, k}); };
   for (NodeId id = 0; id < body.size(); ++id) {
     Node node = body[id];
@@ -47,11 +47,12 @@ Graph FoldIntoTotals(const Graph& body) {
     }
     moved[id] = folded.Append(std::move(node));
     for (auto [output, end] = plain.equal_range(id); output != end; ++output) {
-      sums[output->second] = folded.Append({kAdd, Type::kReal, {total(output->second), moved[id]}});
+      added[output->second] =
+          folded.Append({kAdd, Type::kReal, {total(output->second), moved[id]}});
     }
   }
   for (size_t k = 0; k < body.outputs.size(); ++k) {
-    folded.outputs.push_back(sums.contains(k) ? sums[k] : moved[body.outputs[k]]);
+    folded.outputs.push_back(added.contains(k) ? added[k] : moved[body.outputs[k]]);
   }
   return folded;
 }

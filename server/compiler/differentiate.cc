@@ -15,6 +15,15 @@ class Sweep {
   Sweep(Simplifier& graph, bool summed, const Shortcuts& shortcuts, Rule rule)
       : g_(graph), summed_(summed), shortcuts_(shortcuts), rule_(rule) {}
 
+  std::vector<NodeId> Gradient(NodeId root, Adjoint seed, size_t free_count) {
+    std::vector<NodeId> derivatives(free_count, g_.Real(0));
+    Run(root, seed, [&](NodeId leaf, Adjoint adjoint) {
+      const NodeId derivative = Masked(adjoint);
+      derivatives[g_[leaf].literal] = derivative;
+    });
+    return derivatives;
+  }
+
   // Hands over each free parameter's leaf that it reaches, with its adjoint. Returns how many nodes
   // it visited.
   size_t Run(NodeId root, Adjoint seed, absl::FunctionRef<void(NodeId, Adjoint)> reach) {
@@ -32,6 +41,8 @@ class Sweep {
         reach(id, adjoint);
       } else if (const auto shortcut = shortcuts_.find(id); shortcut != shortcuts_.end()) {
         Take(shortcut->second, adjoint, g_[id].per_event());
+      } else if (g_[id].opcode == Opcode::kHold) {
+        VisitHold(id, g_[id].per_event() ? adjoint : Merge(entry.mapped().over_events), adjoint);
       } else if (g_[id].opcode == Opcode::kResult) {
         const NodeId tuple = g_[id].operands[0];
         results_[tuple].emplace_back(g_[id].literal, adjoint);
@@ -43,7 +54,7 @@ class Sweep {
     return visits;
   }
 
-  NodeId Masked(Adjoint adjoint) { return g_.Select(adjoint.guard, adjoint.value, g_.Real(0)); }
+  HeldAdjoints& held() { return held_; }
 
  private:
   // Sums of adjoints, by guard.
@@ -52,6 +63,8 @@ class Sweep {
     Debts direct;
     Debts over_events;  // To be summed first.
   };
+
+  NodeId Masked(Adjoint adjoint) { return g_.Select(adjoint.guard, adjoint.value, g_.Real(0)); }
 
   void Add(Debts& debts, Adjoint adjoint) {
     const auto [debt, is_new] = debts.emplace(adjoint.guard, adjoint.value);
@@ -89,6 +102,12 @@ class Sweep {
     return Merge(owed.direct);
   }
 
+  void VisitHold(NodeId id, Adjoint each, Adjoint adjoint) {
+    const Adjoint passed{g_.Hold(adjoint.value), adjoint.guard};
+    held_[id] = {Masked(each), passed};
+    Owe(g_[id].operands[0], passed, g_[id].per_event());
+  }
+
   void VisitTuple(NodeId id) {
     const auto& results = results_.at(id);
     NodeId guard = g_.Bool(false);
@@ -124,19 +143,24 @@ class Sweep {
   const Rule rule_;
   std::map<NodeId, Owed> owed_;  // Of nodes yet to visit.
   absl::flat_hash_map<NodeId, std::vector<std::pair<size_t, Adjoint>>> results_;  // By tuple.
+  HeldAdjoints held_;
 };
 
 }  // namespace
 
 std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, bool summed,
                                   size_t free_count, const Shortcuts& shortcuts, Rule rule) {
-  std::vector<NodeId> derivatives(free_count, graph.Real(0));
-  Sweep sweep(graph, summed, shortcuts, rule);
-  sweep.Run(root, seed, [&](NodeId leaf, Adjoint adjoint) {
-    const NodeId derivative = sweep.Masked(adjoint);
-    derivatives[graph[leaf].literal] = derivative;
-  });
-  return derivatives;
+  return Sweep(graph, summed, shortcuts, rule).Gradient(root, seed, free_count);
+}
+
+std::vector<NodeId> DifferentiateHeld(Simplifier& graph, NodeId root, size_t free_count,
+                                      HeldAdjoints& held) {
+  const Shortcuts none;
+  Sweep sweep(graph, /*summed=*/true, none, PassBack);
+  std::vector<NodeId> gradient =
+      sweep.Gradient(root, {graph.Real(1), graph.Bool(true)}, free_count);
+  held = std::move(sweep.held());
+  return gradient;
 }
 
 std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,

@@ -36,6 +36,19 @@ std::vector<NodeId> Differentiate(Simplifier& graph, NodeId root, Adjoint seed, 
                                   size_t free_count, const Shortcuts& shortcuts = {},
                                   Rule rule = PassBack);
 
+// What a sweep found at a kHold.
+struct HeldAdjoint {
+  NodeId each;  // One event's, and zero where its guard fails.
+  // What went on to the operand, which for a uniform is a total. Its value is a hold of its own.
+  Adjoint passed;
+};
+using HeldAdjoints = absl::flat_hash_map<NodeId, HeldAdjoint>;
+
+// The gradient of the sum of `root` over events, where that has holds in it. Notes each one that it
+// reaches in `held`.
+std::vector<NodeId> DifferentiateHeld(Simplifier& graph, NodeId root, size_t free_count,
+                                      HeldAdjoints& held);
+
 // What `root` passes back to the free parameters, for an adjoint of 1 and one event. A sweep
 // over what another has swept may make no new node, so the nodes that it visits are added to
 // `visits`, which is held to the limit on nodes.

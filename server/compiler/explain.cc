@@ -118,9 +118,11 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
   std::string text = is_sum ? Factorisation(kernel, use, plan) : "";
   const char* caveat =
       plan.rewritten ? "a point at which this fails or loses digits is run again as written\n" : "";
+  const std::string rows =
+      plan.whole_hessian ? StrCat("each row of the Hessian: ", Operations(plan.per_row), "\n") : "";
   if (is_sum && body.outputs.empty()) {
     return StrCat(text, "once a point: ", Operations(plan.after_sum), "\neach event: nothing\n",
-                  caveat);
+                  rows, caveat);
   }
   if (is_sum) {
     StrAppend(&text, "once a dataset: ", Operations(plan.per_dataset.body), " an event fill ",
@@ -131,11 +133,16 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
             Counted(plan.per_event.uniforms.outputs.size(), "lifted value"), "\n",
             "each event: ", Operations(body), " read ", Counted(columns, "column"), " (",
             columns * sizeof(double), is_sum ? " bytes, and any weight" : " bytes", ") and give ",
-            Counted(body.outputs.size(), is_sum ? "sum" : "result"), "\n");
+            Counted(plan.sum_count(), is_sum ? "sum" : "result"), "\n");
+  if (!plan.loop_blocks.empty()) {
+    StrAppend(&text, "for the Hessian, each event also adds to ", Shapes(plan.loop_blocks), "\n");
+  }
   if (plan.by_terms) text += "long sums in few parameters are taken a term at a time\n";
   if (is_sum) StrAppend(&text, "after the sum: ", Operations(plan.after_sum), "\n");
-  if (use.order() == 2) text += "a Hessian runs this once for each free parameter\n";
-  return text + caveat;
+  if (use.order() == 2 && !plan.whole_hessian) {
+    text += "a Hessian runs this once for each free parameter\n";
+  }
+  return text + rows + caveat;
 }
 
 }  // namespace gradwire::compiler

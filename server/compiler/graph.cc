@@ -14,7 +14,7 @@ const char* Name(Opcode opcode) {
       "equal", "less", "less_equal", "int_equal", "int_less", "and", "or", "not", "select",
       "int_add", "int_sub", "int_mul", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right",
       "count_ones", "reverse_bits", "leading_zeros", "trailing_zeros", "to_real", "to_int",
-      "lookup", "sum", "result", "gram_times",
+      "lookup", "sum", "result", "hold", "gram_times",
       "complex_reciprocal", "complex_divide", "complex_abs", "complex_sqrt", "complex_log",
       "complex_tanh", "complex_pow", "solve", "solve_adjoint",
       "Factor", "Substitute", "SubstituteAdjoint",

@@ -21,7 +21,7 @@ enum class Type : uint8_t { kReal, kInt, kBool, kTuple };
 
 // clang-format off
 enum class Opcode : uint8_t {
-  // Leaves. The literal is a constant's bits, or an index. The last three appear only in a plan.
+  // Leaves. The literal is a constant's bits, or an index. The last three belong to a plan.
   kConstant, kColumn, kWeight, kFree, kFixed, kProduct, kStored, kUniform, kTotal,
 
   kNeg, kAdd, kSub, kMul, kDiv, kMulAdd, kAbs, kCopySign, kSqrt, kFloor,
@@ -35,8 +35,9 @@ enum class Opcode : uint8_t {
   kLookup,  // The literal is a TableSlice.
   kSum,     // Of its operand, over all events. The literal only keeps it apart from older ones.
   kResult,  // The real in a tuple at the literal.
+  kHold,    // Its operand, marked as holds.h says. None is left in a plan.
   // A tuple: a square Block times the operands. Here and in kProduct, the literal is a place among
-  // the words of the plan's blocks.
+  // the words of the plan's blocks. For a block that the loop fills, it is kAmongTotals and a place.
   kGramTimes,
 
   // Compounds take and give complex numbers as pairs of reals. They stay whole until they have been
@@ -50,6 +51,8 @@ enum class Opcode : uint8_t {
   kFactor, kSubstitute, kSubstituteAdjoint,
 };
 // clang-format on
+
+inline constexpr uint64_t kAmongTotals = uint64_t{1} << 32;
 
 const char* Name(Opcode opcode);
 
@@ -92,6 +95,9 @@ struct Node {
   bool event_only() const { return dependence == kOnColumns; }
   // Needed anew for each event at each point.
   bool mixed() const { return per_event() && !event_only(); }
+  bool has_derivative() const {
+    return (type == Type::kReal || type == Type::kTuple) && (dependence & kOnFree) != 0;
+  }
 };
 
 // The length of a routine's work array.

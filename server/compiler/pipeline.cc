@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "server/compiler/checkpoint.h"
 #include "server/compiler/collapse.h"
+#include "server/compiler/cost.h"
 #include "server/compiler/expand.h"
 #include "server/compiler/explain.h"
 #include "server/compiler/factorise.h"
@@ -26,19 +28,42 @@ void HalveSquare(Simplifier& graph, std::span<NodeId> roots) {
   roots[0] = graph.Mul(graph.Real(0.5), graph.Mul(roots[0], roots[0]));
 }
 
-Plan PlanOutputs(Simplifier simplifier, std::vector<NodeId> outputs, Use use, Costs costs) {
+Plan PlanOutputs(Simplifier simplifier, std::vector<NodeId> outputs, Shape shape, Costs costs) {
   Graph graph = std::move(simplifier).Finish(std::move(outputs));
   graph = ExpandCompounds(graph);
   graph = FuseMultiplyAdds(graph);
-  return MakePlan(graph, use.is_sum() && !use.gives_products(), costs);  // Schedules each part.
+  return MakePlan(graph, std::move(shape), costs);  // Schedules each part.
 }
 
 Plan PlanResult(Simplifier graph, const ir::Kernel& kernel, const Factorised& values, Use use,
                 Costs costs, const Shortcuts& shortcuts = {}) {
   const auto result = BuildResult(graph, kernel, values, use, shortcuts);  // Differentiates.
   const auto lifted = Rewrites(use) ? LiftFactorsFromSums(graph, result, costs) : result;
-  Plan plan = PlanOutputs(std::move(graph), lifted, use, costs);
+  Shape shape{.is_sum = use.is_sum()};
+  // With no loop, nothing stands between this and a whole Hessian.
+  if (Rewrites(use) && use.order() == 2 &&
+      std::ranges::all_of(values.rest, [&](NodeId id) { return graph.Is(id, 0); })) {
+    shape.free_count = kernel.free_count();
+    shape.row_parts = GradientParts(kernel);
+  }
+  Plan plan = PlanOutputs(std::move(graph), lifted, std::move(shape), costs);
   plan.rewritten = lifted != result;
+  plan.hessian_rows = use.order() == 2 ? kernel.free_count() : 0;
+  return plan;
+}
+
+std::optional<Plan> PlanWholeHessian(Simplifier graph, size_t free_count, const Factorised& values,
+                                     Use use, Costs costs, Method method, size_t most_steps) {
+  std::optional<WholeResult> result =
+      BuildWholeResult(graph, free_count, values, use, method, most_steps);
+  if (!result) return std::nullopt;
+  std::vector<NodeId> outputs = LiftFactorsFromSums(graph, result->parts, costs);
+  auto& [blocks, columns] = result->loop;
+  outputs.insert(outputs.end(), columns.begin(), columns.end());
+  Plan plan = PlanOutputs(std::move(graph), std::move(outputs),
+                          {true, std::move(blocks), columns.size(), free_count, free_count}, costs);
+  plan.rewritten = true;
+  plan.hessian_rows = free_count;
   return plan;
 }
 
@@ -73,6 +98,37 @@ Plan PlanEitherWay(Simplifier graph, const ir::Kernel& kernel, const Factorised&
   return repays ? std::move(other) : std::move(plain);
 }
 
+// Takes a sum's Hessian in one pass, by the cheapest method, if that beats a pass for each row.
+Plan PlanHessian(const Simplifier& graph, const ir::Kernel& kernel, const Factorised& values,
+                 Use use, Costs costs) {
+  // A plan serves datasets of any size. Smaller ones than this take little time either way.
+  constexpr uint64_t kUsualEvents = 10'000;
+  // The loop may be so many times as long as a row's, and so many steps more, up to a limit. These
+  // bound what it adds to the time of a compile, which is about a second for 20,000 steps.
+  constexpr size_t kMostGrowth = 4, kSpareSteps = 2'000, kMostSteps = 60'000;
+  // A sweep makes nodes that nothing reads, and dropping the holds makes the rest again.
+  constexpr size_t kNodesPerStep = 12;
+
+  Plan best = PlanEitherWay(graph, kernel, values, use, costs);
+  const size_t row_steps = Length(best.per_event.body);
+  if (best.whole_hessian || best.by_terms || row_steps > kMostSteps) return best;
+  const size_t most_steps = std::min(kMostGrowth * row_steps + kSpareSteps, kMostSteps);
+  const size_t most_nodes = graph.size() + kNodesPerStep * (most_steps + best.after_sum.size());
+  for (const Method method :
+       {Method::kFlatForms, Method::kNestedForms, Method::kGramBlocks, Method::kByParameters}) {
+    if (method == Method::kGramBlocks && !costs.loop_blocks) continue;
+    std::optional<Plan> plan;
+    AttemptWithin(most_nodes, [&] {
+      plan = PlanWholeHessian(graph, kernel.free_count(), values, use, costs, method, most_steps);
+    });
+    if (plan && Length(plan->per_event.body) <= most_steps &&
+        CostOf(*plan).Over(kUsualEvents) < CostOf(best).Over(kUsualEvents)) {
+      best = *std::move(plan);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
@@ -94,16 +150,19 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
 
   Plan plan;
   if (use.yield == Yield::kBasis) {
-    plan = PlanOutputs(std::move(simplifier), values.columns, use, costs);
+    plan = PlanOutputs(std::move(simplifier), values.columns, {}, costs);
   } else if (use.yield == Yield::kMoments) {
     std::vector<NodeId> columns = BuildMomentColumns(simplifier, kernel, roots, use);
     Block& block =
         values.blocks.emplace_back(Block{0, std::vector<uint32_t>(columns.size()), true});
     std::iota(block.columns.begin(), block.columns.end(), 0);
-    plan = PlanOutputs(std::move(simplifier), std::move(columns), use, costs);
+    plan = PlanOutputs(std::move(simplifier), std::move(columns), {}, costs);
   } else {
     if (Rewrites(use)) values.rest = CollapseLinearForms(simplifier, values.rest, costs);
-    plan = PlanEitherWay(std::move(simplifier), kernel, values, use, costs);
+    const bool may_be_whole = Rewrites(use) && use.order() == 2 && kernel.free_count() > 1 &&
+                              kernel.derivative_kind().is_real();
+    plan = may_be_whole ? PlanHessian(simplifier, kernel, values, use, costs)
+                        : PlanEitherWay(std::move(simplifier), kernel, values, use, costs);
     plan.rewritten |= !values.blocks.empty() || values.rest != roots;
   }
 

@@ -22,25 +22,61 @@ Loop MakeLoop(const Graph& graph, std::span<const NodeId> outputs, Boundary stor
   return {Schedule(graph, uniforms, NoBoundary), std::move(body)};
 }
 
+// Cuts out what a row of the Hessian needs of its direction. Appends the rest to `once`.
+Graph MakeRow(const Graph& graph, std::span<const NodeId> row, size_t free_count,
+              std::vector<NodeId>& once) {
+  std::vector<bool> directed(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    directed[id] = graph[id].opcode == kFree && graph[id].literal >= free_count;
+    for (const NodeId operand : graph[id].operands)
+      directed[id] = directed[id] || directed[operand];
+  }
+  const size_t first = once.size();
+  return Schedule(graph, row, [&](NodeId id) -> std::optional<Node> {
+    const Node& node = graph[id];
+    if (!directed[id] && node.opcode != kConstant) {
+      once.push_back(id);
+      return Node{kUniform, node.type, {}, once.size() - 1 - first};
+    }
+    if (node.opcode != kFree) return std::nullopt;
+    return Node{kFree, Type::kReal, {}, node.literal - free_count};
+  });
+}
+
 }  // namespace
 
-Plan MakePlan(const Graph& graph, bool is_sum, Costs costs) {
+Plan MakePlan(const Graph& graph, Shape shape, Costs costs) {
   Plan plan;
-  if (!is_sum) {
+  if (!shape.is_sum) {
     plan.per_event = MakeLoop(graph, graph.outputs);
     return plan;
+  }
+
+  plan.loop_blocks = std::move(shape.loop_blocks);
+  plan.loop_columns = shape.loop_columns;
+  const std::span columns = std::span(graph.outputs).last(plan.loop_columns);
+  std::vector<NodeId> result(graph.outputs.begin(), graph.outputs.end() - std::ssize(columns));
+  if (shape.row_parts > 0) {
+    plan.whole_hessian = true;
+    plan.head_parts = result.size() - shape.row_parts;
+    const std::vector<NodeId> row(result.end() - shape.row_parts, result.end());
+    result.resize(plan.head_parts);
+    plan.per_row = MakeRow(graph, row, shape.free_count, result);
+    plan.per_row_tape = HostTape(plan.per_row);
   }
 
   // The sums go in the order that the reverse sweep made them, which is the best one to run.
   const std::vector<uint32_t> uses = CountUses(graph);
   std::vector<NodeId> addends;
   std::vector<uint64_t> places(graph.size());
+  const size_t block_words = Words(plan.loop_blocks);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (uses[id] == 0 || graph[id].opcode != kSum) continue;
-    places[id] = addends.size();
+    places[id] = block_words + addends.size();
     addends.push_back(graph[id].operands[0]);
   }
-  plan.after_sum = Schedule(graph, graph.outputs, [&](NodeId id) -> std::optional<Node> {
+  addends.insert(addends.end(), columns.begin(), columns.end());
+  plan.after_sum = Schedule(graph, result, [&](NodeId id) -> std::optional<Node> {
     if (graph[id].opcode != kSum) return std::nullopt;
     return Node{kTotal, Type::kReal, {}, places[id]};
   });
@@ -60,19 +96,15 @@ Plan MakePlan(const Graph& graph, bool is_sum, Costs costs) {
 size_t Plan::SizeInBytes() const {
   return tables.size() * sizeof(double) + per_dataset.uniforms_tape.SizeInBytes() +
          per_event.uniforms_tape.SizeInBytes() + after_sum_tape.SizeInBytes() +
-         sizeof(Node) * (per_dataset.uniforms.size() + per_dataset.body.size() +
-                         per_event.uniforms.size() + per_event.body.size() + after_sum.size());
+         per_row_tape.SizeInBytes() +
+         sizeof(Node) *
+             (per_dataset.uniforms.size() + per_dataset.body.size() + per_event.uniforms.size() +
+              per_event.body.size() + after_sum.size() + per_row.size());
 }
 
 std::vector<double> Uniforms(const Plan& plan, const Loop& loop, std::span<const double> fixed,
                              std::span<const double> free) {
   return loop.uniforms_tape.Run({plan.tables, fixed, free});
-}
-
-std::vector<double> AfterSum(const Plan& plan, std::span<const double> fixed,
-                             std::span<const double> free, std::span<const double> totals,
-                             std::span<const double> products) {
-  return plan.after_sum_tape.Run({plan.tables, fixed, free, totals, products});
 }
 
 std::string StorageKey(const Plan& plan) {

@@ -27,12 +27,28 @@ struct Plan {
   // Its outputs are the kStored leaves of `per_event`. It reads no free parameter, and is empty
   // unless this is a sum.
   Loop per_dataset;
-  // Its outputs are each event's result or, in a sum, what each event adds to each kTotal, or
-  // the columns of `blocks`. In a sum it must not be run on an event of weight 0.
+  // Its outputs are each event's result, or the columns of `blocks`. In a sum they are what each
+  // event adds to each of the sums, and then the columns of `loop_blocks`, and it must not be run
+  // on an event of weight 0.
   Loop per_event;
+  // What a summing loop fills at each point, under weights of 1. They index its columns alone. The
+  // totals are their words, and then the sums.
+  std::vector<Block> loop_blocks;
+  size_t loop_columns = 0;
   // In a sum: totals and parameters to the result. It runs on the host.
   Graph after_sum;
   HostTape after_sum_tape;
+
+  // How many rows the Hessian has, or zero if none is asked for.
+  size_t hessian_rows = 0;
+  // Whether one pass gives all of them. A point then has no direction, and `after_sum` gives the
+  // value, the gradient and then the kUniform leaves of `per_row`. That takes a unit vector for its
+  // kFree leaves, and gives a row.
+  bool whole_hessian = false;
+  Graph per_row;
+  HostTape per_row_tape;
+  size_t head_parts = 0;  // Of the value and the gradient.
+
   std::vector<double> tables;
 
   // What a use that gives products returns, or what `after_sum` reads if the sum is factorised.
@@ -46,20 +62,26 @@ struct Plan {
 
   bool factorised() const { return !blocks.empty() && !after_sum.outputs.empty(); }
   size_t stored_count() const { return per_dataset.body.outputs.size(); }
+  size_t sum_count() const { return per_event.body.outputs.size() - loop_columns; }
+  size_t total_count() const { return Words(loop_blocks) + sum_count(); }
   size_t SizeInBytes() const;
 };
 
+// What the outputs of a graph stand for: the parts of a result, and then any columns.
+struct Shape {
+  bool is_sum = false;
+  std::vector<Block> loop_blocks;
+  size_t loop_columns = 0;
+  // For a whole Hessian. The last `row_parts` of the result are its product with a direction.
+  size_t free_count = 0, row_parts = 0;
+};
+
 // `graph` must have no compounds.
-Plan MakePlan(const Graph& graph, bool is_sum, Costs costs);
+Plan MakePlan(const Graph& graph, Shape shape, Costs costs);
 
 // The words for the kUniform leaves of one of the plan's loops.
 std::vector<double> Uniforms(const Plan& plan, const Loop& loop, std::span<const double> fixed,
                              std::span<const double> free);
-
-// The result of a sum.
-std::vector<double> AfterSum(const Plan& plan, std::span<const double> fixed,
-                             std::span<const double> free, std::span<const double> totals,
-                             std::span<const double> products);
 
 // Equal for two plans of one kernel only if they store the same columns.
 std::string StorageKey(const Plan& plan);

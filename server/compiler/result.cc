@@ -1,6 +1,9 @@
 #include "server/compiler/result.h"
 
+#include <utility>
+
 #include "server/compiler/cancellation.h"
+#include "server/compiler/holds.h"
 #include "server/compiler/tangents.h"
 
 namespace gradwire::compiler {
@@ -22,6 +25,13 @@ std::vector<NodeId> Gradient(Simplifier& graph, const ir::Kernel& kernel,
   return gradient;
 }
 
+// What an event adds to a sum.
+NodeId Summand(Simplifier& graph, NodeId root, Use use) {
+  const bool logarithm = use.reduction == Reduction::kSumOfLogs;
+  const NodeId each = logarithm ? graph.Call(Opcode::kLog, root) : root;
+  return graph.Mul(graph.Leaf(Opcode::kWeight, Type::kReal), each);
+}
+
 }  // namespace
 
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
@@ -32,14 +42,13 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
 
   std::vector<NodeId> result(values.rest.begin(), values.rest.begin() + OutputParts(kernel));
   for (size_t part = 0; use.is_sum() && part < result.size(); ++part) {
-    const NodeId each = logarithm ? graph.Call(Opcode::kLog, result[part]) : result[part];
-    result[part] =
-        graph.Add(graph.Call(Opcode::kSum, graph.Mul(weight, each)), values.lifted[part]);
+    const NodeId sum = graph.Call(Opcode::kSum, Summand(graph, result[part], use));
+    result[part] = graph.Add(sum, values.lifted[part]);
   }
   const auto guarded = [&] {
-    if (factorised)
-      result[0] = GuardCancellation(graph, result, OutputParts(kernel), kernel.free_count(),
-                                    values.magnitude);
+    if (factorised) {
+      GuardFactorised(graph, result, OutputParts(kernel), kernel.free_count(), values.magnitude);
+    }
     return result;
   };
   if (use.order() == 0) return guarded();
@@ -63,6 +72,29 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
   const std::vector<NodeId> product = Tangents(graph, gradient, kernel.free_count());
   result.insert(result.end(), product.begin(), product.end());
   return guarded();
+}
+
+std::optional<WholeResult> BuildWholeResult(Simplifier& graph, size_t free_count,
+                                            const Factorised& values, Use use, Method method,
+                                            size_t most_steps) {
+  const NodeId summand = Summand(graph, values.rest[0], use);
+  std::optional<Curvature> sum = DifferentiateTwice(graph, summand, free_count, method, most_steps);
+  if (!sum) return std::nullopt;
+  const NodeId lifted = values.lifted[0];
+  const std::vector<NodeId> gradient =
+      Differentiate(graph, lifted, {graph.Real(1), graph.Bool(true)}, /*summed=*/false, free_count);
+  const std::vector<NodeId> product = Tangents(graph, gradient, free_count);
+
+  std::vector<NodeId> parts(1 + 2 * free_count);
+  parts[0] = graph.Add(graph.Call(Opcode::kSum, summand), lifted);
+  for (size_t k = 0; k < free_count; ++k) {
+    parts[1 + k] = graph.Add(sum->gradient[k], gradient[k]);
+    parts[1 + free_count + k] = graph.Add(sum->product[k], product[k]);
+  }
+  if (!graph.Is(sum->magnitude, 0)) GuardCurvature(graph, parts, free_count, sum->magnitude);
+  if (!values.blocks.empty()) GuardFactorised(graph, parts, 1, free_count, values.magnitude);
+  sum->loop.columns = DropHolds(graph, sum->loop.columns);
+  return WholeResult{DropHolds(graph, parts), std::move(sum->loop)};
 }
 
 std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,

@@ -2,8 +2,10 @@
 
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "server/compiler/curvature.h"
 #include "server/compiler/differentiate.h"
 #include "server/compiler/factorise.h"
 #include "server/compiler/use.h"
@@ -14,6 +16,16 @@ namespace gradwire::compiler {
 // needs. Returns the parts of the result, in the order that use.h gives.
 std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
                                 const Factorised& values, Use use, const Shortcuts& shortcuts);
+
+// The same for the Hessian of a sum with a real root and free parameters, by a method of
+// curvature.h, which may give nothing.
+struct WholeResult {
+  std::vector<NodeId> parts;
+  LoopBlocks loop;
+};
+std::optional<WholeResult> BuildWholeResult(Simplifier& graph, size_t free_count,
+                                            const Factorised& values, Use use, Method method,
+                                            size_t most_steps);
 
 // The columns of Yield::kMoments: 1, and the gradient of an event's term without its weight.
 std::vector<NodeId> BuildMomentColumns(Simplifier& graph, const ir::Kernel& kernel,

@@ -44,7 +44,7 @@ NodeId Simplifier::Share(Node node) {
 NodeId Simplifier::Leaf(Opcode opcode, Type type, uint64_t literal) {
   const uint8_t dependence = (opcode == kColumn ? kOnColumns : 0) |
                              (opcode == kWeight ? kOnWeight : 0) | (opcode == kFree ? kOnFree : 0) |
-                             (opcode == kProduct ? kOnSums : 0);
+                             (opcode == kProduct || opcode == kTotal ? kOnSums : 0);
   return Share({opcode, type, {}, literal, false, dependence});
 }
 

@@ -55,6 +55,8 @@ class Simplifier {
   NodeId IsZero(NodeId a) { return Make(Opcode::kEqual, {a, Real(0)}); }
   NodeId Call(Opcode opcode, NodeId a) { return Make(opcode, {a}); }
   NodeId Result(NodeId tuple, uint64_t index) { return Make(Opcode::kResult, {tuple}, index); }
+  // Always a new node.
+  NodeId Hold(NodeId a) { return Make(Opcode::kHold, {a}, size()); }
 
   // Whether the node is the real constant `value`. The two zeros are alike here.
   bool Is(NodeId id, double value) const;

@@ -12,7 +12,8 @@ namespace gradwire::compiler {
 
 // In units of one addition.
 struct Costs {
-  int column = 5;  // Of reading one word an event from memory.
+  int column = 5;           // Of reading one word an event from memory.
+  bool loop_blocks = true;  // Whether the backend's summing loop can fill blocks.
 };
 
 struct Storage {

@@ -1,5 +1,6 @@
 #include "server/compiler/tangents.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -15,23 +16,37 @@ using enum Opcode;
 
 class Sweep {
  public:
-  Sweep(Simplifier& graph, size_t free_count, Rule rule)
-      : g_(graph), c_(graph), free_count_(free_count), rule_(rule), zero_(graph.Real(0)) {}
+  Sweep(Simplifier& graph, Rule rule) : g_(graph), c_(graph), rule_(rule), zero_(graph.Real(0)) {}
 
-  std::vector<NodeId> Run(std::span<const NodeId> values) {
-    const std::vector<uint32_t> uses = CountUses(g_.graph(), values);
-    tangents_.assign(uses.size(), zero_);
-    for (NodeId id = 0; id < uses.size(); ++id) {
-      if (uses[id] == 0 || (g_[id].dependence & kOnFree) == 0) continue;
-      if (g_[id].type == Type::kTuple) tuples_[id] = OfTuple(id);
-      if (g_[id].type == Type::kReal) tangents_[id] = OfReal(id);
+  std::vector<NodeId> Run(std::span<const NodeId> visited, std::span<const NodeId> values,
+                          Seeds seeds) {
+    tangents_.assign(visited.empty() ? 0 : visited.back() + 1, zero_);
+    for (const NodeId id : visited) {
+      if (g_[id].type == Type::kTuple) {
+        if (Moves(id)) tuples_[id] = OfTuple(id);
+      } else if (const Seeded seed = seeds(id)) {
+        tangents_[id] = *seed;
+      } else if (Moves(id)) {
+        tangents_[id] = OfReal(id);
+      }
     }
     std::vector<NodeId> result;
-    for (const NodeId value : values) result.push_back(tangents_[value]);
+    result.reserve(values.size());
+    for (const NodeId value : values) {
+      result.push_back(value < tangents_.size() ? tangents_[value] : zero_);
+    }
     return result;
   }
 
  private:
+  // Whether any operand has a tangent other than zero.
+  bool Moves(NodeId id) const {
+    const Node& node = g_[id];
+    if (node.opcode == kResult) return tuples_.contains(node.operands[0]);
+    return std::ranges::any_of(node.operands,
+                               [&](NodeId operand) { return tangents_[operand] != zero_; });
+  }
+
   Operands OfOperands(const Node& node) const {
     Operands tangents = node.operands;
     for (NodeId& operand : tangents) operand = tangents_[operand];
@@ -44,8 +59,6 @@ class Sweep {
     const Node node = g_[id];
     const Operands tangents = OfOperands(node);
     switch (node.opcode) {
-      case kFree:
-        return g_.Leaf(kFree, Type::kReal, free_count_ + node.literal);
       case kSelect:
         return g_.Select(node.operands[0], tangents[1], tangents[2]);
       case kSum:
@@ -110,7 +123,6 @@ class Sweep {
 
   Simplifier& g_;
   ComplexMath c_;
-  const size_t free_count_;
   const Rule rule_;
   const NodeId zero_;
   std::vector<NodeId> tangents_;                  // By node.
@@ -119,9 +131,28 @@ class Sweep {
 
 }  // namespace
 
+TangentSweep::TangentSweep(Simplifier& graph, std::span<const NodeId> values, Rule rule)
+    : g_(graph), values_(values.begin(), values.end()), rule_(rule) {
+  const std::vector<uint32_t> uses = CountUses(graph.graph(), values);
+  for (NodeId id = 0; id < uses.size(); ++id) {
+    if (uses[id] > 0 && graph[id].has_derivative()) visited_.push_back(id);
+  }
+}
+
+std::vector<NodeId> TangentSweep::Run(Seeds seeds) const {
+  return Sweep(g_, rule_).Run(visited_, values_, seeds);
+}
+
+Seeded AlongDirection(Simplifier& graph, NodeId id, size_t free_count) {
+  if (graph[id].opcode != kFree) return std::nullopt;
+  return graph.Leaf(kFree, Type::kReal, free_count + graph[id].literal);
+}
+
 std::vector<NodeId> Tangents(Simplifier& graph, std::span<const NodeId> values, size_t free_count,
                              Rule rule) {
-  return Sweep(graph, free_count, rule).Run(values);
+  return TangentSweep(graph, values, rule).Run([&](NodeId id) {
+    return AlongDirection(graph, id, free_count);
+  });
 }
 
 }  // namespace gradwire::compiler

@@ -27,7 +27,8 @@ inline double SummandPart(Reduction reduction, double root, size_t index, double
 enum class Yield {
   kValue,
   kGradient,
-  // The Hessian times a direction too. A point has the direction after its free values.
+  // The Hessian times a direction too. A point has the direction after its free values. But the
+  // plan of a sum may give the whole Hessian instead, as plan.h says.
   kHessianProduct,
 
   // These two are sums of products, as products.h describes them.

@@ -17,7 +17,9 @@ using backends::Reduction;
 using backends::Use;
 
 // Loaded code takes whole pages and the loader's records, however short it is.
-constexpr uint64_t kProgramOverheadBytes = 256 << 10;
+constexpr uint64_t kLoaderBytes = 256 << 10;
+// What any entry takes beside its plan's contents.
+constexpr uint64_t kRecordBytes = 4 << 10;
 
 absl::Status CheckUse(const ir::Kernel& kernel, Use use) {
   if (kernel.form() == ir::Form::kCache) {
@@ -52,8 +54,15 @@ std::string CodeKey(const std::string& tenant, const backends::CompileJob& job) 
 }
 
 std::string ProgramKey(const Caller& caller, const KnownKernel& kernel, Use use) {
-  return absl::StrCat(caller.Key(kernel.id), "/", static_cast<int>(use.reduction), "/",
-                      static_cast<int>(use.yield), use.as_written ? "/plain" : "");
+  std::string key = caller.Key("");
+  key.append(kernel.nameless_id);
+  absl::StrAppend(&key, "/", static_cast<int>(use.reduction), "/", static_cast<int>(use.yield),
+                  use.as_written ? "/plain" : "");
+  return key;
+}
+
+std::string DraftKey(const Caller& caller, const KnownKernel& kernel, Use use) {
+  return ProgramKey(caller, kernel, use) + "/draft";
 }
 
 // What is not kept would have to be sent or compiled again at every step, so it is refused.
@@ -84,19 +93,25 @@ KernelCache::KernelCache(const backends::Backend& backend, const Options& option
 
 absl::StatusOr<KnownKernel> KernelCache::Add(const Caller& caller, ir::Kernel kernel) {
   const uint64_t bytes = kernel.SizeInBytes();
-  KnownKernel known{ir::KernelId(kernel)};
+  std::string id = ir::KernelId(kernel);
   const auto make = [&] {
-    return LruCache<ir::Kernel>::Made{std::make_shared<ir::Kernel>(std::move(kernel)), bytes};
+    std::string nameless_id = ir::NamelessId(kernel);
+    return LruCache<Hashed>::Made{
+        std::make_shared<Hashed>(Hashed{std::move(kernel), std::move(nameless_id)}), bytes};
   };
   bool kept = false;
-  GW_ASSIGN_OR_RETURN(known.kernel, kernels_.FindOrMake(caller, caller.Key(known.id), make, &kept));
+  GW_ASSIGN_OR_RETURN(const auto hashed, kernels_.FindOrMake(caller, caller.Key(id), make, &kept));
   if (!kept) return NoRoom("the kernel", bytes, kernels_.capacity());
-  return known;
+  return Known(std::move(id), hashed);
 }
 
 std::optional<KnownKernel> KernelCache::Find(const Caller& caller, const std::string& id) {
-  if (auto kernel = kernels_.Find(caller.Key(id))) return KnownKernel{id, std::move(kernel)};
+  if (const auto hashed = kernels_.Find(caller.Key(id))) return Known(id, hashed);
   return std::nullopt;
+}
+
+KnownKernel KernelCache::Known(std::string id, const std::shared_ptr<const Hashed>& hashed) {
+  return {std::move(id), {hashed, &hashed->kernel}, hashed->nameless_id};
 }
 
 absl::StatusOr<backends::Draft> KernelCache::Draft(Compilation& compilation,
@@ -111,6 +126,32 @@ absl::StatusOr<backends::Draft> KernelCache::Draft(Compilation& compilation,
   return draft;
 }
 
+absl::StatusOr<backends::Draft> KernelCache::TakeDraft(Compilation& compilation,
+                                                       const KnownKernel& kernel, Use use) {
+  const std::string key = DraftKey(compilation.caller(), kernel, use);
+  const auto drafted = programs_.Find(key);
+  if (drafted == nullptr) return Draft(compilation, kernel, use);
+  programs_.EraseWithPrefix(key);
+  return *drafted->draft;
+}
+
+absl::StatusOr<compiler::SumCost> KernelCache::Cost(const Caller& caller, const KnownKernel& kernel,
+                                                    Use use) {
+  if (const auto loaded = programs_.Find(ProgramKey(caller, kernel, use))) return loaded->cost;
+  const auto make = [&]() -> absl::StatusOr<LruCache<Loaded>::Made> {
+    Compilation compilation = StartCompiling(caller);
+    GW_ASSIGN_OR_RETURN(backends::Draft draft, Draft(compilation, kernel, use));
+    const uint64_t bytes = draft.host_bytes + draft.plan.size() + kRecordBytes +
+                           (draft.job ? draft.job->source.size() : 0);
+    const compiler::SumCost cost = draft.cost;
+    return LruCache<Loaded>::Made{
+        std::make_shared<Loaded>(Loaded{nullptr, false, bytes, cost, std::move(draft)}), bytes};
+  };
+  GW_ASSIGN_OR_RETURN(const auto drafted,
+                      programs_.FindOrMake(caller, DraftKey(caller, kernel, use), make));
+  return drafted->cost;
+}
+
 absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
                                                            const KnownKernel& kernel, Use use) {
   bool in_memory = true;
@@ -118,15 +159,18 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
   const auto make = [&]() -> absl::StatusOr<LruCache<Loaded>::Made> {
     in_memory = false;
     Compilation compilation = StartCompiling(caller);
-    GW_ASSIGN_OR_RETURN(const backends::Draft draft, Draft(compilation, kernel, use));
+    GW_ASSIGN_OR_RETURN(const backends::Draft draft, TakeDraft(compilation, kernel, use));
     std::string code;
     if (draft.job) {
       GW_ASSIGN_OR_RETURN(code, CodeFor(compilation, *draft.job, on_disk));
     }
     GW_ASSIGN_OR_RETURN(auto program, draft.load(code));
-    const uint64_t bytes = code.size() + draft.host_bytes + kProgramOverheadBytes;
+    const uint64_t bytes =
+        draft.host_bytes + kRecordBytes + (draft.job ? code.size() + kLoaderBytes : 0);
     return LruCache<Loaded>::Made{
-        std::make_shared<Loaded>(Loaded{std::move(program), draft.job.has_value(), bytes}), bytes};
+        std::make_shared<Loaded>(
+            Loaded{std::move(program), draft.job.has_value(), bytes, draft.cost}),
+        bytes};
   };
   const std::string key = ProgramKey(caller, kernel, use);
   bool kept = false;

@@ -1,4 +1,7 @@
 // Validated kernels and their programs, in memory and on disk.
+//
+// A program knows its columns and parameters by their places alone, so a tenant's kernels that
+// differ only in names have the same programs.
 
 #pragma once
 
@@ -7,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
@@ -21,6 +25,7 @@ namespace gradwire::runtime {
 struct KnownKernel {
   std::string id;
   std::shared_ptr<const ir::Kernel> kernel;
+  std::string_view nameless_id;  // It lasts as long as `kernel` is held.
 };
 
 // Thread-safe.
@@ -69,6 +74,10 @@ class KernelCache {
   std::optional<Prepared> FindPrepared(const Caller& caller, const KnownKernel& kernel,
                                        backends::Use use);
 
+  // What the program's draft counts. It compiles nothing, and leaves the draft for Prepare.
+  absl::StatusOr<compiler::SumCost> Cost(const Caller& caller, const KnownKernel& kernel,
+                                         backends::Use use);
+
   // Sets `on_disk` if the code did not have to be compiled.
   absl::StatusOr<std::string> CodeFor(Compilation& compilation, const backends::CompileJob& job,
                                       bool& on_disk);
@@ -78,18 +87,28 @@ class KernelCache {
   const CompileLimits& compile_limits() const { return compile_limits_; }
 
  private:
+  struct Hashed {
+    ir::Kernel kernel;
+    std::string nameless_id;
+  };
+  // A program, or under a key of its own the draft of one that has yet to be asked for.
   struct Loaded {
     std::shared_ptr<const backends::Program> program;
     bool has_code;
     uint64_t bytes;
+    compiler::SumCost cost;
+    std::optional<backends::Draft> draft;
   };
 
+  static KnownKernel Known(std::string id, const std::shared_ptr<const Hashed>& hashed);
+  absl::StatusOr<backends::Draft> TakeDraft(Compilation& compilation, const KnownKernel& kernel,
+                                            backends::Use use);
   void Count(const std::string& tenant, uint64_t Counts::* counter);
   Counts WithSizes(Counts counts, uint64_t memory_bytes, const std::string& disk_owner) const;
 
   const backends::Backend& backend_;
   const CompileLimits compile_limits_;
-  LruCache<ir::Kernel> kernels_;
+  LruCache<Hashed> kernels_;
   LruCache<Loaded> programs_;
   std::unique_ptr<DiskCache> disk_;  // May be null.
   backends::Slots compile_slots_;

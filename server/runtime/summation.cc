@@ -30,14 +30,20 @@ bool SameBits(std::span<const double> a, std::span<const double> b) {
 }
 
 bool SamePoints(const backends::Points& a, const backends::Points& b) {
-  return a.count == b.count && SameBits(a.free, b.free) && SameBits(a.fixed, b.fixed);
+  return a.count == b.count && a.hessian_rows == b.hessian_rows && SameBits(a.free, b.free) &&
+         SameBits(a.fixed, b.fixed);
 }
 
 // None may that needs a plane made for it, since the call would hold all those planes at once.
 bool MayShare(const Term& term) {
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
-  return term.use.order() < 2 && !term.moments && !term.bootstrap_seed &&
+  return !term.moments && !term.bootstrap_seed &&
          std::ranges::none_of(term.kernel.kernel->inputs(), supplied);
+}
+
+// Whether a term takes one run of an event loop. A Hessian may take one for each row.
+bool LoopsOnce(const Term& term, const Prepared& prepared) {
+  return prepared.has_code && (term.use.order() < 2 || prepared.program->whole_hessian());
 }
 
 // Neighbouring terms whose event loops run together. For the length of one call.
@@ -67,7 +73,8 @@ class SharedPass {
       std::optional<Prepared> prepared =
           same ? members_.back().prepared
                : runtime_.kernels.FindPrepared(caller_, term.kernel, term.use);
-      if (!prepared || (prepared->has_code && rows_ + term.dataset->row_count > most_rows)) break;
+      if (!prepared || (LoopsOnce(term, *prepared) && rows_ + term.dataset->row_count > most_rows))
+        break;
       Member& member = members_.emplace_back(runtime_, caller_, term, began_);
       member.prepared = *std::move(prepared);
       if (!member.sum.Check().ok() || !AddLoop(member).ok()) {
@@ -101,14 +108,14 @@ class SharedPass {
     const Term& term;
     TermSum sum;
     Prepared prepared{};
-    size_t part = 0, input = 0;  // If it has a loop.
+    size_t part = 0, input = 0;  // If it loops once.
   };
 
-  // A term with none, as a collapsed sum has, holds nothing until its turn after the pass.
+  // Any other term, such as a collapsed sum, holds nothing until its turn after the pass.
   absl::Status AddLoop(Member& member) {
-    if (!member.prepared.has_code) return absl::OkStatus();
+    if (!LoopsOnce(member.term, member.prepared)) return absl::OkStatus();
     const backends::Program* program = member.prepared.program.get();
-    const backends::Points& points = member.term.points;
+    const backends::Points points = PointsOf(member.term);
     GW_ASSIGN_OR_RETURN(PassInput input, member.sum.InputFor(member.prepared, held_));
     bytes_ += program->WorkingBytes(*input.events, points.count);
     GW_RETURN_IF_ERROR(memory_.ResizeBytes(bytes_));
@@ -125,7 +132,7 @@ class SharedPass {
   }
 
   absl::StatusOr<std::vector<PointSum>> Finish(Member& member) {
-    if (!member.prepared.has_code) return member.sum.Run(member.prepared);
+    if (!LoopsOnce(member.term, member.prepared)) return member.sum.Run(member.prepared);
     return member.sum.AfterPass(*member.prepared.program,
                                 std::move(parts_[member.part].inputs[member.input].results));
   }
@@ -185,6 +192,12 @@ uint64_t NumbersPerPoint(const Term& term) {
   const uint64_t rows = RowsOf(term).count;
   return compiler::OutputParts(kernel) + (term.use.order() > 0 ? row : 0) +
          (term.use.order() == 2 ? rows * row : 0) + (term.moments ? 1 + row + rows * row : 0);
+}
+
+absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
+                                   const KnownKernel& kernel, backends::Use use, uint64_t rows) {
+  GW_ASSIGN_OR_RETURN(const compiler::SumCost cost, runtime.kernels.Cost(caller, kernel, use));
+  return cost.Over(rows);
 }
 
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {

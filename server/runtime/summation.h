@@ -15,9 +15,7 @@
 
 namespace gradwire::runtime {
 
-struct MatrixRows {
-  size_t first, count;
-};
+using backends::MatrixRows;
 
 // With Yield::kHessianProduct it asks for the Hessian itself, and its points have no directions.
 struct Term {
@@ -44,6 +42,12 @@ struct PointSum {
 absl::Status CheckTerm(const Term& term, const CallLimits& limits);
 // How many numbers a PointSum of a checked term holds.
 uint64_t NumbersPerPoint(const Term& term);
+
+// Roughly the nanoseconds of one core that a point of a sum takes over `rows` events, with the
+// whole Hessian if the use has one. It is counted from the plan's operations, so on one kind of
+// backend it depends on nothing but these arguments. Only the first call plans, and none compiles.
+absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
+                                   const KnownKernel& kernel, backends::Use use, uint64_t rows);
 
 // After any bootstrap.
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term);

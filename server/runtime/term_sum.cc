@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "gradwire/status_macros.h"
@@ -35,6 +36,12 @@ MatrixRows RowsOf(const Term& term) {
   return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
 }
 
+Points PointsOf(const Term& term) {
+  Points points = term.points;
+  if (term.use.order() == 2) points.hessian_rows = RowsOf(term);
+  return points;
+}
+
 TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time began)
     : runtime_(runtime),
       caller_(caller),
@@ -51,13 +58,12 @@ absl::Status TermSum::Check() {
 }
 
 absl::StatusOr<std::vector<PointSum>> TermSum::Run() {
-  if (term_.use.order() == 2) return Finish({});
-  GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, term_.points));
+  GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, PointsOf(term_)));
   return Finish(results);
 }
 
 absl::StatusOr<std::vector<PointSum>> TermSum::Run(const KernelCache::Prepared& prepared) {
-  GW_ASSIGN_OR_RETURN(const Numbers results, Results(prepared, term_.use, term_.points));
+  GW_ASSIGN_OR_RETURN(const Numbers results, Results(prepared, term_.use, PointsOf(term_)));
   return Finish(results);
 }
 
@@ -75,7 +81,7 @@ absl::StatusOr<PassInput> TermSum::InputFor(const KernelCache::Prepared& prepare
 }
 
 absl::StatusOr<std::vector<PointSum>> TermSum::AfterPass(const Program& program, Numbers results) {
-  GW_RETURN_IF_ERROR(Mend(program, term_.use, term_.points, results));
+  GW_RETURN_IF_ERROR(Mend(program, term_.use, PointsOf(term_), results));
   return Finish(results);
 }
 
@@ -94,6 +100,37 @@ absl::StatusOr<Numbers> TermSum::Results(Use use, Points points) {
 
 absl::StatusOr<Numbers> TermSum::Results(const KernelCache::Prepared& prepared, Use use,
                                          Points points) {
+  const bool by_rows = use.order() == 2 && !prepared.program->whole_hessian();
+  return by_rows ? RowByRow(prepared, use, points) : Pass(prepared, use, points);
+}
+
+// Each row is the product with a unit vector, and the rows of all points are the points of a pass.
+absl::StatusOr<Numbers> TermSum::RowByRow(const KernelCache::Prepared& prepared, Use use,
+                                          Points points) {
+  const size_t size = kernel_.free_count();
+  const size_t width = compiler::ResultParts(kernel_, use);
+  const size_t head = width - compiler::GradientParts(kernel_);
+  const size_t rows = std::max<size_t>(points.hessian_rows.count, 1);  // The value needs one.
+  Numbers results;
+  results.reserve(points.count * (head + rows * (width - head)));
+  for (size_t done = 0; done < points.count * rows; done += kMostDirections) {
+    const size_t count = std::min(points.count * rows - done, kMostDirections);
+    Numbers free(count * 2 * size);
+    for (size_t k = 0; size > 0 && k < count; ++k) {
+      std::ranges::copy(points[(done + k) / rows].free, &free[k * 2 * size]);
+      free[k * 2 * size + size + points.hessian_rows.first + (done + k) % rows] = 1;
+    }
+    GW_ASSIGN_OR_RETURN(const Numbers products, Pass(prepared, use, {count, free, points.fixed}));
+    for (size_t k = 0; k < count; ++k) {
+      const double* own = &products[k * width];
+      results.insert(results.end(), own + ((done + k) % rows == 0 ? 0 : head), own + width);
+    }
+  }
+  return results;
+}
+
+absl::StatusOr<Numbers> TermSum::Pass(const KernelCache::Prepared& prepared, Use use,
+                                      Points points) {
   const Program& program = *prepared.program;
   Held held;
   GW_ASSIGN_OR_RETURN(const PassInput input, InputFor(prepared, held));
@@ -113,14 +150,51 @@ absl::Status TermSum::Mend(const Program& program, Use use, Points points, Numbe
   Numbers free;
   for (size_t k = 0; k < points.count; ++k) {
     if (AllFinite({&results[k * width], width})) continue;
+    if (program.whole_hessian()) {
+      GW_RETURN_IF_ERROR(MendHessian({1, points[k].free, points.fixed, {}, points.hessian_rows},
+                                     {&results[k * width], width}));
+      continue;
+    }
     doubtful.push_back(k);
     free.insert(free.end(), points[k].free.begin(), points[k].free.end());
   }
   if (doubtful.empty()) return absl::OkStatus();
   use.as_written = true;
-  GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {doubtful.size(), free, points.fixed}));
+  GW_ASSIGN_OR_RETURN(const auto prepared, runtime_.kernels.Prepare(caller_, term_.kernel, use));
+  GW_ASSIGN_OR_RETURN(const Numbers plain,
+                      Pass(prepared, use, {doubtful.size(), free, points.fixed}));
   for (size_t k = 0; k < doubtful.size(); ++k) {
     std::copy_n(&plain[k * width], width, &results[doubtful[k] * width]);
+  }
+  return absl::OkStatus();
+}
+
+// Only what failed is run again, so that a row's bits do not depend on which others are asked for.
+// A row takes a pass of its own then, which is not spent on a point whose value is invalid.
+absl::Status TermSum::MendHessian(Points point, std::span<double> result) {
+  const size_t row_parts = compiler::GradientParts(kernel_);
+  const size_t head = compiler::OutputParts(kernel_) + row_parts;
+  Use use = term_.use;
+  use.as_written = true;
+  use.yield = backends::Yield::kGradient;
+  if (!AllFinite(result.first(head))) {
+    GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, {1, point.free, point.fixed}));
+    std::ranges::copy(plain, result.begin());
+  }
+  const std::span<double> matrix = result.subspan(head);
+  if (!AllFinite(result.first(head - row_parts))) {
+    std::ranges::fill(matrix, std::numeric_limits<double>::quiet_NaN());
+    return absl::OkStatus();
+  }
+
+  use.yield = backends::Yield::kHessianProduct;
+  const MatrixRows rows = point.hessian_rows;
+  for (size_t first = 0, end = 0; first < rows.count; first = ++end) {
+    while (end < rows.count && !AllFinite(matrix.subspan(end * row_parts, row_parts))) ++end;
+    if (end == first) continue;
+    point.hessian_rows = {rows.first + first, end - first};
+    GW_ASSIGN_OR_RETURN(const Numbers plain, Results(use, point));
+    std::ranges::copy(std::span(plain).subspan(head), &matrix[first * row_parts]);
   }
   return absl::OkStatus();
 }
@@ -128,10 +202,12 @@ absl::Status TermSum::Mend(const Program& program, Use use, Points points, Numbe
 absl::StatusOr<std::vector<PointSum>> TermSum::Finish(const Numbers& results) {
   std::vector<PointSum> sums(term_.points.count);
   const size_t width = results.size() / sums.size();
+  const size_t matrix = PointsOf(term_).hessian_rows.count * compiler::GradientParts(kernel_);
   for (size_t k = 0; k < sums.size(); ++k) {
-    sums[k].parts.assign(results.begin() + k * width, results.begin() + (k + 1) * width);
+    const double* end = results.data() + (k + 1) * width;
+    sums[k].parts.assign(end - width, end - matrix);
+    sums[k].hessian.assign(end - matrix, end);
     const backends::Point point = term_.points[k];
-    if (term_.use.order() == 2) GW_RETURN_IF_ERROR(AddHessian(point, sums[k]));
     if (term_.moments) GW_RETURN_IF_ERROR(AddMoments(point, sums[k]));
     if (term_.skip_invalid_search) continue;
     if (AllFinite(sums[k].parts) && AllFinite(sums[k].hessian) && AllFinite(sums[k].moments)) {
@@ -143,29 +219,6 @@ absl::StatusOr<std::vector<PointSum>> TermSum::Finish(const Numbers& results) {
   }
   caller_.CountEvents(term_.dataset->row_count * sums.size());
   return sums;
-}
-
-// Each row is the product with a unit vector, and the rows are the points of one pass.
-absl::Status TermSum::AddHessian(backends::Point point, PointSum& sum) {
-  const size_t size = kernel_.free_count();
-  const size_t row_parts = compiler::GradientParts(kernel_);
-  const size_t width = compiler::ResultParts(kernel_, term_.use);
-  const MatrixRows rows = RowsOf(term_);
-  for (size_t done = 0; done == 0 || done < rows.count; done += kMostDirections) {
-    const size_t count = std::clamp<size_t>(rows.count - done, 1, kMostDirections);
-    Numbers free(count * 2 * size);
-    for (size_t k = 0; size > 0 && k < count; ++k) {
-      std::ranges::copy(point.free, &free[k * 2 * size]);
-      free[k * 2 * size + size + rows.first + done + k] = 1;
-    }
-    GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, {count, free, point.fixed}));
-    if (done == 0) sum.parts.assign(results.begin(), results.begin() + width - row_parts);
-    for (size_t k = 1; k <= count; ++k) {
-      const auto end = results.begin() + k * width;
-      sum.hessian.insert(sum.hessian.end(), end - row_parts, end);
-    }
-  }
-  return absl::OkStatus();
 }
 
 absl::Status TermSum::AddMoments(backends::Point point, PointSum& sum) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@
 namespace gradwire::runtime {
 
 MatrixRows RowsOf(const Term& term);
+// With the rows that it wants of a Hessian.
+backends::Points PointsOf(const Term& term);
 
 // For the length of one call. It keeps references to all that it is given.
 class TermSum {
@@ -27,7 +30,7 @@ class TermSum {
   // Comes first, so that a missing column is refused before anything is compiled.
   absl::Status Check();
 
-  // All the rest, alone. The second is not for a Hessian.
+  // All the rest, alone.
   absl::StatusOr<std::vector<PointSum>> Run();
   absl::StatusOr<std::vector<PointSum>> Run(const KernelCache::Prepared& prepared);
 
@@ -40,15 +43,19 @@ class TermSum {
   using Stored = absl::StatusOr<std::shared_ptr<const backends::StoredColumns>>;
 
   absl::Status NeedEvents();
-  // One after another.
+  // One after another. That of a Hessian ends with the rows that the points ask for.
   absl::StatusOr<Numbers> Results(backends::Use use, backends::Points points);
   absl::StatusOr<Numbers> Results(const KernelCache::Prepared& prepared, backends::Use use,
                                   backends::Points points);
+  absl::StatusOr<Numbers> RowByRow(const KernelCache::Prepared& prepared, backends::Use use,
+                                   backends::Points points);
+  // The program's own results, for the points that it takes.
+  absl::StatusOr<Numbers> Pass(const KernelCache::Prepared& prepared, backends::Use use,
+                               backends::Points points);
   absl::Status Mend(const backends::Program& program, backends::Use use, backends::Points points,
                     Numbers& results);
-  // `results` is empty for a Hessian, which brings its own.
+  absl::Status MendHessian(backends::Points point, std::span<double> result);
   absl::StatusOr<std::vector<PointSum>> Finish(const Numbers& results);
-  absl::Status AddHessian(backends::Point point, PointSum& sum);
   absl::Status AddMoments(backends::Point point, PointSum& sum);
   absl::StatusOr<Numbers> Products(const backends::Program& program, backends::Point point);
   std::string Key(const char* kind, const std::string& storage, bool with_weights) const;

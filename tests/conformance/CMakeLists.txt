@@ -13,7 +13,8 @@ add_executable(conformance_test
   rules_test.cc
   second_order_test.cc
   sharing_test.cc
-  sums_test.cc)
+  sums_test.cc
+  whole_hessian_test.cc)
 target_link_libraries(conformance_test PRIVATE test_engine)
 
 function(conformance name filter)

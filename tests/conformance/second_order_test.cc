@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tests/conformance/differences.h"
 #include "tests/conformance/operation_cases.h"
 #include "tests/conformance/random_linear_model.h"
 #include "tests/conformance/random_model.h"
@@ -12,33 +13,11 @@ namespace {
 using ::testing::DoubleEq;
 using ::testing::ElementsAre;
 
-// Five-point differences of the interpreter's exact gradient, after its value and gradient.
-Numbers Differenced(const Model& model, const Sample& sample, Reduction reduction) {
-  constexpr double kStep = 1e-5;
-  const size_t first = compiler::OutputParts(model.kernel());
-  Numbers result = Engine::Reference().Sum(model, sample, {reduction}).parts;
-  for (size_t row = 0; row < model.start_values().size(); ++row) {
-    SumCall call{reduction};
-    for (const double steps : {-2, -1, 1, 2}) {
-      call.points.push_back(model.start_values());
-      call.points.back()[row] += steps * kStep;
-    }
-    const auto at = Unwrap(Engine::Reference().Sums(model, sample, call));
-    for (size_t k = first; k < at[0].parts.size(); ++k) {
-      result.push_back((at[0].parts[k] - at[3].parts[k] + 8 * (at[2].parts[k] - at[1].parts[k])) /
-                       (12 * kStep));
-    }
-  }
-  return result;
-}
-
 class Hessians : public OnBackend {
  protected:
   void ExpectHessian(const Model& model, Reduction reduction = Reduction::kSum) {
     const auto sum = engine().Sum(model, OperationSample(), {reduction, Yield::kHessianProduct});
-    Numbers all = sum.parts;
-    all.insert(all.end(), sum.hessian.begin(), sum.hessian.end());
-    EXPECT_TRUE(Close(all, Differenced(model, OperationSample(), reduction), 1e-8));
+    EXPECT_TRUE(Close(Joined(sum), Differenced(model, OperationSample(), reduction), 1e-8));
   }
 
   runtime::PointSum Over(const Expr& root, const Numbers& xs) {

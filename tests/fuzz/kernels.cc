@@ -65,16 +65,24 @@ void RunHostParts(Choices& choices, const ir::Kernel& kernel, Use use, const com
     return values;
   };
   const std::vector<double> fixed = reals(kernel.fixed_count());
-  const std::vector<double> free = reals(kernel.free_count() * std::max(use.order(), 1));
+  const bool directed = use.order() == 2 && !plan.whole_hessian;
+  const std::vector<double> free = reals(directed ? 2 * kernel.free_count() : kernel.free_count());
   compiler::Uniforms(plan, plan.per_dataset, fixed, {});
   compiler::Uniforms(plan, plan.per_event, fixed, free);
   if (use.gives_products()) return;
 
   size_t parts = plan.per_event.body.outputs.size();
   if (use.is_sum()) {
-    const std::vector<double> totals = reals(parts);
+    const std::vector<double> totals = reals(plan.total_count());
     const std::vector<double> products = reals(compiler::Words(plan.blocks));
-    parts = compiler::AfterSum(plan, fixed, free, totals, products).size();
+    const std::vector<double> words =
+        plan.after_sum_tape.Run({plan.tables, fixed, free, totals, products});
+    parts = words.size();
+    if (plan.whole_hessian) {
+      const std::span uniforms = std::span(words).subspan(plan.head_parts);
+      parts = plan.head_parts +
+              plan.per_row_tape.Run({plan.tables, {}, free, totals, products, uniforms}).size();
+    }
   }
   Require(parts == compiler::ResultParts(kernel, use), "a result has the size that use.h gives");
 }

@@ -11,6 +11,7 @@ namespace gradwire::backends::cpu {
 
 // Adds to the words of `blocks`, though only to the upper triangle of a square one. `count` is a
 // multiple of kPlanePadding, and events of weight 0 must be finite unless another event is not.
+// `weights` is null if all are 1.
 void AddBlockSums(std::span<const compiler::Block> blocks, std::span<double* const> columns,
                   const double* weights, int64_t count, double* words);
 

@@ -22,6 +22,11 @@ size_t MostPassPoints(size_t words_each) {
   return std::clamp<size_t>(kMostPartialWords / words_each, 1, kMostPassPoints);
 }
 
+// For a sum of matrices that have so many words. Even the largest are shared among a few threads.
+int64_t MostBlocksOf(size_t words) {
+  return std::clamp<int64_t>(kMostPartialWords / words, 4, kMostBlocks);
+}
+
 template <size_t kLanes>
 double AddLanes(const double* lanes) {
   if constexpr (kLanes == 1) {
@@ -55,8 +60,8 @@ struct Interleaved : StoredColumns {
 // Checks a cancellation after so much work that the check costs nothing.
 class Pacer {
  public:
-  Pacer(const Cancellation& cancellation, const compiler::Graph& body)
-      : cancellation_(cancellation), nodes_(body.size()) {}
+  Pacer(const Cancellation& cancellation, int64_t nodes)
+      : cancellation_(cancellation), nodes_(nodes) {}
 
   absl::Status AfterTile() {
     work_ += nodes_ * kTileEvents;
@@ -70,6 +75,28 @@ class Pacer {
   const int64_t nodes_;
   int64_t work_ = 0;
 };
+
+// Room for what a loop writes of a tile, for blocks to be summed from.
+class TileColumns {
+ public:
+  explicit TileColumns(size_t count) : buffer_(count * kStride), columns_(count) {
+    for (size_t k = 0; k < count; ++k) columns_[k] = buffer_.data() + k * kStride;
+  }
+
+  std::span<double* const> columns() const { return columns_; }
+
+ private:
+  // Columns a power of two apart would all compete for the same few lines of the cache.
+  static constexpr int64_t kStride = kTileEvents + 8;
+
+  Plane buffer_;
+  std::vector<double*> columns_;
+};
+
+// An event's work in a summing loop, in nodes. Two products of a block take about as long as one.
+size_t EventWork(const compiler::Plan& plan) {
+  return plan.per_event.body.size() + compiler::Words(plan.loop_blocks) / 4;
+}
 
 std::vector<size_t> ColumnsRead(const compiler::Graph& body) {
   std::vector<size_t> read;
@@ -135,7 +162,8 @@ class CpuProgram : public PlannedProgram {
   }
 
   uint64_t WorkingBytes(const Events& events, size_t points) const override {
-    const size_t tile_columns = 2 * plan().stored_count() + columns_read_.size();
+    const size_t tile_columns =
+        2 * plan().stored_count() + columns_read_.size() + plan().loop_columns;
     uint64_t words = kTileEvents * tile_columns + shape_.scratch_words * shape_.lanes;
     if (gives_products_) {
       const size_t block_words = compiler::Words(plan().blocks);
@@ -198,16 +226,20 @@ class CpuProgram : public PlannedProgram {
   }
 
   Cuts SumCuts(const Events& events) const {
-    const int64_t work = events.count * plan().per_event.body.size();
-    return Cut(events.count, std::clamp<int64_t>(work / kLeastBlockWork, 1, kMostBlocks));
+    int64_t blocks = events.count * event_work_ / kLeastBlockWork;
+    if (block_words_ > 0) {
+      // Each has matrices of its own, and clearing and adding those takes as long as 50 events.
+      constexpr int64_t kLeastEvents = 4 * kTileEvents;
+      blocks = std::min({blocks, events.count / kLeastEvents, MostBlocksOf(block_words_)});
+    }
+    return Cut(events.count, std::clamp<int64_t>(blocks, 1, kMostBlocks));
   }
   Cuts ProductCuts(const Events& events) const {
-    const size_t words = compiler::Words(plan().blocks);
-    return Cut(events.count, std::clamp<int64_t>(kMostPartialWords / words, 4, kMostBlocks));
+    return Cut(events.count, MostBlocksOf(compiler::Words(plan().blocks)));
   }
   // For each point of a pass.
   size_t PassWords(Cuts cuts) const {
-    return (cuts.count + shape_.lanes) * output_count() + uniform_count();
+    return cuts.count * plan().total_count() + shape_.lanes * plan().sum_count() + uniform_count();
   }
 
   // For a loop that adds nothing up, and so can be cut anywhere: here into a slice or so at most.
@@ -232,7 +264,7 @@ class CpuProgram : public PlannedProgram {
     std::optional<Plane> refilled;
     if (refill) refilled.emplace(kTileEvents * stored_count);
     TileSieve sieve(columns_read_, pass.columns.size(), stored_count, shape_.lanes);
-    Pacer pacer(cancellation, plan().per_dataset.body);
+    Pacer pacer(cancellation, plan().per_dataset.body.size());
     const int64_t end = rows.first + rows.count;
     for (int64_t first = rows.first, count = 0; first < end; first += count) {
       count = std::min(kTileEvents, end - first);
@@ -254,46 +286,54 @@ class CpuProgram : public PlannedProgram {
     return absl::OkStatus();
   }
 
-  // The points take turns at a tile while it is in the processor's cache.
+  // The points take turns at a tile while it is in the processor's cache. `totals` start as zeros.
   absl::Status SumBlock(const Pass& pass, Rows block, size_t points, const double* uniforms,
                         double* totals, const Cancellation& cancellation) const {
-    Pacer pacer(cancellation, plan().per_event.body);
-    const size_t sum_words = points * output_count() * shape_.lanes;
-    Plane scratch = Scratch(sum_words);
-    double* sums = scratch.data() + scratch.size() - sum_words;
-    std::fill_n(sums, sum_words, 0.0);
+    Pacer pacer(cancellation, event_work_);
+    const size_t sum_count = plan().sum_count(), total_count = block_words_ + sum_count;
+    const size_t sum_words = sum_count * shape_.lanes;
+    Plane scratch = Scratch(points * sum_words);
+    double* sums = scratch.data() + scratch.size() - points * sum_words;
+    std::fill_n(sums, points * sum_words, 0.0);
+    std::optional<TileColumns> written;
+    if (block_words_ > 0) written.emplace(plan().loop_columns);
     GW_RETURN_IF_ERROR(
         ForEachTile(pass, block, scratch, cancellation, [&](Tile tile) -> absl::Status {
+          if (written) tile.results = written->columns().data();
           for (size_t point = 0; point < points; ++point) {
             tile.uniforms = uniforms + point * uniform_count();
-            tile.out = sums + point * output_count() * shape_.lanes;
+            tile.out = sums + point * sum_words;
             GW_RETURN_IF_ERROR(Run(Sink::kSum, scratch, tile));
+            if (written) {
+              AddBlockSums(plan().loop_blocks, written->columns(), /*weights=*/nullptr,
+                           tile.rows.count, totals + point * total_count);
+            }
             GW_RETURN_IF_ERROR(pacer.AfterTile());
           }
           return absl::OkStatus();
         }));
-    AddLanes(sums, shape_.lanes, points * output_count(), totals);
+    for (size_t point = 0; point < points; ++point) {
+      AddLanes(sums + point * sum_words, shape_.lanes, sum_count,
+               totals + point * total_count + block_words_);
+    }
     return absl::OkStatus();
   }
 
   absl::Status AddProducts(const Pass& pass, Rows rows, const double* uniforms, double* words,
                            const Cancellation& cancellation) const {
-    // Columns a power of two apart would all compete for the same few lines of the cache.
-    constexpr int64_t kStride = kTileEvents + 8;
     Plane scratch = Scratch();
-    Plane buffer((output_count() + 1) * kStride);
-    std::vector<double*> columns(output_count());
-    for (size_t k = 0; k < columns.size(); ++k) columns[k] = buffer.data() + (k + 1) * kStride;
+    const TileColumns written(output_count() + 1);
+    double* const squares = written.columns().back();
     return ForEachTile(pass, rows, scratch, cancellation, [&](Tile tile) -> absl::Status {
       tile.uniforms = uniforms;
-      tile.results = columns.data();
+      tile.results = written.columns().data();
       GW_RETURN_IF_ERROR(Run(Sink::kResults, scratch, tile));
       if (plan().squares_weights) {
-        std::transform(tile.weights, tile.weights + tile.rows.count, buffer.data(),
+        std::transform(tile.weights, tile.weights + tile.rows.count, squares,
                        [](double weight) { return weight * weight; });
-        tile.weights = buffer.data();
+        tile.weights = squares;
       }
-      AddBlockSums(plan().blocks, columns, tile.weights, tile.rows.count, words);
+      AddBlockSums(plan().blocks, written.columns(), tile.weights, tile.rows.count, words);
       return cancellation.Check();
     });
   }
@@ -321,6 +361,8 @@ class CpuProgram : public PlannedProgram {
   const CodeShape shape_;
   ThreadPool& pool_;
   const std::vector<size_t> columns_read_ = ColumnsRead(plan().per_event.body);
+  const size_t event_work_ = EventWork(plan());
+  const size_t block_words_ = compiler::Words(plan().loop_blocks);
   bool gives_products_ = false;
   std::array<LoopFunction, 3> loops_{};  // By sink.
 };
@@ -355,16 +397,21 @@ class PartSums {
         return program_.SumBlock(pass, block, count, uniforms, totals, cancellation);
       };
       sums.push_back({pass.events.count, program_.SumCuts(pass.events), count_,
-                      program_.plan().per_event.body.size(), program_.output_count(), sum_block});
+                      program_.event_work_, program_.plan().total_count(), sum_block});
     }
   }
 
   // Once those have run.
-  void Take(std::span<const CutSum> sums) {
+  absl::Status Take(std::span<CutSum> sums, const Cancellation& cancellation) {
     for (size_t k = 0; count_ > 0 && k < passes_.size(); ++k) {
-      program_.AppendResults(part_.points, first_, count_, sums[place_ + k].totals.data(),
-                             part_.inputs[k]);
+      CutSum& sum = sums[place_ + k];
+      for (size_t point = 0; point < count_; ++point) {
+        MirrorBlocks(program_.plan().loop_blocks, sum.totals.data() + point * sum.outputs);
+      }
+      GW_RETURN_IF_ERROR(program_.AppendResults(part_.points, first_, count_, sum.totals.data(),
+                                                part_.inputs[k], cancellation));
     }
+    return absl::OkStatus();
   }
 
  private:
@@ -390,10 +437,7 @@ absl::Status SumInOnePass(std::span<PassPart> parts, ThreadPool& pool,
     }
     if (sums.empty()) return absl::OkStatus();
     GW_RETURN_IF_ERROR(RunSums(sums, pool, cancellation));
-    for (PartSums& part : all) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      part.Take(sums);
-    }
+    for (PartSums& part : all) GW_RETURN_IF_ERROR(part.Take(sums, cancellation));
   }
 }
 

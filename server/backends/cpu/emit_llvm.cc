@@ -60,11 +60,14 @@ const char* TypeOf(const Formal& formal) { return formal.role == Role::kDimensio
 
 class LoopEmitter {
  public:
-  LoopEmitter(const Graph& body, Sink sink, Widths widths, size_t stored_count)
+  LoopEmitter(const Graph& body, Sink sink, Widths widths, const compiler::Plan& plan)
       : body_(body),
         sink_(sink),
         lanes_(widths.lanes),
-        stored_count_(stored_count),
+        stored_count_(plan.stored_count()),
+        first_result_(sink == Sink::kResults ? 0
+                      : sink == Sink::kSum   ? plan.sum_count()
+                                             : body.outputs.size()),
         text_(widths),
         steps_(StepsOf(body)),
         values_(body.size()) {
@@ -214,8 +217,9 @@ class LoopEmitter {
   }
 
   void Output(Type type, const std::string& value, size_t place) {
-    if (sink_ == Sink::kResults)
-      return text_.Store(type, value, Plane("%results", place, result_row_));
+    if (place >= first_result_) {
+      return text_.Store(type, value, Plane("%results", place - first_result_, result_row_));
+    }
     text_.Store(type, value, Vector(sink_ == Sink::kStore ? stored_ : "%out", place));
   }
 
@@ -223,6 +227,7 @@ class LoopEmitter {
   const Sink sink_;
   const int lanes_;
   const size_t stored_count_;
+  const size_t first_result_;  // The outputs from here on go to `results`, and the others to `out`.
   VectorText text_;
   const std::vector<Step> steps_;
   std::vector<Value> values_;  // By node.
@@ -239,8 +244,9 @@ class LoopEmitter {
 Source EmitLlvm(const compiler::Plan& plan, Use use, Widths widths) {
   Source source{VectorText(widths).Declarations()};
   for (const auto& [sink, body] : LoopsOf(plan, use)) {
-    const Graph ordered = Hasten(sink == Sink::kSum ? FoldIntoTotals(*body) : *body);
-    LoopEmitter(ordered, sink, widths, plan.stored_count()).AppendTo(source);
+    const Graph ordered =
+        Hasten(sink == Sink::kSum ? FoldIntoTotals(*body, plan.sum_count()) : *body);
+    LoopEmitter(ordered, sink, widths, plan).AppendTo(source);
   }
   return source;
 }

@@ -21,7 +21,7 @@ inline constexpr Formal kLoopFormals[] = {
     {"stored", Role::kInput},   // The tile's own.
     {"uniforms", Role::kInput},
     {"tables", Role::kInput},
-    {"results", Role::kOutputTable},  // For Sink::kResults.
+    {"results", Role::kOutputTable},  // For Sink::kResults, or for a sum's loop blocks.
     {"out", Role::kOutput},           // The tile's stored columns, or one vector to add to a sum.
     {"scratch", Role::kOutput},
 };

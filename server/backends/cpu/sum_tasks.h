@@ -33,7 +33,7 @@ void AddPairwise(double* rows, size_t count, size_t width);
 
 // One dataset at some points.
 struct CutSum {
-  // Writes the outputs of `count` points from `first` on.
+  // Writes the outputs of `count` points from `first` on, over zeros.
   using SumBlock = std::function<absl::Status(Rows block, size_t first, size_t count,
                                               double* totals, const Cancellation&)>;
 

@@ -12,8 +12,9 @@ namespace gradwire::backends {
 namespace {
 
 // At their peak rates, a data-centre GPU reads a word in the time of forty additions. But reading
-// overlaps with arithmetic, and long loops have too few threads to reach the peak of that.
-constexpr compiler::Costs kCosts{.column = 15};
+// overlaps with arithmetic, and long loops have too few threads to reach the peak of that. Its
+// summing loops write no columns, and so fill no blocks.
+constexpr compiler::Costs kCosts{.column = 15, .loop_blocks = false};
 
 // Enough to keep a GPU busy while the host works between launches.
 constexpr int kCallsPerGpu = 4;

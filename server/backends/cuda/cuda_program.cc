@@ -242,7 +242,8 @@ absl::Status SumInOnePass(std::span<PassPart> parts, const Gpus& gpus,
     GW_RETURN_IF_ERROR(cancellation.Check());
     const Points& points = sums.part.points;
     for (size_t k = 0; k < sums.part.inputs.size(); ++k) {
-      sums.program.AppendResults(points, 0, points.count, sums.TotalsOf(k), sums.part.inputs[k]);
+      GW_RETURN_IF_ERROR(sums.program.AppendResults(points, 0, points.count, sums.TotalsOf(k),
+                                                    sums.part.inputs[k], cancellation));
     }
   }
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 #include "server/backends/reference/reference_backend.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -23,6 +24,14 @@ absl::Status CheckDerivativeCount(const ir::Kernel& kernel) {
   return absl::ResourceExhaustedError(
       absl::StrCat("the gradient may take ", count,
                    " derivatives, but the reference backend's limit is ", kMost));
+}
+
+// Forward mode takes each value once, and again for each derivative.
+compiler::SumCost CostOf(const ir::Kernel& kernel, Use use) {
+  constexpr double kValueNanoseconds = 20;
+  const size_t passes = 1 + (use.yield != Yield::kValue ? kernel.free_count() : 0);
+  const double event = kValueNanoseconds * kernel.values().size() * passes;
+  return {.point = event, .event = event};
 }
 
 class ReferenceProgram : public Program {
@@ -78,7 +87,8 @@ class ReferenceProgram : public Program {
       if (weight == 0) continue;
       const std::span<const double> result = interpreter.Run(row);
       for (size_t k = 1; k < size; ++k) {
-        g[k] = compiler::SummandPart(use_.reduction, result[0], k, result[result.size() - size + k]);
+        g[k] =
+            compiler::SummandPart(use_.reduction, result[0], k, result[result.size() - size + k]);
       }
       for (size_t k = 0; k < size * size; ++k)
         words[k] += weight * weight * g[k / size] * g[k % size];
@@ -115,6 +125,7 @@ class ReferenceBackend : public Backend {
     }
     return Draft{.plan = "Every value is interpreted for each event, as written.\n",
                  .host_bytes = kernel->SizeInBytes(),
+                 .cost = CostOf(*kernel, use),
                  .load = [kernel, use](const std::string& /*code*/) {
                    return std::make_shared<const ReferenceProgram>(kernel, use);
                  }};

@@ -13,6 +13,8 @@
 namespace gradwire::ir {
 
 std::string KernelId(const Kernel& kernel);
+// The same with every name left blank. It never travels: the server keeps programs under it.
+std::string NamelessId(const Kernel& kernel);
 
 // Hashes each column on its own, so that the id depends on neither chunking nor column order.
 class DatasetHasher {

@@ -1,0 +1,258 @@
+#include "server/compiler/curvature.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "server/compiler/checkpoint.h"
+#include "server/compiler/differentiate.h"
+#include "server/compiler/form_blocks.h"
+#include "server/compiler/holds.h"
+#include "server/compiler/tangents.h"
+#include "server/compiler/terms.h"
+
+namespace gradwire::compiler {
+namespace {
+
+using enum Opcode;
+
+// Each variable takes a sweep over the term. So many visits take about a second.
+constexpr size_t kMostVisits = 100'000'000;
+// A narrower form would leave the patches of a block's product mostly empty.
+constexpr size_t kLeastBlockWidth = 8;
+
+class Builder {
+ public:
+  Builder(Simplifier& graph, size_t free_count, size_t most_steps)
+      : g_(graph), free_count_(free_count), most_steps_(most_steps), zero_(graph.Real(0)) {}
+
+  std::optional<Curvature> Run(NodeId term, Method method) && {
+    const Forms forms = method == Method::kByParameters ? Forms::kNone
+                        : method == Method::kFlatForms  ? Forms::kFlat
+                                                        : Forms::kNested;
+    FindVariables(HoldVariables(g_, term, forms));
+    if (method == Method::kByParameters) {
+      if (!ByParameters()) return std::nullopt;
+    } else {
+      if (!SweepVariables()) return std::nullopt;
+      FindChanges();
+      if (method == Method::kGramBlocks && !TakeOutBlocks()) return std::nullopt;
+      if (!Unroll()) return std::nullopt;
+    }
+
+    absl::flat_hash_map<NodeId, NodeId> seeds;
+    for (size_t k = 0; k < uniform_count_; ++k) {
+      seeds[variables_[k].passed.value] = total_changes_[k];
+    }
+    result_.product = TangentSweep(g_, result_.gradient).Run([&](NodeId id) -> Seeded {
+      if (const auto seed = seeds.find(id); seed != seeds.end()) return seed->second;
+      if (g_[id].per_event() || g_[id].opcode == kHold) return zero_;
+      return AlongDirection(g_, id, free_count_);
+    });
+    return std::move(result_);
+  }
+
+ private:
+  // An element of W's upper triangle.
+  struct Element {
+    size_t row, column;
+    NodeId value;
+  };
+
+  // Those that the gradient does not reach, as one that only feeds a floor, are left out.
+  void FindVariables(const HeldTerm& term) {
+    HeldAdjoints adjoints;
+    result_.gradient = DifferentiateHeld(g_, term.root, free_count_, adjoints);
+    result_.magnitude = zero_;
+    const auto add = [&](std::span<const NodeId> holds) {
+      for (const NodeId hold : holds) {
+        const auto found = adjoints.find(hold);
+        if (found == adjoints.end()) continue;
+        holds_.push_back(hold);
+        variables_.push_back(found->second);
+      }
+    };
+    add(term.uniforms);
+    uniform_count_ = holds_.size();
+    add(term.forms);
+    total_changes_.assign(uniform_count_, zero_);
+  }
+
+  NodeId Held(size_t variable) const { return g_[holds_[variable]].operands[0]; }
+
+  std::vector<NodeId> Uniforms() const {
+    std::vector<NodeId> uniforms(uniform_count_);
+    for (size_t k = 0; k < uniform_count_; ++k) uniforms[k] = Held(k);
+    return uniforms;
+  }
+
+  std::vector<NodeId> EachEventsAdjoints() const {
+    std::vector<NodeId> adjoints;
+    adjoints.reserve(variables_.size());
+    for (const HeldAdjoint& variable : variables_) adjoints.push_back(variable.each);
+    return adjoints;
+  }
+
+  void AddProduct(NodeId& sum, NodeId a, NodeId b) { sum = g_.Add(sum, g_.Mul(a, b)); }
+
+  bool ByParameters() {
+    const std::vector<NodeId> uniforms = Uniforms(), adjoints = EachEventsAdjoints();
+    const TangentSweep on_host(g_, uniforms), in_loop(g_, adjoints);
+    if (free_count_ * in_loop.size() > most_steps_) return false;
+    for (size_t parameter = 0; parameter < free_count_; ++parameter) {
+      const std::vector<NodeId> slopes = on_host.Run([&](NodeId id) -> Seeded {
+        if (g_[id].opcode != kFree) return std::nullopt;
+        return g_.Real(g_[id].literal == parameter ? 1 : 0);
+      });
+      const std::vector<NodeId> changes = in_loop.Run([&](NodeId id) -> Seeded {
+        if (g_[id].opcode == kFree) return zero_;
+        if (g_[id].opcode != kHold) return std::nullopt;
+        const auto hold = std::ranges::lower_bound(holds_, id);
+        return hold != holds_.end() && *hold == id ? slopes[hold - holds_.begin()] : zero_;
+      });
+      const NodeId direction = g_.Leaf(kFree, Type::kReal, free_count_ + parameter);
+      for (size_t k = 0; k < uniform_count_; ++k) {
+        AddProduct(total_changes_[k], g_.Call(kSum, changes[k]), direction);
+      }
+    }
+    return true;
+  }
+
+  // One sweep for each variable gives a column of W, and the forms' derivatives in that variable.
+  // The adjoint that passes through a form is held too, which keeps the form's insides out of the
+  // rest of W.
+  bool SweepVariables() {
+    const size_t count = variables_.size();
+    std::vector<NodeId> values = EachEventsAdjoints();
+    for (size_t k = uniform_count_; k < count; ++k) values.push_back(Held(k));
+    const TangentSweep sweep(g_, values);
+    if (count * g_.size() > kMostVisits) return false;
+
+    slopes_.resize(count);
+    const NodeId one = g_.Real(1);
+    size_t entries = 0;
+    for (size_t j = 0; j < count; ++j) {
+      if (j < uniform_count_) {
+        slopes_[j][j] = one;
+      } else {
+        MaskSlopes(j);
+      }
+      const std::vector<NodeId> tangents = sweep.Run([&](NodeId id) -> Seeded {
+        if (g_[id].opcode != kHold && g_[id].opcode != kFree) return std::nullopt;
+        return id == holds_[j] ? one : zero_;
+      });
+      for (size_t i = 0; i <= j; ++i) {
+        if (!g_.Is(tangents[i], 0)) elements_.push_back({i, j, tangents[i]});
+      }
+      for (size_t k = std::max(j + 1, uniform_count_); k < count; ++k) {
+        entries += AddScaled(slopes_[k], tangents[count + k - uniform_count_], slopes_[j]);
+      }
+      Checkpoint(entries + elements_.size());
+    }
+    return true;
+  }
+
+  // Returns how many entries it visited.
+  size_t AddScaled(Slopes& sum, NodeId scale, const Slopes& slopes) {
+    if (g_.Is(scale, 0)) return 0;
+    for (const auto& [uniform, slope] : slopes) {
+      AddProduct(sum.try_emplace(uniform, zero_).first->second, scale, slope);
+    }
+    return slopes.size();
+  }
+
+  // In a branch that is not taken W is zero, but a form's slopes may be NaN.
+  void MaskSlopes(size_t form) {
+    const NodeId guard = variables_[form].passed.guard;
+    if (guard == g_.Bool(true)) return;
+    TermMath math(g_);
+    for (auto& [uniform, slope] : slopes_[form]) {
+      Term term = math.Atom(slope);
+      const NodeId factor = std::exchange(term.factor, g_.Real(1));
+      slope = g_.Mul(factor, g_.Select(guard, math.Value(term), zero_));
+    }
+  }
+
+  // A uniform that only a branch not taken reads may have a slope of NaN.
+  void FindChanges() {
+    changes_ = Tangents(g_, Uniforms(), free_count_);
+    for (size_t k = 0; k < uniform_count_; ++k) {
+      changes_[k] = g_.Select(variables_[k].passed.guard, changes_[k], zero_);
+    }
+  }
+
+  bool TakeOutBlocks() {
+    std::vector<FormPair> pairs;
+    std::erase_if(elements_, [&](const Element& element) {
+      const Slopes &left = slopes_[element.row], &right = slopes_[element.column];
+      if (std::min(left.size(), right.size()) < kLeastBlockWidth) return false;
+      pairs.push_back({element.value, &left, &right});
+      return true;
+    });
+    std::optional<LoopBlocks> loop =
+        SumAsBlocks(g_, pairs, changes_, total_changes_, result_.magnitude);
+    if (!loop || loop->blocks.empty()) return false;
+    result_.loop = *std::move(loop);
+    return true;
+  }
+
+  bool Unroll() {
+    std::vector<Slopes> weighted(variables_.size());  // W Z.
+    size_t steps = 0;
+    for (const auto& [row, column, value] : elements_) {
+      steps += AddScaled(weighted[row], value, slopes_[column]);
+      if (row != column) steps += AddScaled(weighted[column], value, slopes_[row]);
+      if (steps > most_steps_) return false;
+    }
+    for (size_t k = 0; k < weighted.size(); ++k)
+      steps += slopes_[k].size() * weighted[k].size() / 2;
+    if (steps > most_steps_) return false;
+
+    std::map<std::pair<size_t, size_t>, NodeId> triangle;
+    for (size_t k = 0; k < weighted.size(); ++k) {
+      for (const auto& [i, slope] : slopes_[k]) {
+        for (auto right = weighted[k].lower_bound(i); right != weighted[k].end(); ++right) {
+          NodeId& sum = triangle.try_emplace({i, right->first}, zero_).first->second;
+          AddProduct(sum, slope, right->second);
+        }
+      }
+    }
+    std::vector<NodeId> magnitudes(uniform_count_, zero_);  // By row.
+    const auto size = [&](NodeId value) { return g_.Call(kAbs, value); };
+    for (const auto& [place, each] : triangle) {
+      const auto [i, j] = place;
+      const NodeId total = g_.Call(kSum, each);
+      AddProduct(total_changes_[i], total, changes_[j]);
+      if (i != j) AddProduct(total_changes_[j], total, changes_[i]);
+      AddProduct(magnitudes[i], g_.Mul(g_.Real(i == j ? 1 : 2), size(total)), size(changes_[j]));
+    }
+    for (size_t i = 0; i < uniform_count_; ++i) {
+      AddProduct(result_.magnitude, magnitudes[i], size(changes_[i]));
+    }
+    return true;
+  }
+
+  Simplifier& g_;
+  const size_t free_count_, most_steps_;
+  const NodeId zero_;
+
+  // By variable. The uniforms come first.
+  std::vector<NodeId> holds_;
+  std::vector<HeldAdjoint> variables_;
+  std::vector<Slopes> slopes_;  // The rows of Z.
+  size_t uniform_count_ = 0;
+
+  std::vector<Element> elements_;  // Those not yet summed.
+  // By uniform, along the direction: its own change, and that of the total of its adjoints.
+  std::vector<NodeId> changes_, total_changes_;
+  Curvature result_;
+};
+
+}  // namespace
+
+std::optional<Curvature> DifferentiateTwice(Simplifier& graph, NodeId term, size_t free_count,
+                                            Method method, size_t most_steps) {
+  return Builder(graph, free_count, most_steps).Run(term, method);
+}
+
+}  // namespace gradwire::compiler
