@@ -47,9 +47,10 @@ class Formula final : public PlannedProgram {
 Draft DraftFormula(const ir::Kernel& kernel, Yield yield) {
   const auto plan =
       std::make_shared<const compiler::Plan>(compiler::Lower(kernel, {.yield = yield}));
-  return {.host_bytes = plan->SizeInBytes(), .load = [plan](const std::string& /*code*/) {
-            return std::make_shared<const Formula>(plan);
-          }};
+  Draft draft{.host_bytes = plan->SizeInBytes()};
+  draft.cost = compiler::CostOf(*plan);
+  draft.load = [plan](const std::string& /*code*/) { return std::make_shared<const Formula>(plan); };
+  return draft;
 }
 
 }  // namespace gradwire::backends

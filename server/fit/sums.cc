@@ -74,10 +74,14 @@ absl::Status Sums::Interpret(Sum& sum) {
 }
 
 absl::StatusOr<double> Sums::Cost(const Sum& sum, int order) {
-  // Differences take two gradients a parameter, for each of about three lengths of step.
   const bool by_differences = order == 2 && sum.order < 2;
-  const double gradient = sum.kernel->kernel->values().size() * 0.1 * std::max<uint64_t>(sum.totals.rows, 10);
-  return order == 1 ? gradient : gradient * sum.side() * (by_differences ? 6 : 1);
+  backends::Use use = sum.use();
+  use.yield = YieldOf(by_differences ? 1 : order);
+  GW_ASSIGN_OR_RETURN(const double cost,
+                      runtime::CountedCost(runtime_, caller_, *sum.kernel, use, sum.totals.rows));
+  // Differences take two gradients a parameter, for each of about three lengths of step.
+  if (by_differences) return 6 * sum.side() * cost;
+  return order == 2 && use.interpreted ? sum.side() * cost : cost;
 }
 
 bool Sums::HasExactHessian(const Sum& sum) const {
