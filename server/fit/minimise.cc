@@ -1,6 +1,7 @@
 #include "server/fit/minimise.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -129,19 +130,30 @@ class Search {
     size_t pressed = verdict.on_bound().size();
     const std::vector<uint32_t> undetermined = verdict.Undetermined();
     for (const uint32_t k : undetermined) {
-      const double width = probe_.likelihood().Free(k).bounds.width();
-      const double half = width < kInfinity ? width / 2 : std::numbers::pi;
-      Vector turned = point;
-      turned[k] += turned[k] + half <= box_.limits[k].high ? half : -half;
-      const Local trial = co_await probe_.At(box_.Clipped(std::move(turned)), Want::kGradient);
-      if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
-      size_t still = 0;
-      for (const uint32_t held : verdict.on_bound()) {
-        if (trial.gradient[held] * local.gradient[held] > 0) ++still;
+      const Vector before = point;
+      double least_push = kInfinity;
+      size_t most_pressed = pressed - 1;
+      // Its bounds may be a period, or a range of radians that is wider than one.
+      const double half = probe_.likelihood().Free(k).bounds.width() / 2;
+      const std::array turns = {half, -half, std::numbers::pi, -std::numbers::pi};
+      for (size_t t = 0; t < turns.size() && pressed > 0; ++t) {
+        Vector turned = before;
+        turned[k] += turns[t];
+        if (!box_.limits[k].Contains(turned[k])) continue;
+        const Local trial = co_await probe_.At(std::move(turned), Want::kGradient);
+        if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
+        size_t still = 0;
+        double push = 0;
+        for (const uint32_t held : verdict.on_bound()) {
+          push += trial.gradient[held] / local.gradient[held];
+          if (trial.gradient[held] * local.gradient[held] > 0) ++still;
+        }
+        if (still > most_pressed || !(push < least_push)) continue;
+        point = trial.point;
+        most_pressed = still;
+        least_push = push;
       }
-      if (still >= pressed) continue;
-      point = trial.point;
-      pressed = still;
+      if (point != before) pressed = most_pressed;
     }
     if (pressed == verdict.on_bound().size()) co_return verdict;
     Local there = co_await probe_.At(std::move(point), Want::kVerdict);

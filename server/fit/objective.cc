@@ -274,9 +274,9 @@ absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
   return absl::OkStatus();
 }
 
-double BytesPerPoint(const Likelihood& likelihood, int order) {
+double BytesToEvaluate(const Likelihood& likelihood, int order, double points) {
   // Each number is held as the runtime makes it, and again among the totals.
-  constexpr double kCopies = 2, kWordsForRecords = 64;
+  constexpr double kCopies = 2, kWordsForRecords = 64, kBytesATerm = 1024;
   const auto words = [&](double side) {
     return kWordsForRecords + 2 * side + (order == 2 ? side * side : 0);
   };
@@ -289,7 +289,7 @@ double BytesPerPoint(const Likelihood& likelihood, int order) {
     const int sums = (likelihood.IsWeighted(part) ? 4 : 1) + (part.simulation ? 1 : 0);
     total += sums * words(part.binding.free.size());
   }
-  return kCopies * sizeof(double) * total;
+  return points * kCopies * sizeof(double) * total + kBytesATerm * likelihood.TermCount();
 }
 
 }  // namespace gradwire::fit

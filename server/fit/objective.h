@@ -104,7 +104,7 @@ int OrderOf(Want want);
 // Answers them all in one round of sums, and one more for each level of integrals.
 absl::Status Evaluate(Sums& sums, std::span<Query> queries);
 
-// Roughly the memory that Evaluate takes for each point, its answer included.
-double BytesPerPoint(const Likelihood& likelihood, int order);
+// Roughly the memory that Evaluate takes for one query, its answers included.
+double BytesToEvaluate(const Likelihood& likelihood, int order, double points);
 
 }  // namespace gradwire::fit

@@ -33,7 +33,7 @@ constexpr double kShareOfMemory = 0.125;
 double BytesPerFit(const Likelihood& likelihood) {
   constexpr double kMatrices = 12, kVectors = 64, kRecords = 4096;
   const double side = likelihood.free_count();
-  return BytesPerPoint(likelihood, 2) + kRecords +
+  return BytesToEvaluate(likelihood, 2, 1) + kRecords +
          sizeof(double) * side * (kMatrices * side + kVectors);
 }
 

@@ -35,17 +35,12 @@ absl::Status Blame(const char* what, int position, int count, const absl::Status
 }
 
 // Of use only if the lookup's status is OK afterwards.
-absl::StatusOr<fit::Likelihood> Read(const v1::Likelihood& message, bool relayed,
-                                     const runtime::CallLimits& limits, Lookup& lookup) {
+absl::StatusOr<fit::Likelihood> Read(const v1::Likelihood& message, bool relayed, Lookup& lookup) {
   const auto kernel = [&](const std::string& id) { return lookup.Kernel(id); };
   const auto dataset = [&](const v1::DatasetReference& reference) {
     return relayed ? nullptr : lookup.Dataset(reference);
   };
-  GW_ASSIGN_OR_RETURN(fit::Likelihood likelihood, fit::ReadLikelihood(message, {kernel, dataset}));
-  if (const uint64_t terms = likelihood.TermCount(); terms > limits.terms) {
-    return PastLimit("likelihood", terms, "terms", limits.terms, "max_terms");
-  }
-  return likelihood;
+  return fit::ReadLikelihood(message, {kernel, dataset});
 }
 
 // One query of an EvaluateLikelihood call.
@@ -86,7 +81,7 @@ absl::Status ReserveAnswers(const v1::EvaluateLikelihoodRequest& request,
     const double count = query.points().count(), side = asked[k].likelihood.free_count();
     const double numbers = 1 + (order > 0 ? side : 0) + (order > 1 ? side * side : 0);
     response += count * (numbers * sizeof(double) + (query.find_faults() ? kFaultBytes : 0));
-    working += count * fit::BytesPerPoint(asked[k].likelihood, order);
+    working += fit::BytesToEvaluate(asked[k].likelihood, order, count);
     points += query.points().count();
   }
   GW_RETURN_IF_ERROR(CheckPointCount(points, limits));
@@ -152,7 +147,7 @@ absl::Status Answer(const Call& call, const v1::EvaluateLikelihoodRequest& reque
   std::deque<Asked> asked;
   for (int k = 0; k < count; ++k) {
     const v1::LikelihoodQuery& query = request.queries(k);
-    auto likelihood = Read(query.likelihood(), request.relayed(), limits, lookup);
+    auto likelihood = Read(query.likelihood(), request.relayed(), lookup);
     GW_RETURN_IF_ERROR(Blame("query", k, count, likelihood.status()));
     GW_RETURN_IF_ERROR(
         Blame("query", k, count, CheckPoints(*likelihood, ReadPoints(query.points()))));
@@ -193,7 +188,7 @@ absl::StatusOr<std::vector<fit::Likelihood>> ReadHeader(const Call& call,
   Lookup lookup(call.runtime, call.caller);
   std::vector<fit::Likelihood> likelihoods;
   for (int k = 0; k < count; ++k) {
-    auto likelihood = Read(header.likelihoods(k), header.relayed(), limits, lookup);
+    auto likelihood = Read(header.likelihoods(k), header.relayed(), lookup);
     GW_RETURN_IF_ERROR(Blame("likelihood", k, count, likelihood.status()));
     if (const size_t size = likelihood->free_count(); size > limits.fit_parameters) {
       return PastLimit("likelihood", size, "free parameters", limits.fit_parameters,

@@ -1,9 +1,11 @@
 #include "server/service/relay.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
+#include "server/service/messages.h"
 
 namespace gradwire::service {
 namespace {
@@ -97,9 +99,15 @@ absl::Status RefusalOf(const v1::RelayedSums& answer) {
 absl::Status RelayedSums::AddShards(std::span<fit::Sum* const> sums) {
   while (!sums.empty()) {
     size_t count = 1;
-    for (double bytes = BytesOf(*sums[0]); count < sums.size(); ++count) {
+    double bytes = BytesOf(*sums[0]);
+    sums[0]->totals.refusal = CheckResultBytes(bytes, runtime_.call_limits);
+    if (!sums[0]->totals.refusal.ok()) {
+      sums = sums.subspan(1);
+      continue;
+    }
+    for (; count < sums.size(); ++count) {
       bytes += BytesOf(*sums[count]);
-      if (bytes > kMostBytes) break;
+      if (bytes > std::min<double>(kMostBytes, runtime_.call_limits.result_bytes)) break;
     }
     GW_RETURN_IF_ERROR(AddAtOnce(sums.first(count)));
     sums = sums.subspan(count);

@@ -1,20 +1,25 @@
-"""A binned partial-wave analysis over a slow network: all its fits together, and one by one."""
+"""How many fits scale: with threads, over a slow network, and in memory."""
 
+import os
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 
 import gradwire as gw
 from delay_proxy import delayed
 from gradwire import physics
-from measuring import Report, WrongAnswerError, seconds_of
-from served import cold_server
+from measuring import Report, WrongAnswerError, medians, seconds_of
+from served import cold_server, peak_mib, process_peak_mib
+from whole_fits import masses, peak_model
 
 BINS, STARTS, EVENTS, SIMULATED = 40, 50, 2000, 20_000
 ROUND_TRIP = 0.020
 _WAVES = [(0, 0), (1, 0), (1, 1), (2, 0), (2, 1), (2, 2)]
-_SAMPLED = 20  # Of the fits that are timed one by one. All would take hours.
+SMALL_FITS = 100_000
 
 
 def six_waves() -> gw.Expression:
@@ -42,35 +47,51 @@ def _likelihoods(client: gw.Client, bins: int, rng: np.random.Generator) -> list
     return likelihoods
 
 
-def measure(report: Report, backend: str, bins: int = BINS) -> None:
+def _study(client: gw.Client) -> Callable[[], list[gw.FitSet]]:
     rng = np.random.default_rng(1)
+    likelihoods = _likelihoods(client, BINS, rng)
+    starts = rng.uniform(-1.5, 1.5, (STARTS, len(likelihoods[0].parameter_names)))
+    return partial(gw.fit_many, likelihoods, starts=starts, progress=False)
+
+
+def _compare(report: Report, backend: str) -> None:
     with (
-        cold_server(backend) as near,
-        delayed(near.address, ROUND_TRIP) as address,
-        gw.connect(address) as client,
+        cold_server(backend, threads=1) as one,
+        cold_server(backend, threads=2) as two,
+        delayed(two.address, ROUND_TRIP) as address,
+        gw.connect(address) as far,
     ):
-        likelihoods = _likelihoods(client, bins, rng)
-        gw.fit(likelihoods[0])  # Compiles, so that neither side pays for that.
-        round_trip = np.median([seconds_of(client.status) for _ in range(9)])
-        starts = rng.uniform(-1.5, 1.5, (STARTS, len(likelihoods[0].parameter_names)))
-
-        began = time.perf_counter()
-        sets = gw.fit_many(likelihoods, starts=starts, progress=False)
-        together = time.perf_counter() - began
-
-        alone = []
-        for k, start in zip(*rng.integers((bins, STARTS), size=(_SAMPLED, 2)).T, strict=True):
-            began = time.perf_counter()
-            result = gw.fit(likelihoods[k], starts[start], progress=False)
-            alone.append(time.perf_counter() - began)
-            if result.values != sets[k].results[start].values:
-                raise WrongAnswerError(f"bin {k}, start {start} ends elsewhere when it runs alone")
-
-    count = bins * STARTS
-    converged = sum(result.converged for found in sets for result in found.results)
-    in_turn = float(np.mean(alone)) * count
+        studies = [_study(client) for client in (one, two, far)]
+        ends = [[r.values for found in study() for r in found.results] for study in studies]
+        if not ends[0] == ends[1] == ends[2]:
+            raise WrongAnswerError("the fits end elsewhere on two threads, or over a slow link")
+        timers = [partial(lambda study: [seconds_of(study)], study) for study in studies]
+        alone, together, distant = medians(*timers, rounds=5)
     figure = partial(report.figure, "six waves")
-    figure("round trip", 1e3 * float(round_trip), "ms")
-    figure(f"{count:,} fits together", together, "s", f"{converged:,} converged")
-    figure("one after another", in_turn, "s", f"scaled up from {_SAMPLED} of them")
-    figure("speed-up", in_turn / together, "x", least=50)
+    figure(f"{BINS * STARTS:,} fits on one thread", alone, "s")
+    figure("speed-up on two", alone / together, "x", least=1.7 if backend == "cpu" else None)
+    figure("over the link, against none", distant / together, "x", most=1.2)
+
+
+def _small_fits(backend: str) -> tuple[float, float, float]:
+    """Their seconds, and the peak MiB of this process and of the server."""
+    with cold_server(backend) as client:
+        data = client.upload({"m": masses(200, np.random.default_rng(1))})
+        nll = client.likelihood(peak_model(), data=data)
+        began = time.perf_counter()
+        found = gw.fit_many(nll, starts=SMALL_FITS, seed=1, progress=False)
+        seconds = time.perf_counter() - began
+        if found.best is None or found.best.objective > gw.fit(nll).objective + 1e-6:
+            raise WrongAnswerError("the best of the small fits is above the fit from the start")
+        return seconds, process_peak_mib(os.getpid()), peak_mib(client)
+
+
+def measure(report: Report, backend: str) -> None:
+    _compare(report, backend)
+    # In a new process, whose peak is theirs alone.
+    with ProcessPoolExecutor(1, get_context("spawn")) as child:
+        seconds, client_mib, server_mib = child.submit(_small_fits, backend).result()
+    figure = partial(report.figure, "mass peak")
+    figure(f"{SMALL_FITS:,} small fits", seconds, "s")
+    figure("client's peak memory", client_mib, "MiB", most=500)
+    figure("server's peak memory", server_mib, "MiB", most=500)

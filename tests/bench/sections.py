@@ -19,6 +19,7 @@ import many_fits
 import numpy_reference
 import replicas as several_servers
 import simultaneous as several_samples
+import whole_fits
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
 from models import FITS, WIDE, Fit, Samples, resonance_ladder, smeared
@@ -317,8 +318,13 @@ def simultaneous(run: Run) -> None:
     several_samples.measure(run.report, run.scale, run.backend)
 
 
+def whole(run: Run) -> None:
+    """Whole fits on one thread, against iminuit on numba-stats and against NumPy by hand"""
+    whole_fits.measure(run.report, run.backend)
+
+
 def fits(run: Run) -> None:
-    """40 bins x 50 restarts of a six-wave fit, through a proxy that adds 20 ms a round trip."""
+    """40 bins x 50 starts of six waves, on two threads and over 20 ms; then 100,000 small fits"""
     many_fits.measure(run.report, run.backend)
 
 
@@ -344,6 +350,6 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        smearing, large, simultaneous, fits, files, fairness, replicas,
+        smearing, large, simultaneous, whole, fits, files, fairness, replicas,
     )
 }  # fmt: skip

@@ -27,12 +27,17 @@ def cold_server(backend: Any, threads: int | None = None) -> Iterator[gw.Client]
         yield client
 
 
+def process_peak_mib(pid: int) -> float:
+    """The most host memory that a process has held. NaN if the system does not say."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else np.nan
+
+
 def peak_mib(client: gw.Client) -> float:
-    """The most host memory that a private server has held. NaN if the system does not say."""
+    """The same for a private server."""
     server = client._cluster.servers[0]._server
     assert server is not None
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server._process.pid}/status").read_text())
-    return int(found[1]) / 1024 if found else np.nan
+    return process_peak_mib(server._process.pid)
 
 
 def expression(fit: Fit, samples: Samples) -> Any:

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 import traceback
+import warnings
 from collections import Counter
 
 import grpc
@@ -78,6 +79,8 @@ class SoakClient:
         end = time.monotonic() + seconds
         shares = {
             self.sum: 40,
+            self.fit: 8,
+            self.cancel_fits: 3,
             self.evaluate: 10,
             self.select: 5,
             self.replace_data: 6,
@@ -187,6 +190,31 @@ class SoakClient:
         expect("a sum that beat its deadline", sums.value, np.full(500, wanted), len(self._xs))
         self.counts["answers checked"] += 1
 
+    def _fit_many(self, starts):
+        """A parabola through the weighted events, whose answer is linear algebra's."""
+        nll = self._client.least_squares(a * x + b - x * x, data=self._data)
+        root = np.sqrt(self._weights)
+        design = np.stack([self._xs * root, root], axis=-1)
+        wanted = np.linalg.lstsq(design, self._xs**2 * root, rcond=None)[0]
+        results = gw.fit_many(nll, starts=starts, seed=1, progress=False).results
+        for result in results:
+            if result.status != "failed":
+                expect("a fit", np.array([result.values[name] for name in "ab"]), wanted, 1e6)
+                self.counts["answers checked"] += 1
+        return results
+
+    def fit(self):
+        if not all(result.valid for result in self._fit_many(self._rng.randint(1, 4))):
+            raise WrongAnswerError("a fit of a parabola is not valid")
+
+    def cancel_fits(self):
+        """Those that end in time must be right, and the rest must be marked."""
+        try:
+            with gw.deadline(self._rng.uniform(0.005, 0.1)):
+                self._fit_many(300)
+        except gw.DeadlineExceededError:
+            self.counts["deadlines passed"] += 1
+
     def _upload_requests(self, xs, row_count):
         return [
             service_pb2.UploadRequest(header={"columns": [REAL_X], "hold": {"holder": "gone"}}),
@@ -255,6 +283,7 @@ class SoakClient:
 
 def run_clients(plans, seconds):
     """Runs a client for each (settings, tenant, seed). Returns their counts and failures."""
+    warnings.filterwarnings("ignore", r"\d+ fits failed")  # As cancel_fits means them to.
     clients = [SoakClient(*plan) for plan in plans]
     threads = [threading.Thread(target=c.run, args=(seconds,), daemon=True) for c in clients]
     for thread in threads:

@@ -26,7 +26,7 @@ def test_a_kill_in_each_phase_leaves_a_fit_its_bits():
 
 def test_clients_that_misbehave_get_no_wrong_answer():
     output = run("soak.py", "--clients=8", "--seconds=2", "--any-memory")
-    for action in "answers checked", "bad request", "cancel sum", "disconnect":
+    for action in "answers checked", "bad request", "cancel sum", "cancel fits", "disconnect":
         assert int(re.search(rf"([\d,]+) {action}", output)[1].replace(",", "")) >= 8
 
 

@@ -31,6 +31,7 @@ v1::Derivatives MakeDerivatives(Choices& choices) {
 }
 
 v1::Summand MakeSummand(Choices& choices) {
+  if (choices.OneIn(8)) return v1::SUMMAND_HALF_SQUARE;
   return choices.OneIn(3) ? v1::SUMMAND_LOG : v1::SUMMAND_VALUE;
 }
 
@@ -116,6 +117,92 @@ v1::Batch MakeBatch(Choices& choices, const Columns& columns, bool weighted) {
 
 uint64_t MakeFirstRow(Choices& choices) { return choices.OneIn(4) ? choices.Integer() : 0; }
 
+void AddParameter(Choices& choices, const std::string& name, bool fixed, v1::Likelihood& out) {
+  v1::LikelihoodParameter& parameter = *out.add_parameters();
+  parameter.set_name(name);
+  parameter.set_value(choices.Real());
+  parameter.set_fixed(fixed);
+  if (choices.OneIn(3)) {
+    parameter.mutable_bounds()->set_low(parameter.value() - choices.Below(3));
+    parameter.mutable_bounds()->set_high(parameter.value() + choices.Between(1, 3));
+    parameter.set_periodic(choices.OneIn(3));
+    if (choices.OneIn(4)) *parameter.mutable_start_range() = parameter.bounds();
+  }
+}
+
+// Now and then an integral stands for a free parameter.
+v1::BoundKernel MakeBinding(Choices& choices, const v1::CompileResponse& kernel,
+                            const v1::Likelihood& likelihood) {
+  v1::BoundKernel bound;
+  bound.set_kernel_id(kernel.kernel_id());
+  const int free = kernel.signature().free_parameters_size();
+  for (int k = 0; k < free; ++k) {
+    const bool integral = !likelihood.integrals().empty() && choices.OneIn(3);
+    bound.add_free_arguments(
+        integral ? likelihood.parameters_size() + choices.Below(likelihood.integrals_size()) : k);
+  }
+  for (int k = free; k < likelihood.parameters_size(); ++k) bound.add_fixed_arguments(k);
+  return bound;
+}
+
+v1::Likelihood MakeLikelihood(Choices& choices, const v1::CompileResponse& kernel,
+                              const v1::DatasetInfo& dataset) {
+  v1::Likelihood likelihood;
+  const v1::Signature& signature = kernel.signature();
+  for (const std::string& name : signature.free_parameters()) {
+    AddParameter(choices, name, choices.OneIn(6), likelihood);
+  }
+  for (const std::string& name : signature.fixed_parameters()) {
+    AddParameter(choices, name, true, likelihood);
+  }
+  v1::LikelihoodDataset& events = *likelihood.add_datasets();
+  events.set_weighted(dataset.weighted());
+  do {
+    v1::DatasetShard& shard = *events.add_shards();
+    *shard.mutable_dataset() = MakeReference(choices, dataset);
+    shard.set_first_row(MakeFirstRow(choices));
+  } while (choices.OneIn(8));
+  while (choices.OneIn(4)) {
+    const v1::BoundKernel integrand = MakeBinding(choices, kernel, likelihood);
+    *likelihood.add_integrals()->mutable_kernel() = integrand;
+  }
+  do {
+    v1::LikelihoodPart& part = *likelihood.add_parts();
+    const auto form = static_cast<v1::PartForm>(choices.Between(
+        1, signature.inputs().empty() ? v1::PART_FORM_EXPRESSION : v1::PART_FORM_LEAST_SQUARES));
+    part.set_form(form);
+    *part.mutable_kernel() = MakeBinding(choices, kernel, likelihood);
+    if (form <= v1::PART_FORM_LEAST_SQUARES) part.set_data(0);
+    if (form == v1::PART_FORM_NORMALISED || form == v1::PART_FORM_EXTENDED) part.set_simulation(0);
+    if (choices.OneIn(8)) part.set_scale(choices.Real());
+  } while (choices.OneIn(4));
+  return likelihood;
+}
+
+v1::FitTask MakeTask(Choices& choices, const v1::Likelihood& likelihood) {
+  v1::FitTask task;
+  v1::Draw draw;
+  draw.set_seed(choices.Integer());
+  if (choices.OneIn(5)) {
+    *task.mutable_bootstrap()->mutable_draw() = draw;
+    task.mutable_bootstrap()->set_data(!choices.OneIn(4));
+    task.mutable_bootstrap()->set_simulation(choices.OneIn(2));
+  } else if (choices.OneIn(4) && !likelihood.parameters().empty()) {
+    const int held = choices.Below(likelihood.parameters_size());
+    task.mutable_profile()->set_parameter(held);
+    task.mutable_profile()->set_value(likelihood.parameters(held).value() + choices.Below(2));
+    for (const v1::LikelihoodParameter& parameter : likelihood.parameters()) {
+      if (!parameter.fixed()) task.mutable_profile()->add_covariance(choices.Real());
+    }
+  } else if (choices.OneIn(8)) {
+    task.mutable_simulation_size();
+  } else {
+    task.mutable_minimum()->set_size_simulation(choices.OneIn(2));
+    if (choices.OneIn(3)) *task.mutable_minimum()->mutable_random_start() = draw;
+  }
+  return task;
+}
+
 }  // namespace
 
 v1::CompileRequest MakeCompile(Choices& choices, const ir::Limits& limits) {
@@ -124,6 +211,7 @@ v1::CompileRequest MakeCompile(Choices& choices, const ir::Limits& limits) {
     *request.mutable_kernel() = ir::ToProto(*kernel);
   }
   while (choices.OneIn(6)) *request.add_uses() = MakeUse(choices);
+  request.set_keep_only(choices.OneIn(8));
   return request;
 }
 
@@ -141,6 +229,11 @@ std::vector<v1::UploadRequest> MakeUpload(Choices& choices, const v1::CompileRes
   *header.mutable_hold() = MakeHold(choices);
 
   std::vector<v1::UploadRequest> stream(1);
+  if (choices.OneIn(3)) {
+    *header.mutable_events() = MakeBatch(choices, header.columns(), header.weighted());
+    *stream.front().mutable_header() = header;
+    return stream;
+  }
   uint64_t rows = 0;
   do {
     *stream.emplace_back().mutable_batch() =
@@ -213,12 +306,77 @@ v1::Term MakeTerm(Choices& choices, const v1::CompileResponse& kernel,
   term.set_derivatives(MakeDerivatives(choices));
   term.set_first_row(MakeFirstRow(choices));
   if (choices.OneIn(4)) term.mutable_bootstrap()->set_seed(choices.Integer());
+  if (choices.OneIn(4)) term.set_weighting(static_cast<v1::Weighting>(choices.Between(1, 3)));
+  term.set_once(choices.OneIn(8));
   term.set_moments(term.derivatives() != v1::DERIVATIVES_NONE && choices.OneIn(3));
   if (term.moments() && choices.OneIn(2)) {
     term.mutable_matrix_rows()->set_first(choices.Below(3));
     term.mutable_matrix_rows()->set_count(choices.Between(1, 2));
   }
   return term;
+}
+
+v1::EvaluateLikelihoodRequest MakeEvaluateLikelihood(Choices& choices,
+                                                     const v1::CompileResponse& kernel,
+                                                     const v1::DatasetInfo& dataset) {
+  v1::EvaluateLikelihoodRequest request;
+  request.set_relayed(choices.OneIn(6));
+  do {
+    v1::LikelihoodQuery& query = *request.add_queries();
+    *query.mutable_likelihood() = MakeLikelihood(choices, kernel, dataset);
+    v1::Signature signature;
+    for (const v1::LikelihoodParameter& parameter : query.likelihood().parameters()) {
+      parameter.fixed() ? signature.add_fixed_parameters() : signature.add_free_parameters();
+    }
+    *query.mutable_points() = MakePoints(choices, signature, 3);
+    query.set_derivatives(MakeDerivatives(choices));
+    query.set_find_faults(choices.OneIn(2));
+  } while (choices.OneIn(4));
+  return request;
+}
+
+v1::FitRequest MakeFit(Choices& choices, const v1::CompileResponse& kernel,
+                       const v1::DatasetInfo& dataset) {
+  v1::FitRequest request;
+  v1::FitHeader& header = *request.mutable_header();
+  *header.add_likelihoods() = MakeLikelihood(choices, kernel, dataset);
+  do {
+    *header.add_tasks() = MakeTask(choices, header.likelihoods(0));
+  } while (choices.OneIn(3));
+  header.set_report_progress(choices.OneIn(2));
+  header.set_relayed(choices.OneIn(4));
+  return request;
+}
+
+v1::RelayedSums MakeRelayedSums(Choices& choices,
+                                const google::protobuf::RepeatedPtrField<v1::Term>& wanted) {
+  v1::RelayedSums sums;
+  if (choices.OneIn(16)) {
+    sums.set_failure_code(choices.Between(1, 16));
+    sums.set_failure_message("refused");
+    return sums;
+  }
+  const auto fill = [&](google::protobuf::RepeatedField<double>* numbers, int count) {
+    for (int k = 0; k < count; ++k) numbers->Add(choices.Real());
+  };
+  for (const v1::Term& term : wanted) {
+    v1::TermResult& result = *sums.add_results();
+    result.set_row_count(choices.Integer());
+    result.set_weight_sum(choices.Real());
+    const int side = term.points().free_values_size() / term.points().count();
+    for (uint32_t k = 0; k < term.points().count(); ++k) {
+      v1::PointSum& point = *result.add_points();
+      point.set_value(choices.Real());
+      if (term.derivatives() != v1::DERIVATIVES_NONE) fill(point.mutable_gradient(), side);
+      if (term.derivatives() == v1::DERIVATIVES_HESSIAN) fill(point.mutable_hessian(), side * side);
+      if (choices.OneIn(8)) point.mutable_invalid()->set_count(choices.Integer());
+      if (!term.moments()) continue;
+      point.mutable_moments()->set_weight_squares(choices.Real());
+      fill(point.mutable_moments()->mutable_gradient(), side);
+      fill(point.mutable_moments()->mutable_outer(), side * side);
+    }
+  }
+  return sums;
 }
 
 }  // namespace gradwire::fuzz

@@ -24,5 +24,14 @@ std::vector<v1::EvaluateRequest> MakeEvaluate(Choices& choices, const v1::Compil
                                               const v1::DatasetInfo* dataset);
 v1::Term MakeTerm(Choices& choices, const v1::CompileResponse& kernel,
                   const v1::DatasetInfo& dataset);
+v1::EvaluateLikelihoodRequest MakeEvaluateLikelihood(Choices& choices,
+                                                     const v1::CompileResponse& kernel,
+                                                     const v1::DatasetInfo& dataset);
+// The header.
+v1::FitRequest MakeFit(Choices& choices, const v1::CompileResponse& kernel,
+                       const v1::DatasetInfo& dataset);
+// Of the right shape, with any numbers.
+v1::RelayedSums MakeRelayedSums(Choices& choices,
+                                const google::protobuf::RepeatedPtrField<v1::Term>& wanted);
 
 }  // namespace gradwire::fuzz

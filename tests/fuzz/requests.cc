@@ -2,6 +2,9 @@
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
 #include <set>
 #include <string>
 #include <utility>
@@ -38,8 +41,12 @@ runtime::Runtime::Options SmallOptions() {
   options.cache.memory_bytes = 2 << 20;
   options.dataset_bytes = 64 << 10;
   options.call_bytes = 16 << 20;
-  options.call_limits = {
-      .points = 64, .terms = 4, .result_bytes = 16 << 10, .moment_parameters = 6};
+  options.call_limits = {.points = 64,
+                         .terms = 4,
+                         .result_bytes = 16 << 10,
+                         .moment_parameters = 6,
+                         .fits = 4,
+                         .fit_parameters = 8};
   options.holds.holders = 3;
   options.holds.record_bytes = 16 << 10;
   options.stored_column_bytes = 8 << 10;
@@ -54,7 +61,11 @@ void RequireReadable(const google::protobuf::Message& message) {
 template <typename Request, typename Response>
 class ScriptedStream : public service::Stream<Request, Response> {
  public:
-  explicit ScriptedStream(const std::vector<Request>& requests) : requests_(requests) {}
+  // `react` sees each response, and may add requests.
+  using React = std::function<void(const Response&, std::vector<Request>&)>;
+
+  ScriptedStream(std::vector<Request> requests, React react)
+      : requests_(std::move(requests)), react_(std::move(react)) {}
 
   absl::StatusOr<bool> Read(Request& request) override {
     if (next_ == requests_.size()) return false;
@@ -66,13 +77,15 @@ class ScriptedStream : public service::Stream<Request, Response> {
   absl::Status Write(Response& response) override {
     RequireReadable(response);
     last_ = response;
+    if (react_) react_(response, requests_);
     return ++written_ < kMostResponses ? absl::OkStatus() : absl::CancelledError("gone");
   }
 
   const Response& last() const { return last_; }
 
  private:
-  const std::vector<Request>& requests_;
+  std::vector<Request> requests_;
+  const React react_;
   size_t next_ = 0;
   int written_ = 0;
   Response last_;
@@ -90,7 +103,7 @@ class Session {
     const v1::CompileResponse& kernel = subject.kernel;
     if (subject.dataset.id().empty() || choices_.OneIn(8)) return Upload(subject);
     const v1::DatasetInfo dataset = choices_.OneIn(8) ? choices_.Among(datasets_) : subject.dataset;
-    switch (choices_.Below(12)) {
+    switch (choices_.Below(16)) {
       case 0:
         return Evaluate(MakeEvaluate(choices_, kernel, nullptr));
       case 1:
@@ -107,6 +120,12 @@ class Session {
       case 7:
         Unary<v1::StatusResponse>(MaybeDamaged(v1::StatusRequest()));
         return;
+      case 8:
+        return EvaluateLikelihood(kernel, dataset);
+      case 9:
+      case 10:
+      case 11:
+        return Fit(kernel, dataset);
       default:
         return Sum(kernel, dataset);
     }
@@ -194,6 +213,46 @@ class Session {
     }
   }
 
+  void EvaluateLikelihood(const v1::CompileResponse& kernel, const v1::DatasetInfo& dataset) {
+    auto request = MaybeDamaged(MakeEvaluateLikelihood(choices_, kernel, dataset));
+    for (const v1::LikelihoodQuery& query : request.queries()) Note(query.likelihood());
+    for (int round = 0; round < kMostResponses; ++round) {
+      const auto response = Streaming<v1::EvaluateLikelihoodResponse>(std::vector{request});
+      if (!response) return;
+      if (response->wanted().empty()) {
+        Require(response->answers_size() == request.queries_size(), "each query is answered");
+        break;
+      }
+      const v1::RelayedSums sums = MaybeDamaged(MakeRelayedSums(choices_, response->wanted()));
+      request.mutable_relayed_sums()->MergeFrom(sums.results());
+    }
+    for (const v1::LikelihoodQuery& query : request.queries()) {
+      RequireOwn(query.likelihood(), request.relayed());
+    }
+  }
+
+  void Fit(const v1::CompileResponse& kernel, const v1::DatasetInfo& dataset) {
+    const v1::FitRequest first = MaybeDamaged(MakeFit(choices_, kernel, dataset));
+    const v1::FitHeader& header = first.header();
+    for (const v1::Likelihood& likelihood : header.likelihoods()) Note(likelihood);
+    std::set<uint32_t> ended;
+    const auto react = [&](const v1::FitResponse& response, std::vector<v1::FitRequest>& requests) {
+      for (const v1::FitOutcome& outcome : response.outcomes()) {
+        Require(ended.insert(outcome.task()).second, "a task ends once");
+        const auto finite = [](double number) { return std::isfinite(number); };
+        Require(outcome.status() != v1::FIT_STATUS_MINIMUM ||
+                    (finite(outcome.objective()) && std::ranges::all_of(outcome.values(), finite)),
+                "a minimum is finite");
+      }
+      if (response.wanted().empty()) return;
+      *requests.emplace_back().mutable_sums() =
+          MaybeDamaged(MakeRelayedSums(choices_, response.wanted()));
+    };
+    if (!Streaming<v1::FitResponse>(std::vector{first}, react)) return;
+    Require(std::ssize(ended) == header.tasks_size(), "each task has an outcome");
+    for (const auto& likelihood : header.likelihoods()) RequireOwn(likelihood, header.relayed());
+  }
+
   template <typename Request>
   Request MaybeDamaged(Request request) {
     if (choices_.OneIn(4)) Damage(choices_, request);
@@ -234,8 +293,9 @@ class Session {
 
   // Returns the last response.
   template <typename Response, typename Request>
-  std::optional<Response> Streaming(const std::vector<Request>& requests) {
-    ScriptedStream<Request, Response> stream(requests);
+  std::optional<Response> Streaming(const std::vector<Request>& requests,
+      typename ScriptedStream<Request, Response>::React react = nullptr) {
+    ScriptedStream<Request, Response> stream(requests, std::move(react));
     const auto handle = [&](const service::Call& call) { return service::Handle(call, stream); };
     return Serve(handle) ? std::optional(stream.last()) : std::nullopt;
   }
@@ -254,6 +314,12 @@ class Session {
 
   void Note(const v1::Hold& hold) { holders_.insert(hold.holder()); }
 
+  void Note(const v1::Likelihood& likelihood) {
+    for (const v1::LikelihoodDataset& dataset : likelihood.datasets()) {
+      for (const v1::DatasetShard& shard : dataset.shards()) Note(shard.dataset().hold());
+    }
+  }
+
   void Keep(Subject& subject, const v1::DatasetInfo& dataset) {
     given_.emplace(tenant_, dataset.id());
     datasets_.push_back(dataset);
@@ -262,6 +328,14 @@ class Session {
 
   void RequireOwn(const std::string& id) const {
     Require(given_.contains({tenant_, id}), "a tenant can use only what it sent itself", id);
+  }
+
+  void RequireOwn(const v1::Likelihood& likelihood, bool relayed) const {
+    for (const v1::LikelihoodPart& part : likelihood.parts()) RequireOwn(part.kernel().kernel_id());
+    if (relayed) return;
+    for (const v1::LikelihoodDataset& dataset : likelihood.datasets()) {
+      for (const v1::DatasetShard& shard : dataset.shards()) RequireOwn(shard.dataset().id());
+    }
   }
 
   Choices& choices_;
