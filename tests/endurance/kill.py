@@ -6,7 +6,7 @@ A kill counts only with proof of what it interrupted, and is drawn again if it c
   uploading  the server had reserved memory for the dataset, and the commit had not been sent
   compiling  the server was frozen first, and its compiler was seen still running
   caching    the kernel sent the signal as the entry was touched, and the unfinished file remains
-  summing    the server was frozen first, having worked on a step and not answered it
+  summing    the server was frozen first, having worked on a fit and not answered it
 
 In every case the call in flight must have failed.
 """
@@ -49,7 +49,9 @@ def fit(client, events):
     # Many Gaussians, so that a step lasts long enough to be hit.
     bump = gw.add(*(gw.exp(-k * pull**2) for k in np.linspace(0.4, 0.6, 40))) / 40
     model = gw.parameter("height", 4.0, bounds=(0, 50)) * bump + gw.exp(gw.parameter("b", 0.1) * x)
-    result = gw.fit(client.likelihood(model, data.where(x > 0.01), mc))
+    nll = client.likelihood(model, data.where(x > 0.01), mc)
+    # The second has no code left to compile, so the server spends all of that call on sums.
+    result = gw.fit(nll, gw.fit(nll, progress=False).values | {"mean": 0.55}, progress=False)
     if not result.valid or abs(result.values["mean"] - 0.5) > 0.01:
         raise RuntimeError(f"the fit did not find the peak:\n{result}")
     numbers = [result.objective, *result.values.values(), *np.ravel(result.covariance)]
@@ -68,7 +70,7 @@ class Call:
 
     @property
     def is_step(self):
-        return self.name == "sum" and not self.compiled
+        return self.name == "fit_once" and not self.compiled
 
     def can_show(self, phase):
         if phase == "uploading":
@@ -79,7 +81,7 @@ class Call:
 def intercept(client, handle):
     """Sends each attempt at a call through `handle(name, attempt, request)`."""
     connection = client._cluster.servers[0]
-    for name in "upload", "compile", "derive", "sum":
+    for name in "upload", "compile", "derive", "fit_once":
         attempt = getattr(connection, name)
         setattr(connection, name, lambda request, n=name, a=attempt: handle(n, a, request))
 

@@ -26,6 +26,12 @@ def channel_for(settings):
     return Channel(settings, Target(settings.address, settings.address))
 
 
+def sum_of_bytes(channel, request):
+    """The client's own calls take only messages that are well formed."""
+    call = channel._channel.unary_unary("/gradwire.v1.EvaluationService/Sum")
+    return call(request, metadata=channel._metadata)
+
+
 class WrongAnswerError(Exception):
     pass
 
@@ -199,7 +205,7 @@ class SoakClient:
         xs, _ = self._events()
         with contextlib.closing(channel_for(self._settings)) as channel:
             try:
-                upload = channel.method("Upload")
+                upload = channel.method("Upload", "stream_stream")
                 dataset = list(upload(iter(self._upload_requests(xs, len(xs)))))[-1].dataset
                 header = {
                     "kernel_id": self._kernel.id,
@@ -207,7 +213,7 @@ class SoakClient:
                     "points": {"count": 200, "free_values": [1.0, 0.0] * 200},
                 }
                 request = service_pb2.EvaluateRequest(header=header)
-                first = next(channel.method("Evaluate")(iter([request])))
+                first = next(channel.method("Evaluate", "stream_stream")(iter([request])))
             except grpc.RpcError as failure:
                 if failure.code() != Code.NOT_FOUND and not waiting_may_help(failure):
                     raise
@@ -238,13 +244,13 @@ class SoakClient:
         )
         codes = Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.RESOURCE_EXHAUSTED, Code.INTERNAL
         with refused(*codes):  # gRPC itself calls a message that it cannot parse INTERNAL.
-            self._client._cluster.servers[0].sum(request)
+            sum_of_bytes(self._client._cluster.servers[0].channel, request)
 
     def intrude(self):
         """Asks for this client's own sum with a token that the server never issued."""
         settings = dataclasses.replace(self._settings, token=self._rng.randbytes(16).hex())
         with contextlib.closing(channel_for(settings)) as channel, refused(Code.UNAUTHENTICATED):
-            channel.method("Sum")(self._sum_request())
+            sum_of_bytes(channel, self._sum_request())
 
 
 def run_clients(plans, seconds):

@@ -13,6 +13,7 @@ from gradwire._base.errors import (
     UnavailableError,
 )
 from gradwire._base.optional import MissingPackageError
+from gradwire._calls.evaluation import Evaluation
 from gradwire._calls.sums import Moments, Sum
 from gradwire._client import Client, connect, local
 from gradwire._fitting.fit_set import FitSet
@@ -28,7 +29,6 @@ from gradwire._formats.from_laddu import from_laddu
 from gradwire._formats.from_sympy import from_sympy
 from gradwire._formats.model_files import load
 from gradwire._handles.dataset import Dataset
-from gradwire._handles.evaluation import Evaluation
 from gradwire._handles.integrals import integral
 from gradwire._handles.kernel import Explanation, GpuFunction, Kernel
 from gradwire._likelihood.likelihood import Likelihood, LikelihoodExplanation

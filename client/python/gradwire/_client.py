@@ -15,10 +15,10 @@ from gradwire._calls.upload_planning import Unset, plan_upload
 from gradwire._handles.dataset import Dataset, Family
 from gradwire._handles.kernel import Kernel, Summand, use_message
 from gradwire._likelihood.likelihood import Likelihood
+from gradwire._likelihood.parts import SamplePart
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.lowering import GradientKernel, Model
-from gradwire._transport.channel import check_not_forked
-from gradwire._transport.cluster import Cluster
+from gradwire._transport.cluster import Cluster, private_cluster
 from gradwire._transport.connection_settings import (
     PATIENCE_SECONDS,
     SILENCE_SECONDS,
@@ -29,12 +29,9 @@ from gradwire._transport.connection_settings import (
     token_settings,
 )
 from gradwire._transport.copies import shared_cluster
-from gradwire._transport.private_server import PrivateServer
 from gradwire._transport.waiting import deadline
 from gradwire.v1 import service_pb2
 
-# Only this process's other threads could make room on a private server.
-_PRIVATE_OVERLOAD_SECONDS = 2.0
 _CLOSE_SECONDS = 5.0
 
 
@@ -127,7 +124,17 @@ class Client:
         With S = sum(w I) over `mc`, it is -sum(w ln I) + sum(w) ln S over `data`, or
         S - sum(w ln I) if `extended`. With no `mc` it is -sum(w ln I), and I must be normalised.
         """
-        return Likelihood(self._cluster, model, data, mc, extended)
+        cluster = self._cluster
+        return Likelihood(cluster, [SamplePart.of_intensity(cluster, model, data, mc, extended)])
+
+    def least_squares(self, residual: Operand | GradientKernel, data: Dataset) -> Likelihood:
+        """Half the sum of w * residual**2 over `data`, as a likelihood.
+
+        Divide each residual by its measurement's error, as in `(y - a * x) / sigma`. The fit's
+        errors are then those of a chi-square fit.
+        """
+        cluster = self._cluster
+        return Likelihood(cluster, [SamplePart.of_residual(cluster, residual, data)])
 
     def status(self) -> service_pb2.StatusResponse:
         """A server's version, backend, devices and limits, and our tenant's use of it."""
@@ -210,7 +217,4 @@ def local(
 ) -> Client:
     """Starts a private server, which ends with the client or with this process."""
     flags = [f"--backend={backend}", *([] if threads is None else [f"--threads={threads}"])]
-    check_not_forked()
-    server = PrivateServer(flags)
-    settings = ConnectionSettings(server.address, overload_timeout=_PRIVATE_OVERLOAD_SECONDS)
-    return Client(Cluster(settings, server))
+    return Client(private_cluster(flags))

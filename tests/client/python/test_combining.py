@@ -14,13 +14,6 @@ rng = np.random.default_rng(11)
 XS, WS, MC, VS = rng.uniform(0, 2, 300), rng.uniform(0.5, 1, 300), *rng.uniform(0, 2, (2, 900))
 
 
-@pytest.fixture
-def requests(client, monkeypatch):
-    sent, real = [], client._cluster.servers[0].sum
-    monkeypatch.setattr(client._cluster.servers[0], "sum", lambda r: sent.append(r) or real(r))
-    return sent
-
-
 def gradient_of(function, point):
     return np.array([function(point + 1e-20j * e).imag * 1e20 for e in np.eye(len(point))])
 
@@ -43,14 +36,21 @@ def check(nll, formula):
     assert (values[1], gradients[1].tolist()) == (nll.value_and_gradient()[0], nll.grad().tolist())
 
 
+def check_one_round_trip(nll, wire):
+    wire.take_names()
+    for step in nll, nll.value_and_gradient, nll.hessian:
+        step()
+        assert wire.take_names() == ["EvaluateLikelihood"]
+
+
 def peak(x, a, b):
     return 1 / ((x - a) ** 2 + b**2)
 
 
-def test_likelihoods_and_constraints_add_by_name_in_one_request(client, requests):
-    data, mc = client.upload({"x": XS}, weights=WS), client.upload({"x": MC}, weights=VS)
-    first = client.likelihood(peak(x, a, b), data=data, mc=mc)
-    second = client.likelihood(f + b * x, data=data, mc=mc, extended=True)
+def test_likelihoods_and_constraints_add_by_name_in_one_request(watched, wire):
+    data, mc = watched.upload({"x": XS}, weights=WS), watched.upload({"x": MC}, weights=VS)
+    first = watched.likelihood(peak(x, a, b), data=data, mc=mc)
+    second = watched.likelihood(f + b * x, data=data, mc=mc, extended=True)
     nll = (a - 1) ** 4 + sum([first, second]) + gw.constraint(f * b, 0.1, 0.02)
 
     def formula(a, b, f):
@@ -60,9 +60,8 @@ def test_likelihoods_and_constraints_add_by_name_in_one_request(client, requests
 
     assert nll.parameter_names == ("a", "b", "f")
     assert [sample.extended for sample in nll.samples] == [False, True]
-    nll.value_and_gradient()
-    assert len(requests) == 1
     check(nll, formula)
+    check_one_round_trip(nll, wire)
 
 
 def unlike_parts(client, shards=None):
@@ -131,19 +130,6 @@ def test_many_samples_survive_a_restart(start_server):
         assert nll() == before
 
 
-def test_steps_follow_limits_that_have_changed(start_server):
-    server = start_server()
-    with gw.connect(server.address) as client:
-        nll = sum(client.likelihood(a + x, client.upload({"x": XS + k})) for k in range(3))
-        before = nll(nll.start)
-        server.command.append("--max_terms=2")
-        server.restart()
-        client._cluster.call(type(client._cluster.servers[0]).greet)  # As after an outage.
-        with pytest.raises(gw.Error, match="limit is 2"):
-            nll(nll.start)
-        assert nll(nll.start) == before
-
-
 def test_correlated_constraint_is_its_quadratic_form(client):
     covariance = np.array([[0.04, 0.01], [0.01, 0.09]])
     flat = client.likelihood(1 + 0 * x, data=client.upload({"x": XS}))
@@ -161,12 +147,11 @@ def exact_mixture(xs, a, b, f):
     return f * signal + (1 - f) * (1 + b * xs) / (VS @ (1 + b * MC))
 
 
-def test_mixture_has_exact_derivatives_in_two_round_trips(client, requests):
-    model = mixture(client.upload({"x": MC}, weights=VS))
-    nll = client.likelihood(model, data=client.upload({"x": XS}, weights=WS))
+def test_mixture_has_exact_derivatives_in_one_round_trip(watched, wire):
+    model = mixture(watched.upload({"x": MC}, weights=VS))
+    nll = watched.likelihood(model, data=watched.upload({"x": XS}, weights=WS))
     assert nll.parameter_names == ("f", "a", "b")
-    nll.hessian()
-    assert len(requests) == 2
+    check_one_round_trip(nll, wire)
     check(nll, lambda **p: -WS @ np.log(exact_mixture(XS, **p)))
     assert "@integral1 stands for" in str(nll.explain())
 
@@ -184,12 +169,12 @@ def test_integrals_nest_and_keep_fixed_values(client):
     assert nll({"c": 3.0}) == pytest.approx(formula(1.1, 0.3, 3.0), rel=1e-13)
 
 
-def test_parts_with_integrals_of_any_depth_add_up(client, requests):
-    mc, data = client.upload({"x": MC}, weights=VS), client.upload({"x": XS})
+def test_parts_with_integrals_of_any_depth_add_up(watched, wire):
+    mc, data = watched.upload({"x": MC}, weights=VS), watched.upload({"x": XS})
     mean = gw.integral(x * gw.exp(-b * x), mc) / gw.integral(x, data)
     nll = (
-        client.likelihood(f + x, data)
-        + client.likelihood(mixture(mc), data, mc, extended=True)
+        watched.likelihood(f + x, data)
+        + watched.likelihood(mixture(mc), data, mc, extended=True)
         + gw.constraint(gw.integral(gw.sin(a * mean * x), data), 3.0, 2.0)
     )
 
@@ -198,9 +183,8 @@ def test_parts_with_integrals_of_any_depth_add_up(client, requests):
         mixed = VS @ exact_mixture(MC, a, b, f) - np.log(exact_mixture(XS, a, b, f)).sum()
         return mixed - np.log(f + XS).sum() + 0.5 * ((np.sin(a * mean * XS).sum() - 3) / 2) ** 2
 
-    nll.value_and_gradient()
-    assert len(requests) == 3
     check(nll, formula)
+    check_one_round_trip(nll, wire)
 
 
 def test_steps_keep_no_matrix_of_the_parameters(client):
@@ -252,13 +236,13 @@ def test_invalid_integral_is_never_hidden(client):
 
 
 @pytest.mark.parametrize("constraint", [False, True])
-def test_invalid_slope_by_an_integral_of_nothing_free_is_not_hidden(client, constraint):
+def test_infinite_derivative_by_an_integral_of_nothing_free_does_no_harm(client, constraint):
     data = client.upload({"x": XS})
     root = gw.sqrt(gw.integral(gw.parameter("zero", 0.0, fixed=True) * x, data))
     other = root if constraint else client.likelihood(1 + root * x, data=data)
     nll = client.likelihood(1 + a * x, data=data) + other
-    assert nll.why_invalid() is not None
-    assert nll.value_and_gradient()[0] == nll.value_and_gradient([nll.start])[0][0] == math.inf
+    assert nll.why_invalid() is None
+    check(nll, lambda a: -np.log(1 + a * XS).sum())
 
 
 def test_mixture_survives_a_restart(start_server):

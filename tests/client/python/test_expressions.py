@@ -147,7 +147,10 @@ def test_deep_chain_is_lowered_and_freed():
     del chain
 
 
-def test_importing_the_package_does_not_need_iminuit():
-    code = "import sys; sys.modules['iminuit'] = None; import gradwire; gradwire.fit(None)"
+def test_fitting_does_not_need_iminuit():
+    code = (
+        "import sys; sys.modules['iminuit'] = None; import gradwire as gw;"
+        "print(round(gw.fit((gw.parameter('a', 0.0) - 3) ** 2).values['a'], 3))"
+    )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "Error: gw.fit needs iminuit" in run.stderr
+    assert (run.stdout, run.stderr) == ("3.0\n", "")

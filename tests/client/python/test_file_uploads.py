@@ -13,6 +13,7 @@ import pytest
 from test_examples import ROOT, code_blocks, python
 
 import gradwire as gw
+from gradwire._calls import uploads
 from gradwire._readers import arrow, source
 
 x = gw.column("x")
@@ -25,8 +26,11 @@ def server(start_server, tmp_path, monkeypatch):
     return started
 
 
-@pytest.fixture
-def client(server):
+@pytest.fixture(params=["whole", "streamed"])
+def client(server, request, monkeypatch):
+    """These files are small, so each would otherwise go as one message."""
+    if request.param == "streamed":
+        monkeypatch.setattr(uploads, "_SMALL_BYTES", 0)
     with gw.connect(server.address) as opened:
         yield opened
 
@@ -53,6 +57,7 @@ def test_file_is_read_once(client, monkeypatch):
     assert seen == [100] * 40
 
 
+@pytest.mark.parametrize("client", ["streamed"], indirect=True)
 def test_upload_that_a_restart_breaks_starts_again(server, client, monkeypatch):
     seen = at_chunk(monkeypatch, 3, server.restart)
     assert client.compile(x).sum(client.upload("long.parquet")).value == 3999 * 2000

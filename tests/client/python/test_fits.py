@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import gradwire as gw
-from gradwire._handles import tasks
-from gradwire.v1 import service_pb2
 
 x, a, b = gw.column("x"), gw.parameter("a", 0.5), gw.parameter("b", 2.0)
 sigma = gw.parameter("sigma", 1.0, bounds=(0.1, None))
@@ -71,35 +69,14 @@ def test_fit_steps_back_from_invalid_points(client, start):
     assert result.values["a"] == pytest.approx(BEST_SLOPE, abs=0.003 * result.errors["a"])
 
 
-def test_fit_that_ends_against_invalid_points_says_so(client):
+@pytest.mark.parametrize("fit", [gw.fit, lambda nll: gw.fit_many(nll).results[0]])
+def test_fit_that_ends_against_invalid_points_says_so(client, fit):
     intensity = gw.where(a < 1, gw.exp(-((a - 2) ** 2)), -1)
-    result = gw.fit(client.likelihood(intensity, data=client.upload({"x": [1.0]})))
+    result = fit(client.likelihood(intensity, data=client.upload({"x": [1.0]})))
     assert result.values["a"] < 1
     assert not result.valid
     assert "against invalid points, where 1 data rows" in str(result)
     assert "row 0" in str(result)
-
-
-@pytest.mark.parametrize("fit", [gw.fit, lambda nll: gw.fit_many(nll).results[0]])
-def test_fit_searches_for_invalid_events_only_to_say_why_it_ended(client, monkeypatch, fit):
-    server, searched = client._cluster.servers[0], []
-
-    def watched(request, real=server.sum):
-        response = real(request)
-        searched.extend(
-            point.HasField("invalid")
-            for term in response.terms
-            for point in term.points
-            if math.isnan(point.value)
-        )
-        return response
-
-    monkeypatch.setattr(server, "sum", watched)
-    intensity = gw.where(a < 1, gw.exp(-((a - 2) ** 2)), -1)
-    result = fit(client.likelihood(intensity, data=client.upload({"x": [1.0]})))
-    assert "where 1 data rows" in str(result)
-    assert len(searched) > 5
-    assert searched.count(True) == 1
 
 
 def test_fit_that_cannot_start_says_why(client):
@@ -234,27 +211,6 @@ def test_differences_find_the_scale_of_each_parameter(client, centre, width):
     found = gw.fit(client.likelihood(given, client.upload({"x": centre + width * quantiles})))
     # A Cauchy event's information is 1 / (2 width^2) on each.
     assert found.errors == pytest.approx(dict.fromkeys("mg", width / 200**0.5), rel=0.01, abs=0)
-
-
-@pytest.mark.parametrize("passing", [False, True])
-def test_only_a_lasting_refusal_of_the_hessian_leads_to_differences(client, monkeypatch, passing):
-    nll, real = client.likelihood(gaussian(a, sigma), client.upload({"x": NORMAL})), tasks.exchange
-
-    def refuse(asks):
-        if any(ask.derivatives == service_pb2.DERIVATIVES_HESSIAN for ask in asks):
-            error = gw.ResourceExhaustedError("no room")
-            error.waiting_may_help = passing
-            raise error
-        return real(asks)
-
-    monkeypatch.setattr(tasks, "exchange", refuse)
-    if passing:
-        with pytest.raises(gw.ResourceExhaustedError, match="no room"):
-            gw.fit(nll)
-    else:
-        found = gw.fit(nll)
-        assert "differences of the gradient" in found.notes[0]
-        assert found.errors["a"] == pytest.approx(NORMAL.std() / math.sqrt(2000), rel=1e-4)
 
 
 @pytest.mark.parametrize(

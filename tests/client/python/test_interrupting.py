@@ -75,16 +75,12 @@ def test_ctrl_c_cancels_a_sum_of_many_minutes(private, pid):
         kernel.sum(data, np.linspace(1, 3, 1000)[:, None])
 
 
-def test_ctrl_c_ends_many_fits_and_their_threads(private, pid):
+@pytest.mark.parametrize("fit", [gw.fit, lambda nll: gw.fit_many(nll, starts=200, seed=1)])
+def test_ctrl_c_cancels_fits(private, pid, fit):
     nll = private.likelihood(SLOW + 100, private.upload({"x": np.linspace(0, 1, 4_000_000)}))
     before = set(threading.enumerate())
-
-    def fitting():
-        return len(set(threading.enumerate()) - before) > 100 and busy()
-
-    busy = computing(pid)
-    with interrupted_when(fitting):
-        gw.fit_many(nll, starts=200, seed=1)
+    with interrupted_when(computing(pid)):
+        fit(nll)
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 

@@ -1,14 +1,11 @@
 """Restarts and bootstraps that advance together."""
 
 import math
-import threading
 
 import numpy as np
 import pytest
-from test_interrupting import wait_until
 
 import gradwire as gw
-from gradwire._fitting import lockstep
 
 x = gw.column("x")
 mean = gw.parameter("mean", 0.0, start_range=(-8, 8))
@@ -17,18 +14,6 @@ GAUSS = gw.exp(-0.5 * (x - mean) ** 2)
 rng = np.random.default_rng(21)
 TWO_HUMPS = np.r_[rng.normal(-5, 0.2, 40), rng.normal(5, 0.2, 45)]
 NORMAL, WEIGHTS = rng.normal(0, 1, 400), rng.uniform(0.2, 2, 400)
-
-
-def count_requests(client, monkeypatch, then=lambda count: None):
-    sent, real = [], client._cluster.servers[0].sum
-
-    def counted(request):
-        sent.append(request)
-        then(len(sent))
-        return real(request)
-
-    monkeypatch.setattr(client._cluster.servers[0], "sum", counted)
-    return sent
 
 
 def test_restarts_find_every_minimum_and_the_lowest_is_best(client):
@@ -42,41 +27,25 @@ def test_restarts_find_every_minimum_and_the_lowest_is_best(client):
     assert "and the next is" in str(found)
 
 
-def test_fits_share_their_requests_and_end_as_they_would_alone(client, monkeypatch):
+def test_fits_end_as_they_would_alone(client):
     likelihoods = [client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS + k})) for k in range(5)]
     starts = np.linspace(-7, 7, 12)[:, None]
-    sent = count_requests(client, monkeypatch)
-    sets, together, longest = gw.fit_many(likelihoods, starts=starts), len(sent), 0
-    for nll, found in zip(likelihoods, sets, strict=True):
-        for start, result in zip(starts, found.results, strict=True):
-            sent.clear()
-            alone = gw.fit(nll, start)
-            longest = max(longest, len(sent))
-            assert (alone.values, alone.errors) == (result.values, result.errors)
-    assert together == longest
+    for nll, found in zip(likelihoods, gw.fit_many(likelihoods, starts=starts), strict=True):
+        assert list(found.results) == [gw.fit(nll, start) for start in starts]
+    assert gw.fit_many(nll, starts=3).results[0] == gw.fit(nll)
 
 
-def test_results_follow_from_the_seed_and_not_from_the_threads(client, monkeypatch):
+def test_results_follow_from_the_seed_and_not_from_the_threads(client, start):
     nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
     first = gw.fit_many(nll, starts=9, bootstrap=7)
-    monkeypatch.setattr(lockstep, "_MOST_THREADS", 2)
-    assert gw.fit_many(nll, starts=9, bootstrap=7, seed=first.seed).to_json() == first.to_json()
-    other = gw.fit_many(nll, starts=9, bootstrap=7, seed=first.seed + 1)
-    assert other.bootstrap_errors != first.bootstrap_errors
-
-
-def test_fits_go_on_when_the_system_runs_out_of_threads(client, monkeypatch):
-    nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
-    expected, start, allowed = gw.fit_many(nll, starts=20, seed=3), threading.Thread.start, [6]
-
-    def rationed(thread):
-        allowed[0] -= 1
-        if allowed[0] == -1:
-            raise RuntimeError("can't start new thread")
-        start(thread)
-
-    monkeypatch.setattr(threading.Thread, "start", rationed)
-    assert gw.fit_many(nll, starts=20, seed=3).to_json() == expected.to_json()
+    for threads in 1, 3:
+        with gw.connect(start(f"--threads={threads}").address) as other:
+            same = other.likelihood(CAUCHY, other.upload({"x": TWO_HUMPS}))
+            again = gw.fit_many(same, starts=9, bootstrap=7, seed=first.seed)
+        assert again.to_json() == first.to_json()
+    for seed in first.seed + 1, first.seed + 2**64:
+        different = gw.fit_many(nll, starts=9, bootstrap=7, seed=seed)
+        assert different.bootstrap_errors != first.bootstrap_errors
 
 
 def test_one_failure_spoils_no_other(client):
@@ -123,44 +92,15 @@ def test_bootstrap_says_what_may_spoil_its_errors(client):
     assert "extended=True" in gw.fit_many(by_hand, bootstrap=2).best.notes[0]
 
 
-def test_bins_share_the_kernel_that_sizes_their_simulation(client, monkeypatch):
-    mc, compiled, real = client.upload({"x": 3 * NORMAL}), [], client._cluster.servers[0].compile
+def test_best_fit_of_each_bin_has_the_size_of_its_simulation(client):
+    mc = client.upload({"x": 3 * NORMAL})
     bins = [client.likelihood(GAUSS, client.upload({"x": NORMAL + k / 9}), mc) for k in range(5)]
-    monkeypatch.setattr(
-        client._cluster.servers[0], "compile", lambda *a, **k: compiled.append(a) or real(*a, **k)
-    )
-    for found in gw.fit_many(bins):
+    for found in gw.fit_many(bins, starts=2, seed=1):
         density = np.exp(-0.5 * (3 * NORMAL - found.best.values["mean"]) ** 2)
         assert found.best.effective_mc_size == pytest.approx(
             density.sum() ** 2 / (density @ density)
         )
-    assert len(compiled) == 1
-
-
-def test_interrupt_leaves_no_thread_behind(client, monkeypatch):
-    def interrupt(count):
-        if count == 3:
-            raise KeyboardInterrupt
-
-    nll = client.likelihood(CAUCHY, client.upload({"x": TWO_HUMPS}))
-    before = set(threading.enumerate())
-    count_requests(client, monkeypatch, interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        gw.fit_many(nll, starts=20)
-    # A stream's thread outlives the last sum by a moment. A fit's own must have ended already.
-    assert {thread.name for thread in set(threading.enumerate()) - before} <= {"gradwire-sums"}
-    wait_until(lambda: set(threading.enumerate()) <= before)
-
-
-def test_restart_of_the_server_changes_no_bit(start_server, monkeypatch):
-    server = start_server()
-    with gw.connect(server.address) as client:
-        bins = client.upload({"x": NORMAL}, weights=WEIGHTS - 0.3).split(gw.row(), [0, 200, 400])
-        likelihoods = [client.likelihood(GAUSS, data) for data in bins]
-        calm = gw.fit_many(likelihoods, starts=3, bootstrap=4, seed=1)
-        count_requests(client, monkeypatch, lambda count: count in (3, 12) and server.restart())
-        shaken = gw.fit_many(likelihoods, starts=3, bootstrap=4, seed=1)
-    assert [found.to_json() for found in shaken] == [found.to_json() for found in calm]
+        assert "the simulation is worth only" in found.best.notes[0]
 
 
 REPLICAS = 400

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire as gw
-from gradwire._handles import sum_calls
+from gradwire._calls import sum_calls
 
 x, a, b = gw.column("x"), gw.parameter("a", 0.5), gw.parameter("b", 2.0)
 rng = np.random.default_rng(9)

@@ -43,23 +43,20 @@ def restart_at_batch(monkeypatch, server, moments):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_fit_interrupted_by_restarts_ends_with_the_same_bits(server, client, monkeypatch, how):
+def test_fit_interrupted_by_restarts_ends_with_the_same_bits(server, wire, client, how):
     rng = np.random.default_rng(1)
     data, mc = (client.upload({"x": xs}) for xs in (rng.power(2, 500), rng.random(2000)))
     nll = client.likelihood(gw.exp(a * x + gw.parameter("b", 0.0) * x**2), data=data, mc=mc)
     undisturbed = gw.fit(nll)
 
-    call, steps = client._cluster.servers[0].sum, []
-
-    def interrupted(request):
-        steps.append(request)
-        if len(steps) in (3, 10):
+    def interrupt(call):
+        if call.name in names:
+            names.remove(call.name)
             server.restart(how)
-        return call(request)
 
-    monkeypatch.setattr(client._cluster.servers[0], "sum", interrupted)
+    names, wire.before = ["Fit", "Upload", "Compile"], interrupt
     assert gw.fit(nll) == undisturbed
-    assert len(steps) > 10
+    assert not names
 
 
 def test_call_waits_for_a_server_that_is_down(server, client):
@@ -163,7 +160,7 @@ def test_changed_array_fails_its_resend_and_names_the_dataset(server, client):
 def test_resends_end_if_the_server_keeps_losing_a_kernel(server, client, monkeypatch):
     kernel = client.compile(a * x)
     server.restart()
-    monkeypatch.setattr(kernel, "_resend", lambda _: None)
+    monkeypatch.setattr(kernel._sent, "_resend", lambda _: None)
     with pytest.raises(gw.Error, match="gave up after 8 retries") as caught:
         kernel.evaluate({"x": [1.0]})
     assert caught.value.code.name == "NOT_FOUND"

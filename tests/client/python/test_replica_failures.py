@@ -315,7 +315,8 @@ def test_call_to_a_replica_that_was_just_given_up_on_ends_at_once(start):
         client._cluster._seats._thread.join()
         freeze(server)
         replica._give_up(_given_up())
-        for method, request in ("Sum", b""), ("Status", service_pb2.StatusRequest()):
+        requests = {"Sum": service_pb2.SumRequest(), "Status": service_pb2.StatusRequest()}
+        for method, request in requests.items():
             with pytest.raises(grpc.RpcError) as caught:
                 replica.begin(method, request).result()
             assert caught.value.code() in recovery._OUTAGE

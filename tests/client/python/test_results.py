@@ -129,7 +129,7 @@ def test_propagation_uses_the_fixed_values_of_the_fit(client):
         result.propagate(mean.fix("mean"))
     with pytest.raises(gw.Error, match="parameters alone"):
         result.propagate(mean * x)
-    with pytest.raises(gw.Error, match="is nan at the fitted point"):
+    with pytest.raises(gw.Error, match="is not finite at the fitted point"):
         result.propagate(gw.log(-mean))
 
 

@@ -105,13 +105,18 @@ def waiting_may_help(failure: grpc.RpcError) -> bool:
     return exhausted and detail_of(failure).waiting_may_help
 
 
+def from_code(code: grpc.StatusCode, message: str) -> Error:
+    error = _CLASSES.get(code, Error)(message)
+    error.code = code
+    return error
+
+
 def from_failure(failure: grpc.RpcError, context: str = "") -> Error:
     detail = detail_of(failure)
     message = context + (failure.details() or "the call failed")
     if detail.request_id:
         message += f" (request {detail.request_id})"
-    error = _CLASSES.get(failure.code(), Error)(message)
-    error.code = failure.code()
+    error = from_code(failure.code(), message)
     error.request_id = detail.request_id or None
     error.diagnostics = tuple(map(_diagnostic, detail.diagnostics))
     if isinstance(error, ResourceExhaustedError):

@@ -17,10 +17,15 @@ class _Hidden:
         pass
 
 
+def may_show(shown: bool | None) -> bool:
+    """Whether `progress_bar` makes a real bar."""
+    return bool(sys.stderr and sys.stderr.isatty() if shown is None else shown)
+
+
 @contextmanager
 def progress_bar(shown: bool | None, title: str, total: int | None, unit: str) -> Iterator[Bar]:
     """With `shown` as None, a bar appears only on a terminal, and only for work that lasts."""
-    if not (sys.stderr and sys.stderr.isatty() if shown is None else shown):
+    if not may_show(shown):
         yield _Hidden()
         return
     from tqdm import tqdm  # Late, since most runs show no bar.

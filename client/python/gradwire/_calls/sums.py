@@ -44,15 +44,7 @@ class Piece(NamedTuple):
     """A term's answer for some rows of the matrices. All else is repeated in every piece."""
 
     row_count: int
-    sums: list[service_pb2.PointSum]  # One for each point, as below.
-    weight_sums: list[float]
-
-
-class Answer(NamedTuple):
-    """Both have a leading axis for the points."""
-
-    sum: Sum
-    weight_sums: Array  # They differ between bootstrap replicas.
+    sums: list[service_pb2.PointSum]  # One for each point.
 
 
 def derivatives_field(gradient: bool, hessian: bool = False) -> service_pb2.Derivatives:
@@ -77,7 +69,7 @@ def read_vectors(sums: Sequence[service_pb2.PointSum], field: str, size: int) ->
 
 def read_matrices(pieces: Sequence[Piece], field: str, side: int) -> Array:
     """A matrix for each point. The server's are symmetric only to rounding, and these exactly."""
-    blocks = [read_vectors(sums, field, count * side) for count, sums, _ in pieces]
+    blocks = [read_vectors(sums, field, count * side) for count, sums in pieces]
     halves = np.concatenate(blocks, axis=1).reshape(len(pieces[0].sums), side, side)
     with np.errstate(all="ignore"):
         halves *= 0.5  # First, so that the sum cannot overflow.
@@ -101,12 +93,13 @@ def invalid_events(pieces: Sequence[Piece]) -> tuple[Array, Array]:
     return counts, rows
 
 
-def to_answer(
+def to_sum(
     signature: service_pb2.Signature,
     pieces: Sequence[Piece],
     derivatives: service_pb2.Derivatives,
     moments: bool,
-) -> Answer:
+) -> Sum:
+    """It has a leading axis for the points."""
     sums, side = pieces[0].sums, len(signature.free_parameters)
 
     def joined(real: Array, imag: Any) -> Array:
@@ -130,10 +123,9 @@ def to_answer(
             hessian = joined(hessian, read_matrices(pieces, "hessian_imag", side))
 
     counts, rows = invalid_events(pieces)
-    total = Sum(
+    return Sum(
         value, gradient, counts, rows, hessian, _read_moments(pieces, side) if moments else None
     )
-    return Answer(total, np.array(pieces[0].weight_sums))
 
 
 def _read_moments(pieces: Sequence[Piece], side: int) -> Moments:
@@ -147,25 +139,24 @@ def _read_moments(pieces: Sequence[Piece], side: int) -> Moments:
     )
 
 
-def add_shards(answers: Sequence[Answer]) -> Answer:
+def add_shards(sums: Sequence[Sum]) -> Sum:
     """Adds them in order, which fixes the bits."""
-    if len(answers) == 1:
-        return answers[0]
+    if len(sums) == 1:
+        return sums[0]
 
     def added(field: str) -> Any:
-        parts = list(map(attrgetter(field), answers))
+        parts = list(map(attrgetter(field), sums))
         with np.errstate(all="ignore"):
             return None if parts[0] is None else reduce(add, parts)
 
-    rows = answers[0].sum.first_invalid_row
-    for later in answers[1:]:
-        rows = np.where(rows < 0, later.sum.first_invalid_row, rows)
-    moments = answers[0].sum.moments and Moments(
-        *(added(f"sum.moments.{name}") for name in ("weight_squares", "gradient", "outer"))
+    rows = sums[0].first_invalid_row
+    for later in sums[1:]:
+        rows = np.where(rows < 0, later.first_invalid_row, rows)
+    moments = sums[0].moments and Moments(
+        *(added(f"moments.{name}") for name in ("weight_squares", "gradient", "outer"))
     )
-    value, gradient, hessian = added("sum.value"), added("sum.gradient"), added("sum.hessian")
-    total = Sum(value, gradient, added("sum.invalid_count"), rows, hessian, moments)
-    return Answer(total, added("weight_sums"))
+    value, gradient, hessian = added("value"), added("gradient"), added("hessian")
+    return Sum(value, gradient, added("invalid_count"), rows, hessian, moments)
 
 
 def shaped_sum(total: Sum, points: Points) -> Sum:

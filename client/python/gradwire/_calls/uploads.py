@@ -30,6 +30,8 @@ from gradwire.v1 import data_pb2, service_pb2
 Part: TypeAlias = data_pb2.Batch | service_pb2.UploadCommit
 
 _MESSAGES_WAITING = 16
+# Up to this size, sending events that the server may have costs less than asking whether it has.
+_SMALL_BYTES = 256 << 10
 
 
 def new_hold() -> data_pb2.Hold:
@@ -115,7 +117,7 @@ def transfer(
     parts: Generator[Part, None, None],
     first_row: int = 0,
 ) -> data_pb2.DatasetInfo:
-    """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
+    """Makes one attempt at an upload: a single message if it is small, and otherwise a stream."""
     header = service_pb2.UploadHeader(
         columns=layout.schemas,
         weighted=layout.weighted,
@@ -124,6 +126,34 @@ def transfer(
         dataset_id=recipe.id,
         first_row=first_row,
     )
+    small = row_count is not None and row_count * layout.row_bytes <= _SMALL_BYTES
+    send = _send_whole if small and "small_upload" in connection.features else _send_stream
+    info = send(connection, header, parts)
+    return checked(recipe.id, info)
+
+
+def _send_whole(
+    connection: Connection, header: service_pb2.UploadHeader, parts: Generator[Part, None, None]
+) -> data_pb2.DatasetInfo:
+    batches = []
+    for part in parts:
+        if isinstance(part, data_pb2.Batch):
+            batches.append(part)
+        else:
+            header.dataset_id = part.dataset_id
+    events = header.events
+    events.row_count = sum(batch.row_count for batch in batches)
+    events.columns.extend(
+        b"".join(batch.columns[k] for batch in batches) for k in range(len(header.columns))
+    )
+    events.weights = b"".join(batch.weights for batch in batches)
+    return connection.upload_whole(service_pb2.UploadRequest(header=header)).dataset
+
+
+def _send_stream(
+    connection: Connection, header: service_pb2.UploadHeader, parts: Generator[Part, None, None]
+) -> data_pb2.DatasetInfo:
+    """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
     waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
     room = threading.Semaphore(_MESSAGES_WAITING)
 
@@ -150,7 +180,8 @@ def transfer(
     try:
         for response in responses:
             if response.HasField("dataset"):
-                return checked(recipe.id, response.dataset)
+                info: data_pb2.DatasetInfo = response.dataset
+                return info
             with contextlib.closing(parts):
                 send_parts()
     finally:

@@ -1,1 +1,1 @@
-"""Minimises likelihoods, one or thousands at a time, and works out the errors."""
+"""Asks for fits, and holds their results, fractions, projections and plots."""

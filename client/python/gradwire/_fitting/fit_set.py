@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -41,8 +41,7 @@ class FitSet:
     @cached_property
     def best(self) -> FitResult | None:
         """The lowest of the fits that converged, which a spike never has. None if none did."""
-        converged = (result for result in self.results if result.converged)
-        return min(converged, key=lambda result: result.objective, default=None)
+        return lowest_converged(self.results)
 
     @property
     def bootstrap_values(self) -> Array:
@@ -148,6 +147,11 @@ class FitSet:
         rows += ([name, f"{value:.8g}", "fixed", ""] for name, value in best.fixed.items())
         titles = ["parameter", "value", "error", "bootstrap"]
         return table([*self._summary(), *best._heading()], titles, rows, best._footnotes())
+
+
+def lowest_converged(results: Iterable[FitResult]) -> FitResult | None:
+    converged = (result for result in results if result.converged)
+    return min(converged, key=lambda result: result.objective, default=None)
 
 
 def _tally(results: tuple[FitResult, ...]) -> str:

@@ -25,15 +25,15 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting.quantities import Basis, Estimate
 from gradwire._fitting.storage import plain
 from gradwire._fitting.tables import table
-from gradwire._handles.chain import Request, total
+from gradwire._handles.chain import integrate
 from gradwire._handles.dataset import Dataset, check_usable
 from gradwire._handles.kernel import Kernel, use_message
-from gradwire._handles.tasks import run
 from gradwire._model.expression import REAL, Expression, floating
 from gradwire._model.graph import rewrite
 from gradwire._model.leaves import parameter
 from gradwire._model.points import Points
 from gradwire._model.tags import Components, component_tags, switched
+from gradwire.v1.service_pb2 import DERIVATIVES_GRADIENT
 
 UNTAGGED = "(untagged)"
 _ROUNDING = 1e-10  # Of a fraction.
@@ -109,7 +109,9 @@ class _Sums:
         free = np.repeat(base.free[None], len(settings), axis=0)
         free[:, :, self._places] = np.array(settings)[:, None]
         everywhere = Points(free.reshape(-1, free.shape[-1]), base.fixed, True)
-        sums, faults = run(total(self._kernel, self._over, everywhere, Request(1)))
+        ((sums, faults),) = integrate(
+            [(self._kernel, self._over, everywhere)], DERIVATIVES_GRADIENT
+        )
         if whole_first and (0 in faults or not sums.value[0] > 0):
             cause = faults.get(0) or f"its sum is {sums.value[0]}"
             raise InvalidArgumentError(f"the model has no fractions over this dataset: {cause}")
@@ -150,7 +152,7 @@ def fractions(model: Expression, over: Dataset, components: Components, basis: B
     stacked = np.stack(list(shares.values()), axis=1) / whole[:, None, :1]
     stacked[..., 1:] -= stacked[..., :1] * (whole[:, None, 1:] / whole[:, None, :1])
     stacked = np.concatenate([stacked, whole[:, None]], axis=1)
-    *found, grand = basis.estimates(stacked[..., 0], stacked[..., 1:])
+    *found, grand = basis.estimates(stacked[..., 0], stacked[0, :, 1:])
     by_key = dict(zip(shares, found, strict=True))
     return Fractions(
         {key: e for key, e in by_key.items() if isinstance(key, str)},

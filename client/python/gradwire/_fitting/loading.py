@@ -13,8 +13,7 @@ import numpy as np
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting.fit_set import FitSet
-from gradwire._fitting.result import FitResult, Spread
-from gradwire._fitting.search import Status
+from gradwire._fitting.result import Errors, FitResult, Spread, Status
 from gradwire._fitting.storage import RESULT_FORMAT, SET_FORMAT, VERSION
 
 
@@ -60,7 +59,7 @@ def _result(fields: dict[str, Any]) -> FitResult:
     if sorted(names) != sorted(values):
         raise ValueError("'values' does not match 'parameter_names'")
     side = len(names)
-    covariance, spread = np.full((side, side), math.nan), None
+    errors = None
     if fields["spread"] is not None:
         stored = _typed(fields["spread"], dict, "spread")
         covariance = _matrix(fields["covariance"], side, side, "covariance")
@@ -70,18 +69,18 @@ def _result(fields: dict[str, Any]) -> FitResult:
             _matrix([stored["hessian_variances"]], 1, side, "hessian_variances")[0],
             _matrix(stored.get("held", []), None, side, "held"),
         )
+        errors = Errors(covariance, spread)
     size = fields["effective_mc_size"]
     return FitResult(
         status=_one_of(fields, "status", get_args(Status)),
         objective=_number(fields["objective"], "objective"),
         values={name: values[name] for name in names},  # A tool may have sorted the keys.
         fixed=_numbers(fields, "fixed"),
-        covariance=covariance,
         error_method=_one_of(fields, "error_method", ("hessian", "sandwich", "none")),
         undetermined=_texts(fields, "undetermined"),
         effective_mc_size=None if size is None else _number(size, "effective_mc_size"),
         notes=_texts(fields, "notes"),
-        _spread=spread,
+        _errors=errors,
     )
 
 

@@ -7,23 +7,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gradwire._base.arrays import Array, real_array
-from gradwire._base.errors import InvalidArgumentError, unknown_name
-from gradwire._base.progress import progress_bar
-from gradwire._fitting.curvature import Box
-from gradwire._fitting.lockstep import run_in_step
-from gradwire._fitting.objective import Asker, Objective, Problem
+from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
+from gradwire._calls.dealing import Study
+from gradwire._fitting.outcomes import Reader, fitter_with_bar
 from gradwire._fitting.result import FitResult
-from gradwire._fitting.search import Ending, box_of, search
 from gradwire._fitting.tables import table
 from gradwire._model.leaves import Parameter
+from gradwire.v1 import fit_pb2
 
 _BELOW = 1e-3  # A fall that is more than the fits' own tolerance.
 
@@ -125,30 +121,21 @@ def profile(
     grid = _grid(result, settings, values, width)
     k, best = space.place[name], space.resolve(result.point)
     free, error = name in result.values, result.errors.get(name, math.nan)
-
-    with ExitStack() as stack:
-        problem = Problem.open(likelihood, best.fixed, stack)
-        box, jobs = box_of(space.free, k if free else None), []
-        for value in grid.tolist():
-            held = space.resolve(result.point | {name: value})
-            guess = held.free[0].copy()
-            if error > 0:  # The others follow as their correlations say.
-                guess += spread.covariance[k] / error**2 * (value - result.values[name])
-                guess[k] = value
-            own = problem if free else replace(problem, fixed=held.fixed)
-            jobs.append(partial(_refit, own, box, [box.clip(guess), held.free[0]]))
-        bar = stack.enter_context(progress_bar(progress, "Scanning", len(jobs), "fits"))
-        found = run_in_step(jobs, bar.update)
-
-    endings = []
-    for ending in found:
-        if isinstance(ending, Exception):
-            raise ending
-        endings.append(ending)
+    point = fit_pb2.ProfilePoint(
+        parameter=space.parameters.index(settings),
+        covariance=spread.covariance[k].tolist() if error > 0 else (),
+    )
+    fits = _refits(Reader(likelihood, best.fixed), best.free[0].tolist(), point, grid, progress)
     weighted = result.error_method == "sandwich"
     scale = float(spread.hessian_variances[k] / error**2) if weighted and error > 0 else 1.0
-    rises = [e.value - result.objective if e.curvature else math.nan for e in endings]
-    points = np.array([ending.point for ending in endings])
+    rises = [fit.objective - result.objective if fit.converged else math.nan for fit in fits]
+    points = np.array([list(fit.values.values()) for fit in fits])
+    for j, parameter in enumerate(space.free):  # A phase is followed across its bounds.
+        if parameter.periodic:
+            period = parameter.bounds[1] - parameter.bounds[0]
+            points[:, j] -= period * np.round((points[:, j] - best.free[0, j]) / period)
+    if free:
+        points[:, k] = grid
     fitted = result.point[name]
     if settings.periodic:  # In the period that was scanned.
         period = settings.bounds[1] - settings.bounds[0]
@@ -157,12 +144,29 @@ def profile(
     return Profile(name, grid, delta, scale, calibrated, points, fitted, free, _limits(settings))
 
 
-def _refit(problem: Problem, box: Box, starts: list[Array], ask: Asker) -> Ending:
-    for start in starts:
-        ending = search(Objective(problem, ask), start, box)
-        if ending.curvature is not None:
-            break
-    return ending
+def _refits(
+    reader: Reader,
+    best: list[float],
+    point: fit_pb2.ProfilePoint,
+    grid: Array,
+    progress: bool | None,
+) -> list[FitResult]:
+    """A fit at each value of the grid. Raises if any of them fails."""
+    outcomes: dict[int, fit_pb2.FitOutcome | Error] = {}
+
+    def describe(task: fit_pb2.FitTask, number: int) -> None:
+        task.start.extend(best)
+        task.profile.CopyFrom(point)
+        task.profile.value = grid[number]
+
+    def take(number: int, outcome: fit_pb2.FitOutcome | Error) -> None:
+        outcomes[number] = outcome
+        bar.update()
+
+    sent = reader.sent()
+    with fitter_with_bar(sent.inputs.cluster, progress, "Scanning", len(grid)) as (fitter, bar):
+        fitter.run([Study(sent, len(grid), describe, take)])
+    return [reader.result_or_raise(outcomes[number]) for number in range(len(grid))]
 
 
 def _limits(settings: Parameter) -> tuple[float, float]:

@@ -23,6 +23,7 @@ from gradwire._model.graph import rewrite, walk
 from gradwire._model.leaves import column, parameter
 from gradwire._model.lowering import GradientKernel
 from gradwire._model.tags import Components, component_tags, switched, tags_of
+from gradwire.v1 import fit_pb2
 
 if TYPE_CHECKING:
     from gradwire._fitting.result import FitResult
@@ -97,6 +98,8 @@ def project(
         raise InvalidArgumentError(
             f"the likelihood has {len(samples)} samples, counted from 0, but sample is {sample!r}"
         )
+    if result.likelihood._samples[sample].form == fit_pb2.PART_FORM_LEAST_SQUARES:
+        raise InvalidArgumentError("a sum of squares has no intensity to project")
     given, data, mc = samples[sample].model, samples[sample].data, samples[sample].mc
     model = given.root if isinstance(given, GradientKernel) else as_expression(given)
     simulation = mc if over is None else over

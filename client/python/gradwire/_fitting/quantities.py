@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire._base.arrays import Array
-from gradwire._base.errors import InvalidArgumentError, unknown_name
-from gradwire._handles.chain import Request
-from gradwire._handles.tasks import run, together
+from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
+from gradwire._calls.likelihood_calls import Query, evaluate
+from gradwire._handles.dataset import locate_rows, with_rows_located
+from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import TermPart
 from gradwire._model import functions as f
 from gradwire._model.expression import REAL, Expression, Operand, floating
@@ -19,6 +20,7 @@ from gradwire._model.graph import rewrite
 from gradwire._model.leaves import parameter
 from gradwire._model.points import ParameterSpace, Points
 from gradwire._transport.cluster import Cluster
+from gradwire.v1.service_pb2 import DERIVATIVES_GRADIENT, DERIVATIVES_NONE
 
 
 class Estimate(NamedTuple):
@@ -39,7 +41,7 @@ class Basis(NamedTuple):
 
     points: Sequence[Mapping[str, float]]  # The fit's, and then those that `errors` needs.
     names: tuple[str, ...]  # The fit's free parameters.
-    # Takes values[point, quantity] and gradients[point, quantity, name].
+    # Takes values[point, quantity] and, at the fit's point, gradients[quantity, name].
     errors: Callable[[Array, Array], Array]
 
     def bound(self, expression: Expression, extra: Collection[str] = ()) -> Expression:
@@ -124,14 +126,32 @@ def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: B
     expressions = [basis.bound(floating("propagate", value, REAL)) for value in named.values()]
     if len(basis.points) > 1:
         expressions = [_with_phases_near(basis.points[0], e) for e in expressions]
-    parts = [TermPart(cluster, e, "a derived quantity") for e in expressions]
-    jets = run(together([p.jet(basis.at(p.kernel._space), Request(1), None) for p in parts]))
-    gradients = []
-    for name, part, jet in zip(named, parts, jets, strict=True):
-        if not np.isfinite(jet.value[0]):
-            cause = f": {jet.faults[0]}" if jet.faults[0].dataset else ""
-            raise InvalidArgumentError(f"{name} is {jet.value[0]} at the fitted point{cause}")
-        assert jet.gradient is not None
-        gradients.append(basis.widened(jet.gradient, part.kernel._space))
-    found = basis.estimates(np.stack([jet.value for jet in jets], 1), np.stack(gradients, 1))
+    quantities = [
+        Likelihood(cluster, [TermPart.of(cluster, e, "a derived quantity")]) for e in expressions
+    ]
+    # Values are asked for apart, since a gradient that is not finite would hide a value that is.
+    queries = []
+    for quantity in quantities:
+        sent, points = quantity._sent(), basis.at(quantity._space)
+        queries.append(Query(sent, points, DERIVATIVES_NONE, find_faults=True))
+        queries.append(Query(sent, points._replace(free=points.free[:1]), DERIVATIVES_GRADIENT))
+    datasets = [dataset for quantity in quantities for dataset in quantity._datasets]
+    try:
+        answers = evaluate(queries)
+    except Error as error:
+        locate_rows(error, datasets)
+        raise
+    values, gradients = [], []
+    for name, quantity, plain, differentiated in zip(
+        named, quantities, answers[::2], answers[1::2], strict=True
+    ):
+        if 0 in plain.faults:
+            fault = plain.faults[0]
+            located = with_rows_located(fault, datasets)
+            cause = f": {located}" if located != fault else ""
+            raise InvalidArgumentError(f"{name} is not finite at the fitted point{cause}")
+        assert differentiated.gradients is not None
+        values.append(np.where(np.isfinite(plain.values), plain.values, math.nan))
+        gradients.append(basis.widened(differentiated.gradients[0], quantity._space))
+    found = basis.estimates(np.stack(values, 1), np.stack(gradients))
     return dict(zip(named, found, strict=True)) if isinstance(given, Mapping) else found[0]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,16 +17,18 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.projections import Projection, project
-from gradwire._fitting.search import Status
 from gradwire._fitting.tables import table
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.tags import Components
+from gradwire.v1 import fit_pb2
 
 if TYPE_CHECKING:
     from gradwire._client import Client
     from gradwire._fitting.profile import Profile
+
+Status: TypeAlias = Literal["minimum", "singular", "spike", "unconverged", "invalid", "failed"]
 
 _METHODS = {
     "hessian": "errors from the Hessian",
@@ -44,6 +46,31 @@ class Spread(NamedTuple):
     held: Array  # For each parameter at a bound, a step inward of about one error.
 
 
+class Errors(NamedTuple):
+    """All that a minimum's errors are made of."""
+
+    covariance: Array  # NaN for a parameter that has no error.
+    spread: Spread
+
+    @staticmethod
+    def decoded(encoded: bytes, side: int) -> Errors:
+        """From a FitErrors message whose sizes have been checked."""
+        sent = fit_pb2.FitErrors.FromString(encoded)
+        finite, flat, variances, held = (
+            np.array(numbers, np.float64).reshape(-1, side)
+            for numbers in (
+                sent.covariance,
+                sent.flat_directions,
+                sent.hessian_variances,
+                sent.steps_off_bounds,
+            )
+        )
+        covariance, unknown = finite.copy(), sent.without_error[:]
+        if unknown:
+            covariance[unknown, :] = covariance[:, unknown] = math.nan
+        return Errors(covariance, Spread(finite, flat, variances[0], held))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FitResult:
     """It prints as a table. docs/fitting.md explains each status."""
@@ -52,12 +79,12 @@ class FitResult:
     objective: float  # The negative log-likelihood.
     values: dict[str, float]  # Of the free parameters.
     fixed: dict[str, float]
-    covariance: Array  # In the order of `values`. NaN where it is not known.
     error_method: Literal["hessian", "sandwich", "none"] = "none"
     undetermined: tuple[str, ...] = ()  # The parameters that a flat direction moves.
     effective_mc_size: float | None = None  # Of the smallest simulation, weighted by the fit.
     notes: tuple[str, ...] = ()  # Reasons to distrust the values or the errors.
-    _spread: Spread | None = None
+    # Most of many fits are never looked into, so these stay as they came until they are used.
+    _errors: Errors | bytes | None = None
     _likelihood: Likelihood | None = None
 
     @property
@@ -78,6 +105,13 @@ class FitResult:
     def point(self) -> dict[str, float]:
         """The values of all the parameters, free and fixed."""
         return self.values | self.fixed
+
+    @property
+    def covariance(self) -> Array:
+        """In the order of `values`. NaN where it is not known."""
+        if self._decoded is None:
+            return np.broadcast_to(math.nan, (len(self.values),) * 2)
+        return self._decoded.covariance
 
     @cached_property
     def errors(self) -> dict[str, float]:
@@ -163,6 +197,16 @@ class FitResult:
         """Writes versioned JSON, which `gw.load_result` reads."""
         storage.save(self, path)
 
+    @cached_property
+    def _decoded(self) -> Errors | None:
+        if isinstance(self._errors, bytes):
+            return Errors.decoded(self._errors, len(self.values))
+        return self._errors
+
+    @property
+    def _spread(self) -> Spread | None:
+        return None if self._decoded is None else self._decoded.spread
+
     @property
     def _basis(self) -> quantities.Basis:
         return quantities.Basis(self._probes, self.parameter_names, self._propagated)
@@ -178,11 +222,12 @@ class FitResult:
         """The errors of quantities, from their gradients. NaN for one that is not determined."""
         if self._spread is None:
             return np.full(values.shape[1], math.nan)
-        slopes = gradients[0]
         with np.errstate(invalid="ignore"):
-            errors = np.sqrt(np.maximum(((slopes @ self._spread.covariance) * slopes).sum(1), 0))
-            drift = np.linalg.norm(slopes @ self._spread.flat.T, axis=1)
-        stuck = (errors == 0) & slopes.any(axis=1) & (drift == 0)
+            errors = np.sqrt(
+                np.maximum(((gradients @ self._spread.covariance) * gradients).sum(1), 0)
+            )
+            drift = np.linalg.norm(gradients @ self._spread.flat.T, axis=1)
+        stuck = (errors == 0) & gradients.any(axis=1) & (drift == 0)
         known = (drift <= 1e-5 * errors + 1e-12 * np.abs(values[0])) & ~stuck
         return np.where(known & ~quantities.set_by_bounds(values, errors), errors, math.nan)
 

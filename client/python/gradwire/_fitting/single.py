@@ -2,44 +2,71 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from typing import Any
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.progress import progress_bar
-from gradwire._fitting.conclusion import conclude, with_spike_located
-from gradwire._fitting.objective import Objective, Problem, Question, ask_alone
+from gradwire._base.errors import Error, InvalidArgumentError, ResourceExhaustedError
+from gradwire._base.progress import may_show, progress_bar
+from gradwire._calls.fit_calls import fit_one
+from gradwire._fitting.objectives import Objective, as_likelihoods
+from gradwire._fitting.outcomes import Reader
 from gradwire._fitting.result import FitResult
-from gradwire._fitting.search import box_of, search
-from gradwire._fitting.simulation import with_simulation_sizes
-from gradwire._fitting.starts import check_fittable, check_starts
-from gradwire._likelihood.likelihood import Likelihood
+from gradwire._fitting.spikes import spike_event
+from gradwire._fitting.starts import check_starts
 from gradwire._model.points import Point
+from gradwire.v1 import fit_pb2
+
+if TYPE_CHECKING:
+    from gradwire._client import Client
 
 
-def fit(likelihood: Likelihood, start: Point = None, *, progress: bool | None = None) -> FitResult:
+def fit(
+    likelihood: Objective,
+    start: Point = None,
+    *,
+    progress: bool | None = None,
+    client: Client | None = None,
+) -> FitResult:
     """Minimises from `start` or the start values, and raises if that point is invalid.
 
     The errors come from the exact Hessian or, if any data are weighted, from the sandwich. They
     leave out the fluctuations of the simulation, whose effective size the result gives.
+
+    Any real expression of parameters and integrals can be fitted too, as if it were -ln L. It goes
+    to the server that has its integrals' datasets, or to `client`, or else to a private one.
     """
-    check_fittable(likelihood, "gw.fit")
-    space = likelihood._space
-    first = space.one(start, "a fit")
-    check_starts(space, first.free)
-    with ExitStack() as stack:
-        problem = Problem.open(likelihood, first.fixed, stack)
-        bar = stack.enter_context(progress_bar(progress, "Fitting", None, "steps"))
+    (nll,) = as_likelihoods([likelihood], client, "gw.fit")
+    task = fit_pb2.FitTask()
+    task.minimum.size_simulation = True
+    fixed = None
+    if start is not None:
+        first = nll._space.one(start, "a fit")
+        check_starts(nll._space, first.free)
+        task.start.extend(first.free[0].tolist())
+        fixed = first.fixed
+    reader = Reader(nll, fixed)
+    outcome: fit_pb2.FitOutcome | Error
+    try:
+        if may_show(progress):
+            with progress_bar(progress, "Fitting", None, "steps") as bar:
+                outcome = fit_one(reader.sent(), task, bar.update)
+        else:
+            outcome = fit_one(reader.sent(), task, None)
+    except Error as error:
+        outcome = error
+    result = reader.result_or_raise(outcome)
+    if result.status == "invalid" and result.objective == math.inf:
+        raise InvalidArgumentError(result.notes[0])
+    if result.status == "spike" and not isinstance(outcome, Error):
+        return _with_spike_located(result, outcome.spike)
+    return result
 
-        def ask(question: Question) -> Any:
-            bar.update()
-            return ask_alone(question)
 
-        objective = Objective(problem, ask)
-        ending = search(objective, first.free[0], box_of(space.free))
-        if ending.status == "invalid" and ending.value == float("inf"):
-            raise InvalidArgumentError(ending.note)
-        result = conclude(objective, ending)
-        if ending.spike is not None:
-            return with_spike_located(result, ending.spike, problem)
-    return with_simulation_sizes([result])[0] if result.converged else result
+def _with_spike_located(result: FitResult, spike: fit_pb2.Spike) -> FitResult:
+    first, *others = result.notes
+    try:
+        note = f"{first}: {spike_event(result.likelihood, spike, result.fixed)}"
+    except ResourceExhaustedError as error:  # The verdict stands without the event.
+        note = f"{first}, which was not looked for: {error}"
+    return replace(result, notes=(note, *others))

@@ -131,7 +131,7 @@ class Dataset:
         points = _one_point("split", kernel, point)
 
         def within(limits: Mapping[str, float]) -> Dataset:
-            named = zip(kernel._signature.fixed_parameters, points.fixed, strict=True)
+            named = zip(kernel._sent.signature.fixed_parameters, points.fixed, strict=True)
             fixed = tuple(limits.get(name, value) for name, value in named)
             return self._derived("select", kernel, points._replace(fixed=fixed))
 
@@ -187,7 +187,7 @@ class Dataset:
 
     def _derived(self, step: Step, kernel: Kernel, points: Points) -> Dataset:
         check_usable(self, self._cluster)
-        check_columns(self, kernel)
+        check_columns(self, kernel.column_names)
         point = next(points.messages())
         try:
             # Not `kernel` itself, which would keep the datasets of its integrals held.
@@ -223,23 +223,29 @@ def _one_point(call: str, kernel: Kernel, point: Point) -> Points:
     return points
 
 
-def check_columns(dataset: Dataset, kernel: Kernel) -> None:
-    """Fails, with the nearest names, if the kernel reads a column that the dataset lacks."""
+def check_columns(dataset: Dataset, names: Iterable[str], role: str = "") -> None:
+    """Fails, with the nearest names, if the dataset lacks one of these columns."""
     present = dataset.column_names
     known = {*present, leaves.WEIGHT_COLUMN, leaves.ROW_COLUMN}
-    for name in kernel.column_names:
+    for name in names:
         if name not in known:
-            raise dataset._origin.missing_column(name, present)
+            error = dataset._origin.missing_column(name, present)
+            raise InvalidArgumentError(f"{role}: {error}") if role else error
 
 
-def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
-    """Rewrites a server's message, so that a row of one of `datasets` is named as in its file."""
+def with_rows_located(text: str, datasets: Iterable[Dataset]) -> str:
+    """Rewrites a server's words, so that a row of one of `datasets` is named as in its file."""
     by_id = {shard.id[:12]: dataset for dataset in datasets for shard in dataset._shards}
 
     def place(match: re.Match[str]) -> str:
         return by_id[match[2]].locate(int(match[1])) if match[2] in by_id else match[0]
 
-    error.args = (re.sub(r"row (\d+) of dataset ([0-9a-f]{12})", place, str(error)),)
+    return re.sub(r"row (\d+) of dataset ([0-9a-f]{12})", place, text)
+
+
+def locate_rows(error: Error, datasets: Iterable[Dataset]) -> None:
+    """Does the same to an error's message."""
+    error.args = (with_rows_located(str(error), datasets),)
 
 
 def check_usable(dataset: Dataset, cluster: Cluster) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import Error
+from gradwire._calls.evaluate_call import EvaluateCall, point_messages
 from gradwire._calls.shards import Shard
 from gradwire._handles.dataset import Dataset, check_usable
-from gradwire._handles.evaluate_call import EvaluateCall, point_messages
 from gradwire._handles.kernel import Kernel
 from gradwire._model.points import Point
 from gradwire._readers.columns import wire_dtype
@@ -31,7 +31,9 @@ def reduce_blocks(
     """Returns `reduce` of the blocks. If a server goes, it is called again from the first."""
     check_usable(dataset, kernel._cluster)
     points = kernel._space.resolve(point)
-    dtypes = {out.name: wire_dtype(out.kind, out.encoding) for out in kernel._signature.outputs}
+    dtypes = {
+        out.name: wire_dtype(out.kind, out.encoding) for out in kernel._sent.signature.outputs
+    }
 
     def outputs(response: service_pb2.EvaluateResponse) -> dict[str, Array]:
         sizes = [response.row_count * dtype.itemsize for dtype in dtypes.values()]
@@ -76,4 +78,4 @@ def reduce_blocks(
                 return reduce(stream)
         except grpc.RpcError as failure:
             shard, server = asked[-1]  # Another shard may have the same id, and another home.
-            recovery.prepare_retry(server, failure, (kernel, shard))
+            recovery.prepare_retry(server, failure, (kernel._sent, shard))

@@ -1,12 +1,12 @@
 """Sums over a dataset that stand inside a model.
 
-The server knows nothing of them. Each becomes a parameter of the kernel that it is sent, whose
-value the client first asks for as a sum of its own. chain.py puts the derivatives together.
+Each becomes a parameter of the kernel that the server holds. A likelihood tells the server which
+sum that parameter stands for. For a kernel on its own, chain.py asks for the sum first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gradwire._base.errors import InvalidArgumentError
@@ -35,7 +35,14 @@ class Lifted(NamedTuple):
 
     model: Model
     integrals: dict[str, tuple[Expression, Dataset]]  # By the parameter that stands for each.
-    parameters: tuple[Parameter, ...]  # The user's, by first appearance, integrands included.
+    parameters: dict[str, Parameter]  # The user's, by first appearance, integrands included.
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuses a parameter, in a model with integrals, that could be taken for one of them."""
+    for name in names:
+        if name.startswith(_PREFIX):
+            raise InvalidArgumentError(f"the name {name!r} is kept for gw.integral")
 
 
 def lift_integrals(model: Model) -> Lifted | None:
@@ -50,9 +57,7 @@ def lift_integrals(model: Model) -> Lifted | None:
         return None
 
     parameters = merge_parameters(n._attribute for n in nodes if n._operation == "parameter")
-    for settings in parameters:
-        if settings.name.startswith(_PREFIX):
-            raise InvalidArgumentError(f"the name {settings.name!r} is kept for gw.integral")
+    check_names(parameters)
     integrals: dict[str, tuple[Expression, Dataset]] = {}
     stand_ins: dict[tuple[int, str], Expression] = {}
 

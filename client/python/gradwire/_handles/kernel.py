@@ -6,22 +6,20 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NoReturn, TypeAlias
 
-import grpc
 import numpy as np
 
 from gradwire._base.errors import Error, InvalidArgumentError
+from gradwire._calls.evaluation import Evaluation, Evaluator
+from gradwire._calls.kernels import SentKernel
 from gradwire._calls.sums import Sum, derivatives_field, shaped_sum
-from gradwire._handles.chain import Chain, Request, arguments, summed
-from gradwire._handles.dataset import Dataset, check_columns, check_usable
-from gradwire._handles.evaluation import Evaluation, Evaluator
+from gradwire._handles.chain import Chain, arguments, summed
+from gradwire._handles.dataset import Dataset, check_columns, check_usable, locate_rows
 from gradwire._handles.integrals import lift_integrals
-from gradwire._handles.tasks import run
 from gradwire._model.leaves import Parameter
 from gradwire._model.lowering import Model, lower
 from gradwire._model.points import ParameterSpace, Point, Points
 from gradwire._readers.columns import Columns, Table
 from gradwire._transport.cluster import Cluster
-from gradwire._transport.connection import Connection
 from gradwire.v1 import service_pb2
 
 Summand: TypeAlias = Literal["value", "log"]
@@ -74,50 +72,39 @@ class Kernel:
     `parameter_names`. A 2-D array is many points, and adds a leading axis to each result.
     """
 
-    def __init__(self, cluster: Cluster, model: Model, uses: Sequence[service_pb2.Use]) -> None:
+    def __init__(
+        self, cluster: Cluster, model: Model, uses: Sequence[service_pb2.Use] | None
+    ) -> None:
+        """With None for `uses`, the server keeps the kernel and compiles nothing."""
         self._cluster = cluster
-        # With integrals, the server holds `_inner`, in which each of them is a parameter.
-        self._inner: Kernel | None = None
         self._integrals: dict[str, tuple[Kernel, Dataset]] = {}
         lifted = lift_integrals(model)
-        if lifted is None:
-            self._compile(model, uses)
-            return
-        gradient = any(use.derivatives for use in uses)
-        for name, (integrand, dataset) in lifted.integrals.items():
-            check_usable(dataset, cluster)
-            kernel = Kernel(cluster, integrand, [use_message("value", gradient)])
-            kernel._check_columns(dataset, "integral")
-            self._integrals[name] = kernel, dataset
-        inner = self._inner = Kernel(cluster, lifted.model, uses)
-        self._space: ParameterSpace = ParameterSpace(lifted.parameters)
-        self._form: str | None = inner._form
-        self._id: str = inner._id
-        self._cached: bool = inner._cached and all(k.cached for k, _ in self._integrals.values())
-        self._signature: service_pb2.Signature = inner._signature
-        self._column_names: tuple[str, ...] = inner._column_names
-
-    def _compile(self, model: Model, uses: Sequence[service_pb2.Use]) -> None:
-        kernel, parameters = lower(model)
-        self._space = ParameterSpace(parameters)
+        # In the kernel that the server holds, a parameter stands for each integral.
+        kernel, parameters = lower(model if lifted is None else lifted.model)
+        self._arguments = self._space = ParameterSpace(parameters)
         self._form = kernel.WhichOneof("form")
-        for use in uses:
-            self._check_derivatives(use.derivatives)
-        self._request = service_pb2.CompileRequest(kernel=kernel, uses=uses)
-        responses = list(self._cluster.ask_all("Compile", self._request).values())
-        self._id, self._signature = responses[0].kernel_id, responses[0].signature
-        self._cached = all(response.cached for response in responses)
         self._column_names = tuple(column.name for column in kernel.inputs)
+        for use in uses or ():
+            self._check_derivatives(use.derivatives)
+        if lifted is not None:
+            self._space = ParameterSpace(lifted.parameters.values())
+            gradient = uses is None or any(use.derivatives for use in uses)
+            for name, (integrand, dataset) in lifted.integrals.items():
+                check_usable(dataset, cluster)
+                own = Kernel(cluster, integrand, [use_message("value", gradient)])
+                own._check_columns(dataset, "integral")
+                self._integrals[name] = own, dataset
+        self._sent = SentKernel(cluster, kernel, uses)
 
     @property
     def id(self) -> str:
         """A SHA-256 hash of the kernel. No parameter's value or bounds are part of it."""
-        return self._id
+        return self._sent.id
 
     @property
     def cached(self) -> bool:
-        """Whether the server already had the code when this handle was made."""
-        return self._cached
+        """Whether making this handle compiled nothing, since that had been done before."""
+        return self._sent.cached and all(own.cached for own, _ in self._integrals.values())
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -142,7 +129,11 @@ class Kernel:
         with Evaluator(self._sent, chain.points, gradient) as evaluator:
             if isinstance(events, Dataset):
                 self._check_columns(events)
-                return _chained(evaluator.dataset(events), chain)
+                try:
+                    return _chained(evaluator.dataset(events._shards), chain)
+                except Error as error:
+                    locate_rows(error, [events])
+                    raise
             result = evaluator.batch(Table(events, only=self._column_names))
             evaluator.finish()
             return _chained(result, chain)
@@ -180,12 +171,11 @@ class Kernel:
         self._check_derivatives(derivatives_field(gradient, hessian))
         self._check_columns(dataset)
         points = self._space.resolve(point)
-        request = Request(2 if hessian else int(bool(gradient or moments)))
+        derivatives = derivatives_field(gradient or moments, hessian)
         summand = service_pb2.SUMMAND_LOG if log else service_pb2.SUMMAND_VALUE
-        chain = run(arguments(self, points, request))
+        chain = arguments(self, points, derivatives)
         _check_integrals(chain)
-        answer = run(summed(self, dataset, summand, chain, request, moments=bool(moments)))
-        return shaped_sum(chain.apply(answer.sum), points)
+        return shaped_sum(summed(self, dataset, summand, derivatives, chain, bool(moments)), points)
 
     def explain(
         self,
@@ -204,12 +194,14 @@ class Kernel:
             raise InvalidArgumentError(
                 f"gpu_architecture is {gpu_architecture!r}, but must be like 90 for sm_90"
             )
-        use = use_message(summand, gradient, hessian)
+        return self._explain(use_message(summand, gradient, hessian), gpu_architecture)
+
+    def _explain(self, use: service_pb2.Use, gpu_architecture: int = 0) -> Explanation:
         self._check_derivatives(use.derivatives)
         request = service_pb2.ExplainRequest(
             kernel_id=self.id, use=use, gpu_architecture=gpu_architecture
         )
-        response = self._cluster.call(lambda server: server.explain(request), (self,))
+        response = self._cluster.call(lambda server: server.explain(request), (self._sent,))
         functions = tuple(
             GpuFunction(f.name, f.registers, f.stack_bytes, f.shared_bytes, f.resident_threads)
             for f in response.gpu_functions
@@ -224,31 +216,16 @@ class Kernel:
                 "a gradient kernel has no Hessian, since the server runs its derivatives as given; "
                 "compile its root alone, and the server will differentiate that twice"
             )
-        if "hessian" not in self._cluster.features:
-            error = Error("this server's backend has no Hessians")
-            error.code = grpc.StatusCode.UNIMPLEMENTED
-            raise error
+        self._cluster.require("hessian", "this server's backend has no Hessians")
 
     def _check_columns(self, dataset: Dataset, role: str = "") -> None:
         check_usable(dataset, self._cluster)
-        try:
-            check_columns(dataset, self)
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{role}: {error}" if role else str(error)) from None
-
-    @property
-    def _sent(self) -> Kernel:
-        """The kernel that the server holds."""
-        return self._inner or self
-
-    @property
-    def _has_hessian(self) -> bool:
-        return self._form == "scalar" and "hessian" in self._cluster.features
+        check_columns(dataset, self._column_names, role)
 
     def _chain(self, point: Point, gradient: bool) -> Chain:
         if gradient and self._form == "cache":
             raise InvalidArgumentError("a cache kernel has no gradient")
-        chain = run(arguments(self, self._space.resolve(point), Request(int(bool(gradient)))))
+        chain = arguments(self, self._space.resolve(point), derivatives_field(gradient))
         _check_integrals(chain)
         return chain
 
@@ -256,15 +233,9 @@ class Kernel:
         """The points as the server takes them."""
         return self._chain(point, gradient=False).points
 
-    def _resend(self, server: Connection) -> None:
-        kernel_id = server.compile(self._sent._request).kernel_id
-        if kernel_id != self.id:
-            raise Error(f"the server made kernel {kernel_id} in place of {self.id}")
-
     def __reduce__(self) -> NoReturn:
         raise InvalidArgumentError(
-            "a kernel cannot be pickled, nor can a likelihood; send the client and the model, and "
-            "compile in the worker"
+            "a kernel cannot be pickled; send the client and the model, and compile in the worker"
         )
 
     def __repr__(self) -> str:

@@ -1,1 +1,1 @@
-"""Likelihoods: samples of events and constraints, added up."""
+"""Describes a likelihood to the server. It holds no formula."""

@@ -1,31 +1,34 @@
-"""Combines the server's sums into a negative log-likelihood."""
+"""A negative log-likelihood, as users add, scale and evaluate it."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from gradwire._base.arrays import Array
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._handles.chain import Fault, Request
-from gradwire._handles.dataset import Dataset
+from gradwire._base.errors import Error, InvalidArgumentError
+from gradwire._calls.likelihood_calls import Query, StepCall, Values, evaluate
+from gradwire._calls.likelihoods import SentLikelihood
+from gradwire._calls.sums import derivatives_field
+from gradwire._handles.dataset import Dataset, check_usable, locate_rows, with_rows_located
 from gradwire._handles.kernel import Explanation, Kernel
-from gradwire._handles.tasks import Task, run, together
-from gradwire._likelihood.parts import Jet, Negatives, Sample, SamplePart, TermPart
+from gradwire._likelihood.description import Description, describe
+from gradwire._likelihood.parts import Part, Sample, SamplePart, TermPart, data_use
 from gradwire._likelihood.scipy import ScipyObjective
-from gradwire._likelihood.stepper import Stepper
 from gradwire._model.expression import Expression, Operand
-from gradwire._model.leaves import Parameter
-from gradwire._model.lowering import GradientKernel
+from gradwire._model.leaves import Parameter, real_number
 from gradwire._model.points import ParameterSpace, Point, Points, merge_parameters
+from gradwire._model.settings import fixed_leaves
 from gradwire._transport.cluster import Cluster
-from gradwire.v1 import service_pb2
+from gradwire.v1 import fit_pb2, service_pb2
+
+_NUMBERS = numbers.Number, np.number, np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,10 @@ class LikelihoodExplanation:
     data: Explanation
     normalisation: Explanation | None  # None if there is no `mc`.
     integrals: tuple[Explanation, ...] = ()
+    _summand: str = "w ln I"
 
     def __str__(self) -> str:
-        text = f"The data term, a sum of w ln I:\n\n{self.data.plan.rstrip()}"
+        text = f"The data term, a sum of {self._summand}:\n\n{self.data.plan.rstrip()}"
         if self.normalisation is not None:
             text += f"\n\nThe normalisation, a sum of w I:\n\n{self.normalisation.plan.rstrip()}"
         for k, integral in enumerate(self.integrals):
@@ -46,10 +50,11 @@ class LikelihoodExplanation:
 
 
 class Likelihood:
-    """A negative log-likelihood. `Client.likelihood` makes one. Thread-safe.
+    """A negative log-likelihood. `Client.likelihood` or `Client.least_squares` makes one.
 
     Points are as for a `Kernel`. At an invalid one the value is +inf and derivatives are NaN.
-    Likelihoods add to each other, sharing parameters by name, and to constraints.
+    Likelihoods add to each other, sharing parameters by name, and to constraints. A positive number
+    scales one. It never changes, and is thread-safe.
     """
 
     errordef = 0.5  # iminuit reads this, and `grad`, `has_hessian` and `_parameters`.
@@ -59,20 +64,14 @@ class Likelihood:
     def __init__(
         self,
         cluster: Cluster,
-        model: Operand | GradientKernel,
-        data: Dataset,
-        mc: Dataset | None,
-        extended: bool,
+        parts: Sequence[Part],
+        settings: Mapping[str, Parameter] | None = None,
     ) -> None:
-        self._assemble([SamplePart(cluster, model, data, mc, extended)])
-
-    def _assemble(self, parts: Sequence[SamplePart | TermPart]) -> None:
-        self._parts = tuple(parts)
-        self._samples = tuple(part for part in parts if isinstance(part, SamplePart))
-        self._cluster = parts[0].kernel._cluster
-        self._space = ParameterSpace(
-            merge_parameters(p for q in parts for p in q.kernel.parameters)
-        )
+        """`settings` are those of the parts' parameters, if they have been merged already."""
+        self._cluster, self._parts = cluster, tuple(parts)
+        self._settings = settings or merge_parameters(p for q in parts for p in q.parameters)
+        self._description: Description | None = None
+        self._steps: dict[bool, StepCall] = {}  # By whether they give the gradient.
 
     def __add__(self, other: Likelihood | Operand) -> Likelihood:
         if isinstance(other, Likelihood):
@@ -82,14 +81,51 @@ class Likelihood:
         elif type(other) is int and other == 0:  # As sum() starts.
             return self
         elif isinstance(other, Expression | numbers.Number):
-            more = (TermPart(self._cluster, other),)
+            more = (TermPart.of(self._cluster, other, "a constraint"),)
         else:
             return NotImplemented
-        result = object.__new__(Likelihood)
-        result._assemble(self._parts + more)
-        return result
+        settings = merge_parameters((p for part in more for p in part.parameters), self._settings)
+        return Likelihood(self._cluster, self._parts + more, settings)
 
     __radd__ = __add__
+
+    def __sub__(self, other: Operand) -> Likelihood:
+        if isinstance(other, Likelihood):
+            raise InvalidArgumentError(
+                "a likelihood cannot be subtracted; give its events negative weights instead"
+            )
+        if not isinstance(other, Expression | numbers.Number):
+            return NotImplemented
+        return self + -other
+
+    def __mul__(self, factor: float) -> Likelihood:
+        """Each event then counts `factor` times or, if it is weighted, its weight is scaled."""
+        if not isinstance(factor, (Expression, *_NUMBERS)):
+            return NotImplemented
+        checked = _checked_scale(factor)
+        return self._scaled([part.scale * checked for part in self._parts])
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Likelihood:
+        if not isinstance(divisor, (Expression, *_NUMBERS)):
+            return NotImplemented
+        checked = _checked_scale(divisor)
+        return self._scaled([part.scale / checked for part in self._parts])
+
+    def _scaled(self, scales: Sequence[float]) -> Likelihood:
+        pairs = zip(self._parts, map(_checked_scale, scales), strict=True)
+        return Likelihood(self._cluster, [replace(p, scale=s) for p, s in pairs], self._settings)
+
+    def fix(self, /, *names: str | Mapping[str, float], **values: float) -> Likelihood:
+        """A new likelihood with parameters fixed, as by a model's `fix`.
+
+        Those in `names` stay where they start, and the others at the value given, as in
+        `nll.fix("mass", width=0.15)`. The models are compiled anew, so that what only fixed
+        parameters and events decide is computed once. Other values then compile nothing.
+        """
+        leaves = fixed_leaves(self._settings, (*names, values))
+        return Likelihood(self._cluster, [part.with_leaves(leaves) for part in self._parts])
 
     @property
     def samples(self) -> tuple[Sample, ...]:
@@ -99,6 +135,8 @@ class Likelihood:
     @property
     def kernel(self) -> Kernel:
         """The intensity, if there is one sample."""
+        if not self._samples:
+            raise InvalidArgumentError("an expression that was fitted on its own has no kernel")
         if len(self._samples) > 1:
             raise InvalidArgumentError("a sum of likelihoods has no one kernel: see .samples")
         return self._samples[0].kernel
@@ -141,18 +179,18 @@ class Likelihood:
 
     def hessian(self, point: Point = None) -> Any:
         """The exact second derivatives: a symmetric matrix, or one for each point."""
-        for part in self._parts:
+        for part in self._samples:
             part.kernel._check_derivatives(service_pb2.DERIVATIVES_HESSIAN)
         points = self._space.resolve(point)
-        hessians = run(self._jet(points, Request(2, explains=False))).hessian
+        hessians = self._evaluate(points, service_pb2.DERIVATIVES_HESSIAN).hessians
         assert hessians is not None
         return points.shaped(hessians)
 
     def why_invalid(self, point: Point = None) -> str | None:
         """What makes the value or the gradient invalid, with the first event at fault, or None."""
         points = self._space.one(point, "why_invalid")
-        fault = run(self._jet(points, Request(1))).faults.get(0)
-        return fault and str(fault)
+        fault = self._evaluate(points, service_pb2.DERIVATIVES_GRADIENT, True).faults.get(0)
+        return fault and with_rows_located(fault, self._datasets)
 
     def for_scipy(self, start: Point = None) -> ScipyObjective:
         """A function for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`."""
@@ -162,6 +200,8 @@ class Likelihood:
         self, *, gradient: bool = True, hessian: bool = False, sample: int = 0
     ) -> LikelihoodExplanation:
         """What the server stores, lifts and factorises in each sum, by default for a gradient."""
+        if not self._samples:
+            raise InvalidArgumentError("an expression that was fitted on its own has no samples")
         if sample not in range(len(self._samples)):
             raise InvalidArgumentError(
                 f"sample must be from 0 to {len(self._samples) - 1} but is {sample!r}"
@@ -172,10 +212,38 @@ class Likelihood:
             return kernel.explain(summand="value", gradient=gradient, hessian=hessian)
 
         return LikelihoodExplanation(
-            part.kernel.explain(summand="log", gradient=gradient, hessian=hessian),
+            part.kernel._explain(data_use(part.form, gradient, hessian)),
             None if part.sample.mc is None else of_values(part.kernel),
             tuple(of_values(kernel) for kernel, _ in part.kernel._integrals.values()),
+            "w r^2 / 2" if part.form == fit_pb2.PART_FORM_LEAST_SQUARES else "w ln I",
         )
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "a likelihood cannot be pickled; send the client, the model and the arrays or the "
+            "path, and make it in the worker"
+        )
+
+    @cached_property
+    def _space(self) -> ParameterSpace:
+        return ParameterSpace(self._settings.values())
+
+    @cached_property
+    def _samples(self) -> tuple[SamplePart, ...]:
+        return tuple(part for part in self._parts if isinstance(part, SamplePart))
+
+    @property
+    def _datasets(self) -> Sequence[Dataset]:
+        """All that it reads, once it has been sent."""
+        return () if self._description is None else self._description.datasets
+
+    def _sent(self) -> SentLikelihood:
+        """Its message, which is written at first use. Fails if a dataset has been released."""
+        if self._description is None:
+            self._description = describe(self._cluster, self._parts, self._space.parameters)
+        for dataset in self._description.datasets:
+            check_usable(dataset, self._cluster)
+        return self._description.sent
 
     def _resolve(self, point: Point, more: tuple[float, ...]) -> Points:
         # Minuit passes one argument a parameter, if it was given its start values by name.
@@ -183,64 +251,33 @@ class Likelihood:
             return self._space.resolve(np.array([point, *more]))
         return self._space.resolve(point)
 
-    def _jet(
-        self, points: Points, request: Request, negatives: Negatives | None = None
-    ) -> Task[Jet]:
-        """With `negatives`, which needs order 2, it has all that a fit needs to judge a minimum."""
-        space = self._space
-        jets = yield from together(
-            [p.jet(space.narrow(points, p.kernel._space), request, negatives) for p in self._parts]
-        )
-        with np.errstate(all="ignore"):
-            jet = self._added(jets, request.order, for_fit=negatives is not None)
-        finite = np.isfinite(jet.value)
-        derivatives = [d for d in (jet.gradient, jet.hessian, jet.variance) if d is not None]
-        for array in derivatives:
-            finite &= np.isfinite(array).reshape(len(finite), -1).all(axis=1)
-        for k in np.flatnonzero(~finite):
-            jet.faults.setdefault(int(k), Fault("a sum overflows"))
-        if jet.faults:
-            invalid = list(jet.faults)
-            jet.value[invalid] = math.inf
-            for array in derivatives:
-                array[invalid] = math.nan
-        return jet
-
-    def _added(self, jets: Sequence[Jet], order: int, for_fit: bool) -> Jet:
-        if len(jets) == 1 and not for_fit:
-            return jets[0]
-        count, side = len(jets[0].value), len(self._space.names)
-        gradient = np.zeros((count, side))
-        hessian, variance, constrained = (
-            np.zeros((count, side, side)) if wanted else None
-            for wanted in (order == 2, for_fit, for_fit)
-        )
-        whole = Jet(
-            np.zeros(count), gradient if order else None, hessian, {}, variance, constrained
-        )
-        for part, jet in zip(self._parts, jets, strict=True):
-            places = self._space.places(part.kernel._space)
-            whole.value += jet.value
-            if jet.gradient is not None:
-                gradient[:, places] += jet.gradient
-            # With no weights, the variance of a score is its expected curvature.
-            own_variance = jet.hessian if jet.variance is None else jet.variance
-            pairs = (hessian, jet.hessian), (variance, own_variance), (constrained, jet.constrained)
-            for matrix, own in pairs:
-                if matrix is not None and own is not None:
-                    matrix[:, places[:, None], places] += own
-            unit = np.ones(count) if jet.unit is None else jet.unit
-            whole.unit = unit if whole.unit is None else np.fmin(whole.unit, unit)
-            whole.events = whole.events + jet.events
-            whole.faults, whole.spikes = jet.faults | whole.faults, jet.spikes | whole.spikes
-        return whole
+    def _evaluate(
+        self, points: Points, derivatives: service_pb2.Derivatives, find_faults: bool = False
+    ) -> Values:
+        try:
+            return evaluate([Query(self._sent(), points, derivatives, find_faults)])[0]
+        except Error as error:
+            locate_rows(error, self._datasets)
+            raise
 
     def _compute(self, points: Points, gradient: bool) -> tuple[Any, Any]:
-        if not points.many:
-            return self._steppers[gradient](points)
-        jet = run(self._jet(points, Request(int(gradient), explains=False)))
-        return jet.value, jet.gradient
+        if points.many:
+            return self._evaluate(points, derivatives_field(gradient))[:2]
+        sent = self._sent()
+        step = self._steps.get(gradient) or self._steps.setdefault(
+            gradient, StepCall(sent, gradient)
+        )
+        try:
+            return step(points)
+        except Error as error:
+            locate_rows(error, self._datasets)
+            raise
 
-    @cached_property
-    def _steppers(self) -> list[Stepper]:
-        return [Stepper(self._space, self._parts, gradient) for gradient in (False, True)]
+
+def _checked_scale(given: float) -> float:
+    scale = real_number("a likelihood's scale", given)
+    if not 0 < scale < math.inf:
+        raise InvalidArgumentError(
+            f"a likelihood's scale must be positive and finite, but is {scale}"
+        )
+    return scale

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradwire._base.arrays import real_array
+from gradwire._base.arrays import Array, real_array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._model import functions as f
 from gradwire._model.expression import REAL, Expression, Operand, floating
@@ -47,12 +47,7 @@ def constraint(
         scales = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal())))
         if (np.abs(matrix - matrix.T) > 1e-9 * scales).any():
             raise InvalidArgumentError("a constraint's covariance must be symmetric")
-        try:
-            whitening = np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
-        except np.linalg.LinAlgError:
-            raise InvalidArgumentError(
-                "a constraint's covariance must be positive definite"
-            ) from None
+        whitening = _whitening(matrix)
     offsets = [_offset(v, m) for v, m in zip(values, means, strict=True)]
     pulls = [f.add(*(row[k] * offsets[k] for k in np.flatnonzero(row))) for row in whitening]
     term = 0.5 * f.add(*(pull**2 for pull in pulls))
@@ -70,6 +65,25 @@ def is_measurement(term: Expression) -> bool:
             return False
         waiting.extend(node._operands)
     return True
+
+
+def _whitening(covariance: Array) -> Array:
+    """The inverse of the Cholesky factor, which turns offsets into independent pulls.
+
+    LAPACK's rounding depends on the machine. These steps give the same bits everywhere, which are
+    also those of the C++ client.
+    """
+    rest, inverse = covariance.copy(), np.eye(len(covariance))
+    with np.errstate(all="ignore"):
+        for k in range(len(covariance)):
+            if not rest[k, k] > 0:
+                raise InvalidArgumentError("a constraint's covariance must be positive definite")
+            pivot = np.sqrt(rest[k, k])
+            column = rest[k + 1 :, k] / pivot
+            rest[k + 1 :, k + 1 :] -= np.outer(column, column)
+            inverse[k] /= pivot
+            inverse[k + 1 :] -= np.outer(column, inverse[k])
+    return inverse
 
 
 def _offset(value: Expression, mean: float) -> Expression:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gradwire._base.arrays import MESSAGE_BYTES, Array, real_array
 from gradwire._base.errors import InvalidArgumentError, unknown_name
-from gradwire._model.leaves import Parameter, real_number
+from gradwire._model.leaves import Parameter, check_same, real_number
 from gradwire.v1 import service_pb2
 
 Point: TypeAlias = "Mapping[str, float] | ArrayLike | None"
@@ -25,16 +25,15 @@ class Points(NamedTuple):
     fixed: tuple[float, ...]
     many: bool  # Whether results keep their leading axis.
 
-    def groups(self, most: int = _POINTS_A_CALL) -> list[Array]:
-        """The points in order, in groups of at most `most` that are small enough for one call."""
-        count, width = self.free.shape
-        if count == 1:
-            return [self.free]
-        step = min(most, _POINTS_A_CALL, max(1, MESSAGE_BYTES // (8 * width + 8)))
-        return [self.free[start : start + step] for start in range(0, count, step)]
+    def messages(self, most: int = _POINTS_A_CALL) -> Iterator[service_pb2.Points]:
+        """The points in order, in groups that are small enough for one call.
 
-    def messages(self) -> Iterator[service_pb2.Points]:
-        for group in self.groups():
+        A group has no more than `most`, and at least one.
+        """
+        count, width = self.free.shape
+        step = max(1, min(most, _POINTS_A_CALL, MESSAGE_BYTES // (8 * width + 8)))
+        for start in range(0, count, step):
+            group = self.free[start : start + step]
             yield service_pb2.Points(
                 count=len(group), free_values=group.ravel().tolist(), fixed_values=self.fixed
             )
@@ -50,23 +49,21 @@ class Points(NamedTuple):
         return None if not self.many and rows[0] < 0 else self.shaped(rows)
 
 
-def merge_parameters(parameters: Iterable[Parameter]) -> tuple[Parameter, ...]:
-    """Keeps the first of each name. The others must agree with it."""
-    merged: dict[str, Parameter] = {}
+def merge_parameters(
+    parameters: Iterable[Parameter], earlier: Mapping[str, Parameter] | None = None
+) -> dict[str, Parameter]:
+    """Keeps the first of each name, after `earlier`. The others must agree with it."""
+    merged = dict(earlier or {})
     for settings in parameters:
-        first = merged.setdefault(settings.name, settings)
-        if first is not settings and repr(first) != repr(settings):  # Tells -0.0 from 0.0.
-            raise InvalidArgumentError(
-                f"parameter {settings.name!r} is declared in two ways: {first} and {settings}"
-            )
-    return tuple(merged.values())
+        check_same(merged.setdefault(settings.name, settings), settings)
+    return merged
 
 
 class ParameterSpace:
     """A kernel's parameters, with the values that fill what a point leaves out."""
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
-        self.parameters = tuple(parameters)
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        parameters = self.parameters = tuple(parameters)
         self.free = tuple(p for p in parameters if not p.fixed)
         self.fixed_names = tuple(p.name for p in parameters if p.fixed)
         self.names = tuple(p.name for p in self.free)
@@ -74,7 +71,7 @@ class ParameterSpace:
         self.place = {n: k for names in (self.names, self.fixed_names) for k, n in enumerate(names)}
         self._defaults = {p.name: p.value for p in self.free}
         self._defaults.update((p.name, p.value) for p in parameters if p.fixed)
-        self._fixed = tuple(p.value for p in parameters if p.fixed)
+        self.fixed_values = tuple(p.value for p in parameters if p.fixed)
 
     def places(self, part: ParameterSpace) -> Array:
         """Where the free parameters of `part` are among these."""
@@ -101,13 +98,14 @@ class ParameterSpace:
     def resolve(self, point: Point) -> Points:
         count = len(self.free)
         if type(point) is np.ndarray and point.dtype == _FLOAT64 and point.shape == (count,):
-            return Points(point[None].copy(), self._fixed, False)  # As at each step of a fit.
+            return Points(point[None].copy(), self.fixed_values, False)  # As at each step of a fit.
         if point is None or isinstance(point, Mapping):
             named = dict(self._defaults)
             for name, value in (point or {}).items():
                 if name not in named:
                     raise unknown_name("parameter", name, named)
-                named[name] = real_number(f"parameter {name!r}", value)
+                exact = type(value) is float
+                named[name] = value if exact else real_number(f"parameter {name!r}", value)
             values = list(named.values())
             return Points(np.array([values[:count]]), tuple(values[count:]), many=False)
 
@@ -122,4 +120,4 @@ class ParameterSpace:
             )
         if array.ndim == 2 and len(array) == 0:
             raise InvalidArgumentError("there must be at least one point")
-        return Points(array if array.ndim == 2 else array[None], self._fixed, array.ndim == 2)
+        return Points(array if array.ndim == 2 else array[None], self.fixed_values, array.ndim == 2)

@@ -24,13 +24,29 @@ def column_names(model: Expression) -> tuple[str, ...]:
 
 
 def fix(model: Expression, given: Iterable[str | Mapping[str, float]]) -> Expression:
+    return with_leaves([model], fixed_leaves(parameters(model), given))[0]
+
+
+def fixed_leaves(
+    known: Mapping[str, Parameter], given: Iterable[str | Mapping[str, float]]
+) -> dict[str, Expression]:
+    """A fixed parameter for each name that is given, alone or with a value."""
     edits: list[tuple[str, dict[str, Any]]] = []
     for entry in given:
         if isinstance(entry, Mapping):
             edits += [(name, {"fixed": True, "value": value}) for name, value in entry.items()]
         else:
             edits.append((entry, {"fixed": True}))
-    return _edit(model, edits)
+    return _edited_leaves(known, edits)
+
+
+def with_leaves(roots: list[Expression], leaves: Mapping[str, Expression]) -> list[Expression]:
+    """Puts each of `leaves` in place of the parameter of that name."""
+
+    def change(node: Expression) -> Expression:
+        return leaves.get(node._attribute.name, node) if node._operation == "parameter" else node
+
+    return rewrite(roots, change)
 
 
 def free(model: Expression, names: Iterable[str]) -> Expression:
@@ -51,7 +67,12 @@ def rename(model: Expression, given: Iterable[Mapping[str, str]]) -> Expression:
 
 
 def _edit(model: Expression, edits: Iterable[tuple[str, dict[str, Any]]]) -> Expression:
-    known = parameters(model)
+    return with_leaves([model], _edited_leaves(parameters(model), edits))[0]
+
+
+def _edited_leaves(
+    known: Mapping[str, Parameter], edits: Iterable[tuple[str, dict[str, Any]]]
+) -> dict[str, Expression]:
     edited: dict[str, Expression] = {}
     for name, changes in edits:
         if check_name("parameter", name) not in known:
@@ -59,8 +80,4 @@ def _edit(model: Expression, edits: Iterable[tuple[str, dict[str, Any]]]) -> Exp
         new = parameter(**(asdict(known[name]) | changes))
         if repr(edited.setdefault(name, new)._attribute) != repr(new._attribute):
             raise InvalidArgumentError(f"parameter {name!r} is given twice, in different ways")
-
-    def change(node: Expression) -> Expression:
-        return edited.get(node._attribute.name, node) if node._operation == "parameter" else node
-
-    return rewrite([model], change)[0]
+    return edited

@@ -145,8 +145,8 @@ class Table:
                 )
         self.weighted = self._weights is not None
         self.schemas = [column.schema for column in self.columns]
-        row_bytes = sum(column.row_bytes for column in self.columns) + 8 * self.weighted
-        self.batch_rows = max(1, MESSAGE_BYTES // max(row_bytes, 8))
+        self.row_bytes = sum(column.row_bytes for column in self.columns) + 8 * self.weighted
+        self.batch_rows = max(1, MESSAGE_BYTES // max(self.row_bytes, 8))
 
     def batches(self, first: int = 0, end: int | None = None) -> Iterator[data_pb2.Batch]:
         """Yields the rows from `first` up to `end`, in messages of about MESSAGE_BYTES."""

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import grpc
 
@@ -18,14 +18,14 @@ from gradwire._base.errors import (
     from_failure,
 )
 from gradwire._transport.addresses import Target
-from gradwire._transport.bare_stream import BareStream, open_stream
 from gradwire._transport.connection_settings import ConnectionSettings, Tls, stays_on_this_machine
 from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import service_pb2
 
 _SERVICE = "/gradwire.v1.EvaluationService"
 
-STREAMS = "Evaluate", "Upload"
+# How a call is made. A stream that carries one message is cheaper to send as a unary call's.
+Shape: TypeAlias = Literal["unary_unary", "unary_stream", "stream_stream"]
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -90,28 +90,21 @@ class Channel:
         if (token := self._settings.read_token()) is not None:
             self._metadata = (("authorization", f"Bearer {token}"),)
 
-    def method(self, name: str, wait: bool = True) -> Callable[..., Any]:
-        """One attempt at a call. Without `wait`, a unary one returns a future.
-
-        A request for sums is bytes.
-        """
-        stream = name in STREAMS
-        shape: Callable[..., Any]
-        shape = self._channel.stream_stream if stream else self._channel.unary_unary
-        send: Any = shape(
+    def method(
+        self, name: str, shape: Shape = "unary_unary", *, wait: bool = True
+    ) -> Callable[..., Any]:
+        """One attempt at a call. Without `wait`, a unary one returns a future."""
+        send: Any = getattr(self._channel, shape)(
             f"{_SERVICE}/{name}",
-            None if name == "Sum" else getattr(service_pb2, f"{name}Request").SerializeToString,
+            getattr(service_pb2, f"{name}Request").SerializeToString,
             getattr(service_pb2, f"{name}Response").FromString,
         )
-        send = send if wait or stream else send.future
+        send = send if wait or shape != "unary_unary" else send.future
 
         def attempt(request: Any, timeout: float | None = None) -> Any:
             return send(request, seconds_left(timeout), self._metadata)
 
         return attempt
-
-    def sum_stream(self) -> BareStream | None:
-        return open_stream(self._channel, f"{_SERVICE}/SumStream", seconds_left(), self._metadata)
 
     def instance_aside(self, timeout: float) -> str:
         """That of the server that answers a new connection, even with a refusal, if any does."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import grpc
 
-from gradwire._base.errors import UnavailableError
+from gradwire._base.errors import UnavailableError, from_code
 from gradwire._transport.addresses import Target
 from gradwire._transport.channel import check_not_forked
 from gradwire._transport.connection import Connection, Pending
@@ -20,6 +20,9 @@ from gradwire._transport.private_server import PrivateServer
 from gradwire._transport.recovery import Recovery, Resendable
 from gradwire._transport.seats import Seats, targets_of
 from gradwire._transport.waiting import Backoff
+
+# Only this process's other threads could make room on a private server.
+_PRIVATE_OVERLOAD_SECONDS = 2.0
 
 
 class Job(Protocol):
@@ -84,6 +87,11 @@ class Cluster:
         """Those that every server has."""
         known = [server.features for server in self.servers if server.features]
         return frozenset.intersection(*known) if known else frozenset()
+
+    def require(self, feature: str, lack: str) -> None:
+        """Fails, with `lack` as the message, unless every server has the feature."""
+        if feature not in self.features:
+            raise from_code(grpc.StatusCode.UNIMPLEMENTED, lack)
 
     def limit(self, name: str) -> int:
         """One of those that Status reports, the lowest of any server's."""
@@ -213,6 +221,14 @@ class Cluster:
             lambda server, _, response: responses.update({server.address: response}),
         )
         return responses
+
+
+def private_cluster(flags: list[str]) -> Cluster:
+    """Starts a server, which ends when the cluster is closed or nothing refers to it."""
+    check_not_forked()
+    server = PrivateServer(flags)
+    settings = ConnectionSettings(server.address, overload_timeout=_PRIVATE_OVERLOAD_SECONDS)
+    return Cluster(settings, server)
 
 
 @dataclass(frozen=True)

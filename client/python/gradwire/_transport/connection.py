@@ -14,12 +14,10 @@ from gradwire._base.errors import (
     detail_of,
 )
 from gradwire._transport.addresses import Target
-from gradwire._transport.bare_stream import BareStream
-from gradwire._transport.channel import Channel, check_not_forked
+from gradwire._transport.channel import Channel, Shape, check_not_forked
 from gradwire._transport.connection_settings import ConnectionSettings
 from gradwire._transport.holds import Holds
 from gradwire._transport.private_server import PrivateServer
-from gradwire._transport.sum_streams import SumStreams
 from gradwire._transport.waiting import Backoff, seconds_left
 from gradwire.v1 import service_pb2
 
@@ -76,34 +74,26 @@ class Connection:
         self.derive: Callable[..., service_pb2.DeriveResponse] = self._method("Derive")
         self.explain: Callable[..., service_pb2.ExplainResponse] = self._method("Explain")
         self.status: Callable[..., service_pb2.StatusResponse] = self._method("Status")
-        self._sum_alone: Callable[[bytes], service_pb2.SumResponse] = self._method("Sum")
-        self.evaluate = self._method("Evaluate")
-        self.upload = self._method("Upload")
-
-        streams = self.sum_streams = SumStreams(self._stream_opener())
+        self.sum: Callable[..., service_pb2.SumResponse] = self._method("Sum")
+        self.evaluate_likelihood = self._method("EvaluateLikelihood")
+        self.evaluate = self._method("Evaluate", "stream_stream")
+        self.upload = self._method("Upload", "stream_stream")
+        self.upload_whole: Callable[..., service_pb2.UploadResponse] = self._method("Upload")
+        self.fit = self._method("Fit", "unary_stream")
+        self.fit_once = self._method("Fit")
+        self.fit_relayed = self._method("Fit", "stream_stream")
 
         def disconnect() -> None:
-            streams.close()
             channel.close()
             if server is not None:
                 server.stop()
 
-        self.holds = Holds(self._method("Release"), streams.refused, disconnect)
+        self.holds = Holds(self._method("Release"), disconnect)
         weakref.finalize(self, self.holds.close_later).atexit = False
 
-    def _method(self, name: str) -> Callable[..., Any]:
+    def _method(self, name: str, shape: Shape = "unary_unary") -> Callable[..., Any]:
         """It must not refer to `self`, or the thread of the holds would keep that alive."""
-        return self.channel.method(name)
-
-    def _stream_opener(self) -> Callable[[], BareStream | None]:
-        """Nor must this."""
-        return self.channel.sum_stream
-
-    def sum(self, request: bytes) -> service_pb2.SumResponse:
-        asked = self.sum_streams.begin(request)
-        response = self._sum_alone(request) if asked is None else asked.result()
-        self.sum_streams.answered()
-        return response
+        return self.channel.method(name, shape)
 
     def begin(self, name: str, request: object) -> Pending:
         return _Deferred(getattr(self, name.lower()), request)
@@ -156,6 +146,11 @@ class Connection:
     def close(self) -> None:
         self._closed = True
         self.holds.close()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its server is a private one that no longer runs."""
+        return self._server is not None and self._server.has_ended
 
     def check_open(self) -> None:
         if self._closed:

@@ -11,6 +11,7 @@ import math
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TypeAlias
@@ -30,18 +31,13 @@ _ALL_OWED: Claim = "", ""
 class Holds:
     """The claims that one connection has made. Thread-safe."""
 
-    def __init__(
-        self,
-        release: Callable[..., object],
-        refused: Callable[[grpc.RpcError], None],
-        disconnect: Callable[[], None],
-    ) -> None:
+    def __init__(self, release: Callable[..., object], disconnect: Callable[[], None]) -> None:
         self._release = release
-        self._refused = refused  # Hears of each failure, since our own stream may be in the way.
         self._disconnect = disconnect
         self._claims: set[Claim] = set()
         self._owed: set[Claim] = set()  # Releases that did not get through.
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
+        self._unsent: deque[Claim] = deque()  # As many as are queued or under way.
         self._again = False  # Whether _ALL_OWED is in the queue.
         self._closing = False
         self._process = os.getpid()
@@ -60,17 +56,18 @@ class Holds:
         self._owed.discard(claim)
 
     def release_later(self, claim: Claim) -> None:
+        self._unsent.append(claim)
         self._queue.put(claim)
 
     def release_again(self) -> None:
         """Those that did not get through, as in an outage or behind an upload."""
         if self._owed and not self._again:
             self._again = True
-            self._queue.put(_ALL_OWED)
+            self.release_later(_ALL_OWED)
 
     def flush(self, answers: Callable[[], bool] = lambda: True) -> None:
         """Waits for the releases asked for so far, until a deadline or `answers` is false."""
-        if os.getpid() != self._process:
+        if not self._unsent or os.getpid() != self._process:
             return
         reached, end = threading.Event(), current_deadline() or math.inf
         self._queue.put(reached)
@@ -98,6 +95,7 @@ class Holds:
                 except grpc.RpcError:  # The hold expires, or has gone with its server.
                     if self._closing:  # A frozen server would be waited for once for each claim.
                         return
+                self._unsent.popleft()
             with contextlib.suppress(grpc.RpcError):
                 for claim in self._claims.copy():
                     self._send(claim)
@@ -120,7 +118,6 @@ class Holds:
                 self._release(request, timeout=_RELEASE_SECONDS)
                 break
             except grpc.RpcError as failure:
-                self._refused(failure)
                 if not (waiting_may_help(failure) and backoff.pause()):
                     raise
         self._claims.discard(claim)

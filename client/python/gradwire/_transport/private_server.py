@@ -102,6 +102,10 @@ class PrivateServer:
         self.check_running()
         raise UnavailableError(f"the private server did not become ready: {self._last_words()}")
 
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def check_running(self) -> None:
         status = self._process.poll()
         if status is not None:

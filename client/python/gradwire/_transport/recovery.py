@@ -67,7 +67,6 @@ class Recovery:
             self._count(server, "outage", failure)
 
     def _after_overload(self, server: Connection, failure: grpc.RpcError) -> None:
-        server.sum_streams.refused(failure)
         seconds = server.settings.overload_timeout
         self._overload = self._overload or Backoff(seconds)
         if not self._overload.pause():

@@ -6,17 +6,15 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 
 from gradwire._base.errors import CallFailure
 from gradwire._transport.addresses import Target
-from gradwire._transport.bare_stream import BareStream
-from gradwire._transport.channel import STREAMS
+from gradwire._transport.channel import Shape
 from gradwire._transport.connection import REFUSALS, Connection, Pending
 from gradwire._transport.connection_settings import ConnectionSettings
-from gradwire._transport.sum_streams import SumStreams
 from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import service_pb2
 
@@ -42,19 +40,6 @@ class _Future:
             raise _given_up() from None
         finally:
             self.cancel()  # After Ctrl-C.
-
-
-class _Sum(NamedTuple):
-    call: Pending
-    streams: SumStreams
-
-    def result(self) -> Any:
-        response = self.call.result()
-        self.streams.answered()
-        return response
-
-    def cancel(self) -> None:
-        self.call.cancel()
 
 
 class _Calls:
@@ -90,14 +75,15 @@ class Replica(Connection):
         self._probed_at = -_PROBE_SECONDS
         self._vouched: threading.Event | None = None  # Once this probe has been repeated aside.
 
-    def _method(self, name: str) -> Callable[..., Any]:
+    def _method(self, name: str, shape: Shape = "unary_unary") -> Callable[..., Any]:
         # A release has a short timeout, and may come at exit, when a future can start no thread.
         blocks = name == "Release"
-        calls, start = self._calls, self.channel.method(name, wait=blocks)
-        self._starts[name] = start
+        calls, start = self._calls, self.channel.method(name, shape, wait=blocks)
+        if shape == "unary_unary":
+            self._starts[name] = start
 
         def attempt(*arguments: Any, **options: Any) -> Any:
-            if name in STREAMS:
+            if shape != "unary_unary":
                 return calls.add(start(*arguments, **options))
             if not calls.allowed:
                 raise _given_up()
@@ -106,18 +92,7 @@ class Replica(Connection):
 
         return attempt
 
-    def _stream_opener(self) -> Callable[[], BareStream | None]:
-        calls, start = self._calls, self.channel.sum_stream
-        return lambda: (stream := start()) and calls.add(stream)
-
     def begin(self, name: str, request: object) -> Pending:
-        if name != "Sum":
-            return self._begin_alone(name, request)
-        assert isinstance(request, bytes)
-        call = self.sum_streams.begin(request) or self._begin_alone(name, request)
-        return _Sum(call, self.sum_streams)
-
-    def _begin_alone(self, name: str, request: object) -> Pending:
         return _Future(self._calls.add(self._starts[name](request)))
 
     @property

@@ -11,19 +11,18 @@ With replicas, each has a lane with part of the rows, and the thread serves the 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grpc
 
-from gradwire._base.errors import Error
+from gradwire._calls.evaluate_call import EvaluateCall, Results, point_messages
+from gradwire._calls.kernels import SentKernel
 from gradwire._calls.shards import Shard
 from gradwire._calls.sums import derivatives_field
-from gradwire._handles.dataset import Dataset, check_columns, check_usable, locate_rows
-from gradwire._handles.evaluate_call import EvaluateCall, Results, point_messages
 from gradwire._model.points import Points
 from gradwire._readers.columns import Table
 from gradwire._transport.channel import check_not_forked
@@ -31,9 +30,6 @@ from gradwire._transport.connection import Connection
 from gradwire._transport.recovery import Recovery
 from gradwire._transport.waiting import current_deadline
 from gradwire.v1 import service_pb2
-
-if TYPE_CHECKING:
-    from gradwire._handles.kernel import Kernel
 
 _BATCHES_IN_FLIGHT = 4
 _FEWEST_ROWS = 4096  # Of a lane, when a batch is cut up.
@@ -53,7 +49,9 @@ class Evaluation:
 class _Lane:
     """Work for one server, done by generators that yield whenever that has something to do."""
 
-    def __init__(self, kernel: Kernel, groups: list[service_pb2.Points], gradient: bool) -> None:
+    def __init__(
+        self, kernel: SentKernel, groups: list[service_pb2.Points], gradient: bool
+    ) -> None:
         self._kernel, self._groups, self._gradient = kernel, groups, gradient
         self.call: EvaluateCall | None = None
         self._call_takes: object = None  # What the open call was made for, and its next row.
@@ -79,7 +77,7 @@ class _Lane:
     ) -> Iterator[None]:
         done, failed_at = 0, -1
         while done < results.row_count:
-            up = self._kernel._cluster.view().up
+            up = self._kernel.cluster.view().up
             call = self.call or self._open(
                 up[turn % len(up)], group, columns=table.schemas, first_row=results.first_row + done
             )
@@ -151,9 +149,9 @@ def _serve_in_turn(works: Iterable[Iterator[None]]) -> None:
 class Evaluator:
     """Evaluates a kernel at fixed points, and keeps its calls open from one batch to the next."""
 
-    def __init__(self, kernel: Kernel, points: Points, gradient: bool) -> None:
+    def __init__(self, kernel: SentKernel, points: Points, gradient: bool) -> None:
         self._kernel, self._points, self._gradient = kernel, points, gradient
-        self._cluster = kernel._cluster
+        self._cluster = kernel.cluster
         groups = list(point_messages(points, self._cluster))
         self._lanes: dict[object, _Lane] = defaultdict(lambda: _Lane(kernel, groups, gradient))
         self._next_row = self._next_turn = 0
@@ -180,21 +178,15 @@ class Evaluator:
         self._next_row += rows
         return self._evaluation(results, parts)
 
-    def dataset(self, dataset: Dataset) -> Evaluation:
-        check_usable(dataset, self._cluster)
-        check_columns(dataset, self._kernel)
-        results, parts, start = self._new_results(dataset.row_count), [], 0
+    def dataset(self, shards: Sequence[Shard]) -> Evaluation:
+        results, parts, start = self._new_results(sum(s.info.row_count for s in shards)), [], 0
         works: dict[Connection, list[Iterator[None]]] = defaultdict(list)
-        for shard in dataset._shards:
+        for shard in shards:
             parts.append(results.part(start, shard.info.row_count, shard.first_row))
             start += shard.info.row_count
             home = shard.home()
             works[home].append(self._lanes[home].shard(shard, parts[-1]))
-        try:
-            _serve_in_turn(chain(*queue) for queue in works.values())
-        except Error as error:
-            locate_rows(error, [dataset])
-            raise
+        _serve_in_turn(chain(*queue) for queue in works.values())
         return self._evaluation(results, parts)
 
     def finish(self) -> None:
@@ -214,10 +206,10 @@ class Evaluator:
         for part in parts:
             results.count_in(part)
         shaped = self._points.shaped
-        outputs = zip(self._kernel._signature.outputs, results.outputs, strict=True)
+        outputs = zip(self._kernel.signature.outputs, results.outputs, strict=True)
         named = {schema.name: shaped(array) for schema, array in outputs}
         return Evaluation(
-            values=named if self._kernel._form == "cache" else named["value"],
+            values=named if self._kernel.form == "cache" else named["value"],
             gradients=None if results.gradients is None else shaped(results.gradients),
             invalid_count=shaped(results.invalid_counts),
             first_invalid_row=self._points.shaped_rows(results.first_invalid_rows),

@@ -6,20 +6,17 @@ import copy
 import os
 from collections.abc import Iterator
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import Error
+from gradwire._calls.kernels import SentKernel
 from gradwire._model.points import Points
 from gradwire._readers.columns import wire_dtype
 from gradwire._transport.cluster import Cluster
 from gradwire._transport.connection import Connection
 from gradwire.v1 import data_pb2, service_pb2
-
-if TYPE_CHECKING:
-    from gradwire._handles.kernel import Kernel
 
 # In a forked child. gRPC cancels a call that is collected, under locks that may never be released.
 _parents_calls: list[EvaluateCall] = []
@@ -27,8 +24,7 @@ _parents_calls: list[EvaluateCall] = []
 
 def point_messages(points: Points, cluster: Cluster) -> Iterator[service_pb2.Points]:
     """The points in order, as many at a time as the servers take in one call."""
-    for group in points.groups(cluster.limit("points")):
-        yield from points._replace(free=group).messages()
+    return points.messages(cluster.limit("points"))
 
 
 class EvaluateCall:
@@ -65,9 +61,9 @@ class Results:
     """The arrays for one batch or dataset, each with a leading axis for the points."""
 
     def __init__(
-        self, kernel: Kernel, point_count: int, first_row: int, row_count: int, gradient: bool
+        self, kernel: SentKernel, point_count: int, first_row: int, row_count: int, gradient: bool
     ) -> None:
-        signature = kernel._signature
+        signature = kernel.signature
         dtypes = [wire_dtype(output.kind, output.encoding) for output in signature.outputs]
         shape = point_count, row_count
         self.first_row, self.row_count = first_row, row_count
@@ -75,7 +71,7 @@ class Results:
         self.gradients: Array | None = None
         if gradient:
             dtype = wire_dtype(signature.derivative_kind, data_pb2.ENCODING_FLOAT64)
-            self.gradients = np.empty((*shape, len(kernel.parameter_names)), dtype)
+            self.gradients = np.empty((*shape, len(signature.free_parameters)), dtype)
         self.invalid_counts = np.zeros(point_count, np.int64)
         self.first_invalid_rows = np.full(point_count, -1, np.int64)
 
