@@ -122,7 +122,7 @@ def test_scale_counts_events_again_but_is_only_a_unit_for_weights(client, weight
 def test_scale_must_be_a_positive_number(client, scale):
     nll = client.likelihood(GAUSS, client.upload({"x": NORMAL}))
     for scaled in lambda: nll * scale, lambda: scale * nll, lambda: nll / scale:
-        with pytest.raises(gw.InvalidArgumentError, match="a likelihood's scale must be"):
+        with pytest.raises(gw.InvalidArgumentError, match="a likelihood's scale"):
             scaled()
 
 

@@ -7,6 +7,7 @@ from test_replica_failures import connect
 from test_replicas import held
 
 import gradwire as gw
+from gradwire._calls import dealing
 
 
 def likelihood(client, shards):
@@ -88,7 +89,9 @@ def test_sum_that_is_refused_in_a_relay_fails_only_its_own_fits(start):
             gw.fit(bins[1])
 
 
-def test_deadline_that_passes_while_data_are_copied_loses_no_fit(start, wire):
+def test_deadline_that_passes_while_data_are_copied_loses_no_fit(start, wire, monkeypatch):
+    monkeypatch.setattr(dealing, "_COPYING_SECONDS", 600)  # So that one call takes several copies.
+
     def expire(call):
         if call.name == "Upload" and len(wire.named("Upload")) == 2:
             raise gw.DeadlineExceededError("the deadline has passed")

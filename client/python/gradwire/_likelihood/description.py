@@ -108,11 +108,11 @@ class _Writer:
 
     def _bound(self, kernel: Kernel) -> fit_pb2.BoundKernel:
         self.kernels.setdefault(kernel.id, kernel._sent)
-        integrals = {name: self._integral(*own) for name, own in kernel._integrals.items()}
+        integrals = kernel._integrals
         return fit_pb2.BoundKernel(
             kernel_id=kernel.id,
             free_arguments=[
-                integrals[name] if name in integrals else self._parameters[name]
+                self._integral(*integrals[name]) if name in integrals else self._parameters[name]
                 for name in kernel._arguments.names
             ],
             fixed_arguments=[self._parameters[name] for name in kernel._arguments.fixed_names],
