@@ -15,6 +15,9 @@ constexpr double kInlineFunction = 1.1;  // exp and log.
 constexpr double kLibraryFunction = 3.5;
 constexpr double kRoutineStep = 0.5;
 constexpr double kTotalUpdate = 0.05;
+// More totals than this overflow the first-level cache, and each then takes three times as long.
+constexpr size_t kMostCachedTotals = 700;
+constexpr double kUncachedTotalUpdate = 0.15;
 constexpr double kBlockProduct = 0.055;
 constexpr double kBlockColumn = 0.4;
 
@@ -58,8 +61,9 @@ double OnHost(const Graph& graph, bool sparse = false) {
 }  // namespace
 
 SumCost CostOf(const Plan& plan) {
+  const double update = plan.sum_count() > kMostCachedTotals ? kUncachedTotalUpdate : kTotalUpdate;
   SumCost cost{kPointOverhead + OnHost(plan.per_event.uniforms) + OnHost(plan.after_sum),
-               kTotalUpdate * plan.per_event.body.outputs.size()};
+               update * plan.per_event.body.outputs.size()};
   for (const Node& node : plan.per_event.body.nodes) cost.event += InLoop(node);
   // The blocks of a factorised sum are filled once a dataset, which is not counted.
   for (const Block& block :

@@ -30,11 +30,13 @@ class Builder {
     const Forms forms = method == Method::kByParameters ? Forms::kNone
                         : method == Method::kFlatForms  ? Forms::kFlat
                                                         : Forms::kNested;
-    FindVariables(HoldVariables(g_, term, forms));
+    const HeldTerm held = HoldVariables(g_, term, forms);
+    FindVariables(held);
     if (method == Method::kByParameters) {
       if (!ByParameters()) return std::nullopt;
     } else {
       if (!SweepVariables()) return std::nullopt;
+      TakeAsComplexLogarithm(held.root);
       FindChanges();
       if (method == Method::kGramBlocks && !TakeOutBlocks()) return std::nullopt;
       if (!Unroll()) return std::nullopt;
@@ -93,7 +95,14 @@ class Builder {
     return adjoints;
   }
 
-  void AddProduct(NodeId& sum, NodeId a, NodeId b) { sum = g_.Add(sum, g_.Mul(a, b)); }
+  // Of x - y and y - x, one is made as the other's negation, so that they share a column or a
+  // total.
+  void AddProduct(NodeId& sum, NodeId a, NodeId b) {
+    sum = g_.Add(sum, g_.Mul(a, b));
+    if (g_[sum].opcode != kSub) return;
+    const NodeId x = g_[sum].operands[0], y = g_[sum].operands[1];
+    if (x > y) sum = g_.Neg(g_.Sub(y, x));
+  }
 
   bool ByParameters() {
     const std::vector<NodeId> uniforms = Uniforms(), adjoints = EachEventsAdjoints();
@@ -171,6 +180,64 @@ class Builder {
       const NodeId factor = std::exchange(term.factor, g_.Real(1));
       slope = g_.Mul(factor, g_.Select(guard, math.Value(term), zero_));
     }
+  }
+
+  // The value without its factors that have no derivative. It multiplies `factor` by those.
+  NodeId Unscaled(NodeId id, NodeId& factor) {
+    while (g_[id].opcode == kNeg || g_[id].opcode == kMul) {
+      NodeId inner = g_[id].operands.front();
+      NodeId by = g_[id].opcode == kNeg ? g_.Real(-1) : g_[id].operands.back();
+      if (g_[by].has_derivative()) std::swap(inner, by);
+      if (g_[by].has_derivative()) break;
+      factor = g_.Mul(factor, by);
+      id = inner;
+    }
+    return id;
+  }
+
+  // Which variable a node is, or their count if it is no form.
+  size_t FormOf(NodeId id) const {
+    return std::find(holds_.begin() + uniform_count_, holds_.end(), id) - holds_.begin();
+  }
+
+  size_t SquaredFormOf(NodeId id) const {
+    const Node& node = g_[id];
+    const bool square = node.opcode == kMul && node.operands[0] == node.operands[1];
+    return square ? FormOf(node.operands[0]) : holds_.size();
+  }
+
+  // If the term is w log(c (x^2 + y^2)) for forms x and y, rewrites their part of Z' W Z as
+  // curvature.h says.
+  void TakeAsComplexLogarithm(NodeId root) {
+    NodeId weight = g_.Real(1), ignored = weight;
+    const NodeId logarithm = Unscaled(root, weight);
+    if (g_[logarithm].opcode != kLog) return;
+    const size_t whole = FormOf(g_[logarithm].operands[0]);
+    if (whole == holds_.size()) return;
+    const NodeId norm = Unscaled(Held(whole), ignored);
+    if (g_[norm].opcode != kAdd) return;
+    const size_t x = SquaredFormOf(g_[norm].operands[0]), y = SquaredFormOf(g_[norm].operands[1]);
+    // Were one made from the other, W would have more in it than the logarithm gives.
+    if (std::max(x, y) == holds_.size() || x == y) return;
+    const NodeId both[] = {Held(x), Held(y)};
+    const std::vector<uint32_t> uses = CountUses(g_.graph(), both);
+    if (uses[holds_[x]] > 0 || uses[holds_[y]] > 0) return;
+
+    const NodeId inverse = g_.Div(g_.Real(1), norm);
+    const NodeId re = g_.Mul(holds_[x], inverse), im = g_.Mul(holds_[y], inverse);
+    Slopes of_size, of_phase;
+    AddScaled(of_size, re, slopes_[x]);
+    AddScaled(of_size, im, slopes_[y]);
+    AddScaled(of_phase, re, slopes_[y]);
+    AddScaled(of_phase, g_.Neg(im), slopes_[x]);
+    slopes_[x] = std::move(of_size);
+    slopes_[y] = std::move(of_phase);
+    std::erase_if(elements_, [&](const Element& element) {
+      return element.column == whole || element.column == x || element.column == y;
+    });
+    const NodeId twice = g_.Mul(g_.Real(2), weight);
+    elements_.push_back({x, x, g_.Neg(twice)});
+    elements_.push_back({y, y, twice});
   }
 
   // A uniform that only a branch not taken reads may have a slope of NaN.

@@ -9,6 +9,10 @@
 // For the log of I = sum |A|^2 with nested forms, W is diagonal: -w/I^2 for I, and 2w/I for each
 // part of each A. The Hessian is then the outer product of the scores, and a Gram matrix for each
 // coherent sum, which its real and imaginary parts share.
+//
+// With one coherent sum, one matrix serves. Then log I = 2 Re log A, and that part of the Hessian
+// is 2w (t t' - s s'), where s + it is the gradient of log A. For the two parts of a complex
+// coefficient, s and t are the same two columns, swapped and with one negated.
 
 #pragma once
 

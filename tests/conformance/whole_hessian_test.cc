@@ -3,6 +3,7 @@
 #include <cmath>
 #include <complex>
 #include <random>
+#include <set>
 
 #include "server/backends/cpu/cpu_backend.h"
 #include "server/compiler/pipeline.h"
@@ -12,6 +13,7 @@ namespace gradwire::testing {
 namespace {
 
 using ::testing::Each;
+using ::testing::ElementsAre;
 using ::testing::IsNan;
 
 constexpr backends::Use kLogs{Reduction::kSumOfLogs, Yield::kHessianProduct};
@@ -122,6 +124,19 @@ TEST_P(WholeHessians, OfRandomWavesAgreeWithEachRowOnItsOwn) {
     with_blocks += compiler::Lower(model.kernel(), kLogs).loop_blocks.empty() ? 0 : 1;
   }
   EXPECT_GE(with_blocks, count / 2);
+}
+
+TEST_P(WholeHessians, OfALogarithmOfTwoSquaresAreRightWhateverTheSquaresHold) {
+  const Expr x = Column("x"), a = Amplitude(1, 6), re = Real(a), im = Imag(a);
+  const Expr resonant = a + Coupling(7) / Complex(Parameter("mass", 1.2) - x, 0.5);
+  const Expr bent = Sin(re) + im, sheared = re + x * im;
+  for (const Expr& root :
+       {x * NormSqr(resonant), re * re + bent * bent, re * re + sheared * sheared,
+        re * re + 2 * im * im, NormSqr(a) * (2 + im)}) {
+    ExpectHessian(Scalar(root), Reduction::kSumOfLogs);
+  }
+  ExpectHessian(Scalar(-3 * x * Log(NormSqr(a))), Reduction::kSum);
+  ExpectHessian(Scalar(im * Log(NormSqr(a))), Reduction::kSum);
 }
 
 // log |A|^2 = 2 Re log A, whose second derivative in u and v is -2 Re(dA/du dA/dv / A^2).
@@ -237,13 +252,18 @@ TEST(WholeHessian, HasTheSameBitsOnAnyNumberOfThreads) {
   }
 }
 
-TEST(WholeHessian, OfACoherentSumIsTwoGramMatrices) {
-  const compiler::Plan plan = compiler::Lower(Scalar(NormSqr(Amplitude(1, 88))).kernel(), kLogs);
-  std::vector<size_t> sizes;
-  sizes.reserve(plan.loop_blocks.size());
-  for (const compiler::Block& block : plan.loop_blocks) sizes.push_back(block.columns.size());
-  // Ten of the waves are real, so only the scores have a column for each parameter.
-  EXPECT_THAT(sizes, ::testing::UnorderedElementsAre(174, 164));
+TEST(WholeHessian, OfOneCoherentSumIsOneGramMatrixAndOfMoreIsOneEachAndTheScores) {
+  const auto sizes = [](const Expr& root) {
+    const compiler::Plan plan = compiler::Lower(Scalar(root).kernel(), kLogs);
+    std::multiset<size_t> found;
+    for (const compiler::Block& block : plan.loop_blocks) found.insert(block.columns.size());
+    return found;
+  };
+  EXPECT_THAT(sizes(NormSqr(Amplitude(1, 88))), ElementsAre(174));
+  EXPECT_THAT(sizes(Column("x") * NormSqr(Amplitude(1, 88))), ElementsAre(174));
+  // Every eighth wave is real, and so has one column for its two parameters.
+  EXPECT_THAT(sizes(NormSqr(Amplitude(1, 17)) + NormSqr(Amplitude(17, 41))),
+              ElementsAre(30, 45, 80));
 }
 
 }  // namespace
