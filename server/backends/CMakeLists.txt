@@ -24,6 +24,7 @@ add_library(gradwire_backends STATIC
   cpu/emit_llvm.cc
   cpu/imports.cc
   cpu/inline_maths.cc
+  cpu/linker.cc
   cpu/llvm.cc
   cpu/sum_tasks.cc
   cpu/thread_pool.cc

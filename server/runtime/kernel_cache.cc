@@ -16,8 +16,9 @@ namespace {
 using backends::Reduction;
 using backends::Use;
 
-// Loaded code takes whole pages and the loader's records, however short it is.
-constexpr uint64_t kLoaderBytes = 256 << 10;
+// Loaded code takes two or three of the 65,530 mappings that Linux allows a process. So each
+// program with code counts for at least this part of the cache, however large that is.
+constexpr uint64_t kMostLoadedPrograms = 16'384;
 // What any entry takes beside its plan's contents.
 constexpr uint64_t kRecordBytes = 4 << 10;
 
@@ -165,8 +166,8 @@ absl::StatusOr<KernelCache::Prepared> KernelCache::Prepare(const Caller& caller,
       GW_ASSIGN_OR_RETURN(code, CodeFor(compilation, *draft.job, on_disk));
     }
     GW_ASSIGN_OR_RETURN(auto program, draft.load(code));
-    const uint64_t bytes =
-        draft.host_bytes + kRecordBytes + (draft.job ? code.size() + kLoaderBytes : 0);
+    const uint64_t bytes = std::max(code.size() + draft.host_bytes + kRecordBytes,
+                                    draft.job ? programs_.capacity() / kMostLoadedPrograms : 0);
     return LruCache<Loaded>::Made{
         std::make_shared<Loaded>(
             Loaded{std::move(program), draft.job.has_value(), bytes, draft.cost}),

@@ -29,8 +29,9 @@ TEST(HostTape, OfAnEmptyGraphGivesNothing) { EXPECT_THAT(HostTape(Graph{}).Run({
 
 TEST(HostTape, GivesTheBitsOfFoldingNodeByNode) {
   constexpr std::pair<Opcode, int> kOperations[] = {
-      {kNeg, 1}, {kAdd, 2}, {kSub, 2},   {kMul, 2},  {kDiv, 2},    {kMulAdd, 3},
-      {kSin, 1}, {kAbs, 1}, {kAtan2, 2}, {kLess, 2}, {kSelect, 3}, {kTanh, 1}};
+      {kNeg, 1},    {kAdd, 2},   {kSub, 2},       {kMul, 2},    {kDiv, 2},
+      {kMulAdd, 3}, {kEqual, 2}, {kLessEqual, 2}, {kAnd, 2},    {kSin, 1},
+      {kAbs, 1},    {kAtan2, 2}, {kLess, 2},      {kSelect, 3}, {kTanh, 1}};
   for (int seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
     Graph graph;
@@ -62,6 +63,27 @@ TEST(HostTape, GivesTheBitsOfFoldingNodeByNode) {
     for (size_t k = 0; k < outputs.size(); ++k) {
       ASSERT_EQ(std::bit_cast<uint64_t>(outputs[k]), words[graph.outputs[k]]) << seed << ", " << k;
     }
+  }
+}
+
+TEST(HostTape, ManyPointsEachReadTheirOwnValuesAndTotals) {
+  Graph graph;
+  const NodeId free = Add(graph, kFree, {}, 1), total = Add(graph, kTotal, {}, 0);
+  const NodeId tuple = Add(graph, kGramTimes, {free}, kAmongTotals + 1);
+  graph.outputs = {Add(graph, kMulAdd, {free, total, Add(graph, kFixed, {}, 0)}),
+                   Add(graph, kResult, {tuple}, 0)};
+  const double fixed[] = {0.5};
+  for (size_t count = 1; count < 11; ++count) {
+    std::vector<double> frees, totals, expected, outputs(2 * count);
+    for (size_t k = 1; k <= count; ++k) {
+      frees.insert(frees.end(), {0, 1.0 * k});
+      totals.insert(totals.end(), {10.0 + k, 20.0 + k, 0});
+      expected.insert(expected.end(), {k * (10.0 + k) + 0.5, k * (20.0 + k)});
+    }
+    HostTape(graph).Run(
+        {.fixed = fixed, .free = frees, .totals = totals, .free_stride = 2, .totals_stride = 3},
+        count, outputs.data());
+    EXPECT_EQ(outputs, expected) << count;
   }
 }
 

@@ -196,6 +196,22 @@ TEST_F(SharedPass, GivesNoTermWhatItsNeighbourAskedFor) {
   }
 }
 
+TEST_F(SharedPass, TakesInHessiansThatNeedOneLoopWhateverTheirRows) {
+  Engine engine = OnCpu();
+  const Numbers two = {0.5, 0.3};
+  const Model model = Scalar(Sin(a_ * Exp(x_)) * Cos(Parameter("b") + Tanh(x_)));
+  std::vector<Term> terms = TermsOf(engine, model, two, {Wave(700), Wave(9), Wave(9), Wave(9)});
+  terms[2].matrix_rows = {1, 1};
+  terms[3].use.as_written = true;  // So it takes a loop for each row.
+  for (Term& term : terms) {
+    term.points.count = 1;
+    term.use.yield = Yield::kHessianProduct;
+  }
+  ExpectAsAlone(engine, terms);
+  ExpectAsAlone(engine, terms);
+  EXPECT_THAT(passes_, ElementsAre(Sizes{2, 1}));
+}
+
 TEST_F(SharedPass, MendsAndReportsEachTermsPointsOnTheirOwn) {
   Engine engine = OnCpu();
   // Factorised, the root fails where both are negative. As written, only where one is.

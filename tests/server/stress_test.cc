@@ -84,7 +84,7 @@ TEST(Stress, EveryAnswerHasTheBitsOfAnUndisturbedOneAndNothingIsLeft) {
 
   const TemporaryFolder folder;
   Engine busy(Unwrap(backends::MakeCpuBackend({.threads = 3})),
-              {.cache = {.memory_bytes = 3 << 20, .folder = folder.path()},
+              {.cache = {.memory_bytes = 400 << 10, .folder = folder.path()},
                .dataset_bytes = kDatasetBytes,
                .stored_column_bytes = kStoredBytes});
   runtime::Runtime& server = busy.runtime();

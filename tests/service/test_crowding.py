@@ -9,7 +9,7 @@ from raw_service import product_kernel, term, upload_header, value
 
 @pytest.fixture
 def tenants(tokens):
-    memory = "--dataset_memory_mib=6", "--tenant_dataset_memory_mib=4", "--cache_memory_mib=3"
+    memory = "--dataset_memory_mib=6", "--tenant_dataset_memory_mib=4", "--cache_memory_mib=1"
     with Operated(tokens.flag, "--threads=1", *memory) as server:
         yield [server.caller(token) for token in tokens.of.values()]
 
@@ -55,7 +55,7 @@ def test_flood_of_kernels_evicts_only_its_own_tenants(tenants):
     alice, bob = tenants
     asked = term(bob.compile(with_stored_column()).kernel_id, bob.upload([1, 2, 4]).id)
     answer, before = bob.sum(asked), bob.status().cache
-    flood = [with_stored_column(power) for power in range(2, 8)]
+    flood = [with_stored_column(power) for power in range(2, 18)]
     for kernel in flood:
         alice.compile(kernel)
     alice.compile(flood[0])

@@ -13,6 +13,9 @@
 namespace gradwire::backends {
 namespace {
 
+// Loaded code takes whole pages and the linker's records, however short it is.
+constexpr uint64_t kLoadedBytes = 32 << 10;
+
 // How many vectors a summing loop runs side by side. A short loop, or one that is mostly exp and
 // log, is a few chains of results that wait for each other. A long one has enough to overlap, and
 // too few registers to spare.
@@ -25,11 +28,12 @@ int VectorsAtOnce(const compiler::Graph& body) {
 
 class CpuBackend : public Backend {
  public:
-  CpuBackend(cpu::HostTarget target, cpu::Widths widths, cpu::Symbols imports, int threads)
+  CpuBackend(cpu::HostTarget target, cpu::Widths widths, std::shared_ptr<cpu::Linker> linker,
+             int threads)
       : Backend(threads),
         target_(std::move(target)),
         widths_(widths),
-        imports_(std::move(imports)),
+        linker_(std::move(linker)),
         pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
@@ -48,9 +52,10 @@ class CpuBackend : public Backend {
     Source source = cpu::EmitLlvm(*plan, use, widths);
     const cpu::CodeShape shape{widths.lanes, source.scratch_words};
     draft.job = cpu::LlvmJob(target_, std::move(source.text), /*keep_order=*/vectors == 4);
+    draft.host_bytes += kLoadedBytes;
     draft.load =
         [=, this](const std::string& object) -> absl::StatusOr<std::shared_ptr<const Program>> {
-      GW_ASSIGN_OR_RETURN(cpu::LoadedCode code, cpu::LoadedCode::Load(object, imports_));
+      GW_ASSIGN_OR_RETURN(cpu::LoadedCode code, cpu::LoadedCode::Load(linker_, object));
       return cpu::MakeCpuProgram(plan, use, std::move(code), shape, pool_);
     };
     return draft;
@@ -65,7 +70,7 @@ class CpuBackend : public Backend {
  private:
   const cpu::HostTarget target_;
   const cpu::Widths widths_;
-  const cpu::Symbols imports_;
+  const std::shared_ptr<cpu::Linker> linker_;
   mutable cpu::ThreadPool pool_;
 };
 
@@ -77,7 +82,8 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const CpuOptions& option
   const int lanes = options.lanes > 0 ? options.lanes : native;
   const cpu::Widths widths{lanes, std::min(lanes, native)};
   GW_ASSIGN_OR_RETURN(cpu::Symbols imports, cpu::FindImports(widths.call_lanes));
-  return std::make_unique<CpuBackend>(std::move(target), widths, std::move(imports),
+  GW_ASSIGN_OR_RETURN(auto linker, cpu::Linker::Make(std::move(imports)));
+  return std::make_unique<CpuBackend>(std::move(target), widths, std::move(linker),
                                       options.threads > 0 ? options.threads : AllowedCores());
 }
 

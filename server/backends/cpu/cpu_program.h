@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "server/backends/cpu/llvm.h"
+#include "server/backends/cpu/linker.h"
 #include "server/backends/cpu/thread_pool.h"
 #include "server/backends/planned_program.h"
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/backends/cpu/linker.h"
 #include "server/backends/cpu/llvm.h"
 #include "server/compiler/graph.h"
 

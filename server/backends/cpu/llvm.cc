@@ -3,8 +3,6 @@
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
-#include <llvm-c/LLJIT.h>
-#include <llvm-c/Orc.h>
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
@@ -14,18 +12,9 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "gradwire/status_macros.h"
 
 namespace gradwire::backends::cpu {
 namespace {
-
-void Initialise() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeNativeTarget();
-    LLVMInitializeNativeAsmPrinter();
-  });
-}
 
 std::string Take(char* message) {
   std::string text = message == nullptr ? "" : message;
@@ -33,19 +22,19 @@ std::string Take(char* message) {
   return text;
 }
 
-absl::Status Check(LLVMErrorRef error) {
-  if (error == nullptr) return absl::OkStatus();
-  char* message = LLVMGetErrorMessage(error);
-  absl::Status status = absl::InternalError(std::string("loading compiled code: ") + message);
-  LLVMDisposeErrorMessage(message);
-  return status;
-}
-
 LLVMMemoryBufferRef BufferOf(const std::string& bytes) {
   return LLVMCreateMemoryBufferWithMemoryRangeCopy(bytes.data(), bytes.size(), "kernel");
 }
 
 }  // namespace
+
+void InitialiseLlvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeNativeTarget();
+    LLVMInitializeNativeAsmPrinter();
+  });
+}
 
 HostTarget DetectHost() {
   return {Take(LLVMGetDefaultTargetTriple()), Take(LLVMGetHostCPUName()),
@@ -66,7 +55,7 @@ CompileJob LlvmJob(const HostTarget& target, std::string source, bool keep_order
 
 // Only the code generator runs: the graph is already simplified, and in explicit vectors.
 absl::StatusOr<std::string> CompileWithLlvm(const CompileJob& job) {
-  Initialise();
+  InitialiseLlvm();
   std::vector<const char*> flags = {"gradwire"};
   for (size_t k = 4; k < job.options.size(); ++k) flags.push_back(job.options[k].c_str());
   LLVMParseCommandLineOptions(static_cast<int>(flags.size()), flags.data(), nullptr);
@@ -101,36 +90,6 @@ absl::StatusOr<std::string> CompileWithLlvm(const CompileJob& job) {
   std::string bytes(LLVMGetBufferStart(object), LLVMGetBufferSize(object));
   LLVMDisposeMemoryBuffer(object);
   return bytes;
-}
-
-void LoadedCode::Dispose::operator()(LLVMOrcOpaqueLLJIT* jit) const {
-  Check(LLVMOrcDisposeLLJIT(jit)).IgnoreError();
-}
-
-absl::StatusOr<LoadedCode> LoadedCode::Load(const std::string& object, const Symbols& imports) {
-  Initialise();
-  LLVMOrcLLJITRef jit = nullptr;
-  GW_RETURN_IF_ERROR(Check(LLVMOrcCreateLLJIT(&jit, nullptr)));
-  LoadedCode code;
-  code.jit_.reset(jit);
-
-  std::vector<LLVMOrcCSymbolMapPair> pairs;
-  constexpr uint8_t kFlags = LLVMJITSymbolGenericFlagsExported | LLVMJITSymbolGenericFlagsCallable;
-  for (const auto& [name, address] : imports) {
-    pairs.push_back({LLVMOrcLLJITMangleAndIntern(jit, name.c_str()),
-                     {reinterpret_cast<uint64_t>(address), {kFlags, 0}}});
-  }
-  LLVMOrcJITDylibRef library = LLVMOrcLLJITGetMainJITDylib(jit);
-  GW_RETURN_IF_ERROR(
-      Check(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(pairs.data(), pairs.size()))));
-  GW_RETURN_IF_ERROR(Check(LLVMOrcLLJITAddObjectFile(jit, library, BufferOf(object))));
-  return code;
-}
-
-absl::StatusOr<uint64_t> LoadedCode::AddressOf(const char* function) const {
-  LLVMOrcExecutorAddress address = 0;
-  GW_RETURN_IF_ERROR(Check(LLVMOrcLLJITLookup(jit_.get(), &address, function)));
-  return address;
 }
 
 }  // namespace gradwire::backends::cpu

@@ -16,6 +16,9 @@ namespace {
 // summing loops write no columns, and so fill no blocks.
 constexpr compiler::Costs kCosts{.column = 15, .loop_blocks = false};
 
+// For the driver's records of a module, however short it is.
+constexpr uint64_t kModuleBytes = 256 << 10;
+
 // Enough to keep a GPU busy while the host works between launches.
 constexpr int kCallsPerGpu = 4;
 
@@ -27,6 +30,7 @@ Draft MakeDraft(const ir::Kernel& kernel, Use use, const CompileJob& blank_job,
   if (draft.load) return draft;
 
   cuda::CudaSource source = cuda::EmitCuda(*plan, use);
+  draft.host_bytes += kModuleBytes;
   draft.job = blank_job;
   draft.job->source = std::move(source.text);
   if (gpus == nullptr) return draft;
