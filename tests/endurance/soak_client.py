@@ -6,15 +6,16 @@ import random
 import threading
 import time
 import traceback
+import warnings
 from collections import Counter
 
 import grpc
 import numpy as np
 
 import gradwire as gw
-from gradwire._addresses import Target
-from gradwire._channel import Channel
-from gradwire._errors import waiting_may_help
+from gradwire._base.errors import waiting_may_help
+from gradwire._transport.addresses import Target
+from gradwire._transport.channel import Channel
 from gradwire.v1 import service_pb2
 
 Code = grpc.StatusCode
@@ -24,6 +25,12 @@ REAL_X = {"name": "x", "kind": {"base": "BASE_KIND_REAL"}, "encoding": "ENCODING
 
 def channel_for(settings):
     return Channel(settings, Target(settings.address, settings.address))
+
+
+def sum_of_bytes(channel, request):
+    """The client's own calls take only messages that are well formed."""
+    call = channel._channel.unary_unary("/gradwire.v1.EvaluationService/Sum")
+    return call(request, metadata=channel._metadata)
 
 
 class WrongAnswerError(Exception):
@@ -72,6 +79,8 @@ class SoakClient:
         end = time.monotonic() + seconds
         shares = {
             self.sum: 40,
+            self.fit: 8,
+            self.cancel_fits: 3,
             self.evaluate: 10,
             self.select: 5,
             self.replace_data: 6,
@@ -181,6 +190,31 @@ class SoakClient:
         expect("a sum that beat its deadline", sums.value, np.full(500, wanted), len(self._xs))
         self.counts["answers checked"] += 1
 
+    def _fit_many(self, starts):
+        """A parabola through the weighted events, whose answer is linear algebra's."""
+        nll = self._client.least_squares(a * x + b - x * x, data=self._data)
+        root = np.sqrt(self._weights)
+        design = np.stack([self._xs * root, root], axis=-1)
+        wanted = np.linalg.lstsq(design, self._xs**2 * root, rcond=None)[0]
+        results = gw.fit_many(nll, starts=starts, seed=1, progress=False).results
+        for result in results:
+            if result.status != "failed":
+                expect("a fit", np.array([result.values[name] for name in "ab"]), wanted, 1e6)
+                self.counts["answers checked"] += 1
+        return results
+
+    def fit(self):
+        if not all(result.valid for result in self._fit_many(self._rng.randint(1, 4))):
+            raise WrongAnswerError("a fit of a parabola is not valid")
+
+    def cancel_fits(self):
+        """Those that end in time must be right, and the rest must be marked."""
+        try:
+            with gw.deadline(self._rng.uniform(0.005, 0.1)):
+                self._fit_many(300)
+        except gw.DeadlineExceededError:
+            self.counts["deadlines passed"] += 1
+
     def _upload_requests(self, xs, row_count):
         return [
             service_pb2.UploadRequest(header={"columns": [REAL_X], "hold": {"holder": "gone"}}),
@@ -199,7 +233,7 @@ class SoakClient:
         xs, _ = self._events()
         with contextlib.closing(channel_for(self._settings)) as channel:
             try:
-                upload = channel.method("Upload")
+                upload = channel.method("Upload", "stream_stream")
                 dataset = list(upload(iter(self._upload_requests(xs, len(xs)))))[-1].dataset
                 header = {
                     "kernel_id": self._kernel.id,
@@ -207,7 +241,7 @@ class SoakClient:
                     "points": {"count": 200, "free_values": [1.0, 0.0] * 200},
                 }
                 request = service_pb2.EvaluateRequest(header=header)
-                first = next(channel.method("Evaluate")(iter([request])))
+                first = next(channel.method("Evaluate", "stream_stream")(iter([request])))
             except grpc.RpcError as failure:
                 if failure.code() != Code.NOT_FOUND and not waiting_may_help(failure):
                     raise
@@ -238,17 +272,18 @@ class SoakClient:
         )
         codes = Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.RESOURCE_EXHAUSTED, Code.INTERNAL
         with refused(*codes):  # gRPC itself calls a message that it cannot parse INTERNAL.
-            self._client._cluster.servers[0].sum(request)
+            sum_of_bytes(self._client._cluster.servers[0].channel, request)
 
     def intrude(self):
         """Asks for this client's own sum with a token that the server never issued."""
         settings = dataclasses.replace(self._settings, token=self._rng.randbytes(16).hex())
         with contextlib.closing(channel_for(settings)) as channel, refused(Code.UNAUTHENTICATED):
-            channel.method("Sum")(self._sum_request())
+            sum_of_bytes(channel, self._sum_request())
 
 
 def run_clients(plans, seconds):
     """Runs a client for each (settings, tenant, seed). Returns their counts and failures."""
+    warnings.filterwarnings("ignore", r"\d+ fits failed")  # As cancel_fits means them to.
     clients = [SoakClient(*plan) for plan in plans]
     threads = [threading.Thread(target=c.run, args=(seconds,), daemon=True) for c in clients]
     for thread in threads:
