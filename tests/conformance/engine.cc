@@ -172,10 +172,18 @@ void OnBackend::ExpectAgreement(const Model& model, const Sample& sample, double
 bool OnBackend::FellBack(const Model& model, const Sample& sample, const SumCall& call,
                          Numbers& parts) {
   runtime::KernelCache& kernels = engine().runtime().kernels;
-  Unwrap(kernels.Prepare({}, engine().Add(model), {call.reduction, call.yield}));
-  const uint64_t compiles = kernels.counts().compiles;
-  parts = engine().Sum(model, sample, call).parts;
-  return kernels.counts().compiles > compiles;
+  const auto prepare = [&] {
+    Unwrap(kernels.Prepare({}, engine().Add(model), {call.reduction, call.yield}));
+  };
+  const auto programs_of = [&](const auto& work) {
+    const runtime::KernelCache::Counts before = kernels.counts();
+    work();
+    const runtime::KernelCache::Counts after = kernels.counts();
+    return (after.compiles - before.compiles) + (after.memory_hits - before.memory_hits);
+  };
+  prepare();
+  return programs_of([&] { parts = engine().Sum(model, sample, call).parts; }) >
+         programs_of(prepare);
 }
 
 uint64_t OnBackend::RandomKernelCount(uint64_t on_cpu, uint64_t elsewhere) const {

@@ -102,7 +102,7 @@ class OnBackend : public ::testing::TestWithParam<std::string> {
   void ExpectAgreement(const Model& model, const Sample& sample, double tolerance);
 
   // A wrong rewrite that gave NaN would pass unseen, by way of the run as written, so this says
-  // whether that was needed. It takes a compile of its own.
+  // whether that was needed. It asks the cache for a program of its own.
   bool FellBack(const Model& model, const Sample& sample, const SumCall& call, Numbers& parts);
 
   // GRADWIRE_RANDOM_KERNELS if it is set, and otherwise fewer on all backends but the plain CPU.
