@@ -1,4 +1,5 @@
-# find_package(gradwire) gives gradwire::client, and gradwire::expressions, which needs no gRPC.
+# find_package(gradwire) gives gradwire::client, the same as a shared library in gradwire::shared,
+# and gradwire::expressions, which needs no gRPC.
 
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)

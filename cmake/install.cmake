@@ -8,11 +8,17 @@ set_target_properties(gradwire-server PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS gradwire-server COMPONENT server)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT server)
 
-foreach(name client expressions ir grpc proto)
+set(libraries client expressions ir grpc proto)
+if(TARGET gradwire_shared)
+  set_target_properties(gradwire_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  list(APPEND libraries shared)
+endif()
+foreach(name ${libraries})
   set_target_properties(gradwire_${name} PROPERTIES EXPORT_NAME ${name})
   target_compile_features(gradwire_${name} INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
   install(TARGETS gradwire_${name} EXPORT gradwire
     ARCHIVE COMPONENT client
+    LIBRARY COMPONENT client
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endforeach()
 install(DIRECTORY client/cpp/include/ ir/include/ ${PROJECT_BINARY_DIR}/generated/

@@ -119,6 +119,12 @@ class GrpcStream final : public WireStream<Request, Response> {
     return stream_->Write(request) ? absl::OkStatus() : WhyItEnded();
   }
 
+  absl::Status WriteLast(const Request& request) override {
+    closed_ = true;
+    const bool sent = stream_->Write(request, grpc::WriteOptions().set_last_message());
+    return sent ? absl::OkStatus() : WhyItEnded();
+  }
+
   absl::Status Read(Response& response) override {
     if (!stream_->Read(&response)) return WhyItEnded();
     context_->line().NoteInstance(response.server_instance());
@@ -127,7 +133,7 @@ class GrpcStream final : public WireStream<Request, Response> {
 
   absl::Status Finish() override {
     GW_RETURN_IF_ERROR(CheckNotForked());
-    stream_->WritesDone();
+    if (!closed_) stream_->WritesDone();
     bool surplus = false;
     for (Response response; stream_->Read(&response);) surplus = true;
     finished_ = true;
@@ -143,7 +149,7 @@ class GrpcStream final : public WireStream<Request, Response> {
 
   std::unique_ptr<Context> context_;
   std::unique_ptr<grpc::ClientReaderWriter<Request, Response>> stream_;
-  bool finished_ = false;
+  bool closed_ = false, finished_ = false;
 };
 
 std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::string& name,
@@ -221,6 +227,11 @@ absl::Status Channel::Call(const v1::SumRequest& request, v1::SumResponse& respo
   return parts_->Unary(&Stub::Sum, request, response);
 }
 
+absl::Status Channel::Call(const v1::EvaluateLikelihoodRequest& request,
+                           v1::EvaluateLikelihoodResponse& response) const {
+  return parts_->Unary(&Stub::EvaluateLikelihood, request, response);
+}
+
 absl::Status Channel::Call(const v1::ExplainRequest& request, v1::ExplainResponse& response) const {
   return parts_->Unary(&Stub::Explain, request, response);
 }
@@ -258,6 +269,11 @@ std::unique_ptr<EvaluateWire> Channel::OpenEvaluate() const {
 std::unique_ptr<UploadWire> Channel::OpenUpload() const {
   return std::make_unique<GrpcStream<v1::UploadRequest, v1::UploadResponse>>(
       parts_->stub, &Stub::Upload, parts_->line);
+}
+
+std::unique_ptr<FitWire> Channel::OpenFit() const {
+  return std::make_unique<GrpcStream<v1::FitRequest, v1::FitResponse>>(parts_->stub, &Stub::Fit,
+                                                                       parts_->line);
 }
 
 void Channel::WaitUntilConnected(Clock::time_point end) const {

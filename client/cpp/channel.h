@@ -23,6 +23,8 @@ class WireStream {
  public:
   virtual ~WireStream() = default;
   virtual absl::Status Write(const Request& request) = 0;
+  // The same, and tells the server that nothing follows.
+  virtual absl::Status WriteLast(const Request& request) = 0;
   // Fails if the call has ended.
   virtual absl::Status Read(Response& response) = 0;
   // Fails if any response is left.
@@ -31,6 +33,7 @@ class WireStream {
 
 using EvaluateWire = WireStream<v1::EvaluateRequest, v1::EvaluateResponse>;
 using UploadWire = WireStream<v1::UploadRequest, v1::UploadResponse>;
+using FitWire = WireStream<v1::FitRequest, v1::FitResponse>;
 
 // Safe to share between threads. In a forked child, it and its streams can only be destroyed.
 class Channel {
@@ -42,10 +45,13 @@ class Channel {
   absl::Status Call(const v1::CompileRequest& request, v1::CompileResponse& response) const;
   absl::Status Call(const v1::DeriveRequest& request, v1::DeriveResponse& response) const;
   absl::Status Call(const v1::SumRequest& request, v1::SumResponse& response) const;
+  absl::Status Call(const v1::EvaluateLikelihoodRequest& request,
+                    v1::EvaluateLikelihoodResponse& response) const;
   absl::Status Call(const v1::ExplainRequest& request, v1::ExplainResponse& response) const;
   absl::Status Call(const v1::StatusRequest& request, v1::StatusResponse& response) const;
   std::unique_ptr<EvaluateWire> OpenEvaluate() const;
   std::unique_ptr<UploadWire> OpenUpload() const;
+  std::unique_ptr<FitWire> OpenFit() const;
 
   // gRPC makes progress with reconnecting only while a thread waits in it.
   void WaitUntilConnected(Clock::time_point end) const;

@@ -60,6 +60,23 @@ absl::Status OutlastRefusal(const absl::Status& refusal, Wait& overload) {
 
 }  // namespace
 
+bool RecentNames::HasAll(const std::vector<std::string>& names) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto known = [&](auto& name) { return newer_.contains(name) || older_.contains(name); };
+    if (!std::ranges::all_of(names, known)) return false;
+  }
+  Add(names);
+  return true;
+}
+
+void RecentNames::Add(const std::vector<std::string>& names) {
+  constexpr size_t kMostNewer = 8192;  // Both sets together then take about 2 MiB.
+  const std::lock_guard lock(mutex_);
+  if (newer_.size() >= kMostNewer) older_ = std::exchange(newer_, {});
+  newer_.insert(names.begin(), names.end());
+}
+
 Cluster::Cluster(std::unique_ptr<Seats> seats, bool replicated, const ConnectOptions& options)
     : seats_(std::move(seats)),
       replicated_(replicated),
@@ -173,6 +190,13 @@ uint64_t Cluster::Within(const char* limit, uint64_t wanted) const {
   if (!CheckNotForked().ok()) return wanted;  // A lock may be held for ever, and no call follows.
   for (const auto& replica : seats_->roster().replicas) wanted = replica->Within(limit, wanted);
   return wanted;
+}
+
+bool Cluster::Lacks(const char* feature) const {
+  if (!CheckNotForked().ok()) return false;  // As in Within.
+  return std::ranges::any_of(seats_->roster().Live(), [&](const auto& replica) {
+    return !replica->Has(feature).value_or(true);
+  });
 }
 
 }  // namespace gradwire::internal

@@ -7,12 +7,26 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "client/cpp/seats.h"
 
 namespace gradwire::internal {
+
+// The names that were most recently used, up to a bound. Safe to share between threads.
+class RecentNames {
+ public:
+  // Counts as a use of them if it is true.
+  bool HasAll(const std::vector<std::string>& names);
+  void Add(const std::vector<std::string>& names);
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> newer_, older_;  // Guarded by `mutex_`. A full `newer_` replaces `older_`.
+};
 
 // Safe to share between threads.
 class Cluster {
@@ -34,8 +48,14 @@ class Cluster {
   // The least of `wanted` and every replica's limit of that name.
   uint64_t Within(const char* limit, uint64_t wanted) const;
 
+  // Whether a replica that is up has listed its features, and not that one.
+  bool Lacks(const char* feature) const;
+
   // Counts up, for work that any replica can take.
   uint64_t NextTurn() const { return turn_++; }
+
+  // The code that the servers have been asked for. One that has lost it says so when it is called.
+  RecentNames& compiled() const { return compiled_; }
 
  private:
   Cluster(std::unique_ptr<Seats> seats, bool replicated, const ConnectOptions& options);
@@ -47,6 +67,7 @@ class Cluster {
   const bool replicated_;
   const std::chrono::milliseconds restart_wait_, overload_wait_;
   mutable std::atomic<uint64_t> turn_ = 0;
+  mutable RecentNames compiled_;
 };
 
 }  // namespace gradwire::internal

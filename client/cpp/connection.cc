@@ -104,6 +104,7 @@ absl::StatusOr<std::string> Connection::AskInstance(Clock::time_point end) const
   const std::lock_guard lock(mutex_);
   limits_.clear();
   for (const auto& limit : response.limits()) limits_[limit.first] = limit.second;
+  features_.assign(response.features().begin(), response.features().end());
   return response.server_instance();
 }
 
@@ -302,6 +303,12 @@ uint64_t Connection::Within(const char* limit, uint64_t wanted) const {
   const std::lock_guard lock(mutex_);
   const auto found = limits_.find(limit);
   return found == limits_.end() ? wanted : std::min(wanted, found->second);
+}
+
+std::optional<bool> Connection::Has(const char* feature) const {
+  const std::lock_guard lock(mutex_);
+  if (features_.empty()) return std::nullopt;
+  return std::ranges::find(features_, feature) != features_.end();
 }
 
 }  // namespace gradwire::internal

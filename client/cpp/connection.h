@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -71,6 +72,8 @@ class Connection final : public Channel {
 
   // The least of `wanted` and the limit of that name, as the server last gave it.
   uint64_t Within(const char* limit, uint64_t wanted) const;
+  // Whether the server last named that feature. Absent if it has named none yet.
+  std::optional<bool> Has(const char* feature) const;
 
  private:
   bool is_replica() const { return epoch_ != nullptr; }
@@ -79,7 +82,7 @@ class Connection final : public Channel {
   absl::Status AwaitGreeting(Clock::time_point end, Clock::time_point answer_by) const;
   // Gives the server until `end`, but at least a second and at most a minute.
   absl::Status AskStatus(Clock::time_point end) const;
-  // Returns the server's instance, and keeps its limits.
+  // Returns the server's instance, and keeps its limits and features.
   absl::StatusOr<std::string> AskInstance(Clock::time_point end) const;
   // Fails if a load balancer scatters the calls. Asks nothing unless the instance has changed.
   absl::Status CheckOneServer() const;
@@ -103,6 +106,7 @@ class Connection final : public Channel {
   mutable std::atomic<uint64_t> explained_changes_ = 0;  // Those of instance that were restarts.
   mutable std::mutex mutex_;                             // Guards the rest, and changes of `up_`.
   mutable std::map<std::string, uint64_t> limits_;
+  mutable std::vector<std::string> features_;
   mutable std::string why_down_ = "it has not answered yet";
   mutable std::vector<v1::ReleaseRequest> owed_releases_;
 };

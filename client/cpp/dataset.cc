@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/events.h"
+#include "client/cpp/node.h"
 #include "client/cpp/resources.h"
 #include "client/cpp/sharding.h"
+#include "gradwire/integral.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/ir/proto.h"
 #include "gradwire/ir/text.h"
@@ -22,6 +24,10 @@ using internal::HeldDataset;
 using internal::Holding;
 using internal::Recipe;
 
+// Up to here the events go with the header, even though the server may have them: on a link of
+// 100 Mbit/s they take 20 ms, about as long as asking first would.
+constexpr uint64_t kSmallUploadBytes = 256 << 10;
+
 // The server checks the bytes that arrive against `id`, which is how a change is caught.
 absl::Status UploadOnce(const Connection& connection, const Events& events, const std::string& id,
                         uint64_t first_row, const v1::Hold& hold, v1::UploadResponse& response) {
@@ -33,11 +39,15 @@ absl::Status UploadOnce(const Connection& connection, const Events& events, cons
   header.set_row_count(events.row_count());
   header.set_dataset_id(id);
   header.set_first_row(first_row);
+  const bool small = events.row_count() * events.row_bytes() <= kSmallUploadBytes &&
+                     connection.Has("small_upload").value_or(false);
+  if (small) events.FillBatch(0, *header.mutable_events());
 
   const auto wire = connection.OpenUpload();
-  GW_RETURN_IF_ERROR(wire->Write(request));
+  GW_RETURN_IF_ERROR(small ? wire->WriteLast(request) : wire->Write(request));
   GW_RETURN_IF_ERROR(wire->Read(response));
   if (response.has_dataset()) return wire->Finish();
+  if (small) return internal::BadAnswer("it asks for events that it was sent");
 
   for (uint64_t row = 0; row < events.row_count(); row += request.batch().row_count()) {
     events.FillBatch(row, *request.mutable_batch());
@@ -69,10 +79,11 @@ Recipe UploadRecipe(const Events& events, uint64_t first_row) {
 // Names the shards, and sends them all. If any fails, the others are released.
 absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
     std::shared_ptr<const internal::Cluster> cluster, std::vector<Recipe> recipes, std::string id,
-    const std::string& name) {
+    uint64_t origin, const std::string& name) {
   auto held = std::make_shared<HeldDataset>();
   held->cluster = std::move(cluster);
   held->id = std::move(id);
+  held->origin = origin;
   const std::string short_id = held->id.substr(0, 12);
   held->label = name.empty() ? "dataset " + short_id
                              : absl::StrCat("dataset ", ir::Quoted(name), " (", short_id, ")");
@@ -128,7 +139,9 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
     recipes.back().slot = internal::FirstSlot(recipes.front().id) + k;
   }
   std::string id = count == 1 ? recipes.front().id : events.Id();
-  GW_ASSIGN_OR_RETURN(auto held, Hold(cluster_, std::move(recipes), std::move(id), options.name));
+  const uint64_t origin = std::stoull(id.substr(0, 16), nullptr, 16);
+  GW_ASSIGN_OR_RETURN(auto held,
+                      Hold(cluster_, std::move(recipes), std::move(id), origin, options.name));
   return Dataset(std::move(held));
 }
 
@@ -181,8 +194,8 @@ absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kern
                        .users_source = shard,
                        .send = send});
   }
-  GW_ASSIGN_OR_RETURN(auto held,
-                      Hold(held_->cluster, std::move(recipes), id_from(held_->id), options.name));
+  GW_ASSIGN_OR_RETURN(auto held, Hold(held_->cluster, std::move(recipes), id_from(held_->id),
+                                      held_->origin, options.name));
   return Dataset(std::move(held));
 }
 
@@ -207,5 +220,14 @@ const std::vector<ir::ColumnSchema>& Dataset::columns() const { return held_->co
 bool Dataset::weighted() const { return held_->shards.front()->info().weighted(); }
 double Dataset::weight_sum() const { return held_->weight_sum; }
 size_t Dataset::shard_count() const { return held_->shards.size(); }
+
+Expr Integral(const Expr& integrand, const Dataset& dataset) {
+  auto node = std::make_shared<internal::Node>();
+  node->op = ir::Op::kParameter;
+  node->operands = {internal::Node::Of(integrand)};
+  node->name = dataset.id();
+  node->dataset = std::make_shared<Dataset>(dataset);
+  return Expr(std::move(node));
+}
 
 }  // namespace gradwire

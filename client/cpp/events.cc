@@ -142,12 +142,16 @@ std::string Events::Id() const {
   return hasher.Id(row_count_);
 }
 
+uint64_t Events::row_bytes() const {
+  uint64_t bytes = weights_ ? sizeof(double) : 0;
+  for (const ir::ColumnSchema& schema : schemas_) bytes += schema.bytes_per_event();
+  return bytes;
+}
+
 void Events::FillBatch(uint64_t first_row, v1::Batch& batch) const {
-  uint64_t row_bytes = weights_ ? sizeof(double) : 0;
-  for (const ir::ColumnSchema& schema : schemas_) row_bytes += schema.bytes_per_event();
   // The server widens every number to eight bytes.
-  const uint64_t fitting = kChunkBytes / std::max<uint64_t>(row_bytes, sizeof(double));
-  const uint64_t count = std::clamp<uint64_t>(fitting, 1, row_count_ - first_row);
+  const uint64_t fitting = kChunkBytes / std::max<uint64_t>(row_bytes(), sizeof(double));
+  const uint64_t count = std::min(std::max<uint64_t>(fitting, 1), row_count_ - first_row);
   batch.Clear();
   batch.set_row_count(count);
   for (size_t k = 0; k < arrays_.size(); ++k) {

@@ -33,7 +33,11 @@ class Events {
   // Reads every byte.
   std::string Id() const;
 
-  // Fills `batch` with about kChunkBytes of the events from `first_row` on, and at least one.
+  // Of one event on the wire.
+  uint64_t row_bytes() const;
+
+  // Fills `batch` with about kChunkBytes of the events from `first_row` on, and at least one if any
+  // are left.
   void FillBatch(uint64_t first_row, v1::Batch& batch) const;
 
  private:

@@ -56,6 +56,12 @@ bool WasInterrupted(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsAborted(status);
 }
 
+bool WasRefused(const absl::Status& status) {
+  return !DetailOf(status).request_id().empty() && !WasInterrupted(status) &&
+         !absl::IsDeadlineExceeded(status) && !absl::IsUnauthenticated(status) &&
+         !WaitingMayHelp(status) && RoomIn(status) == Room::kNotTheCause;
+}
+
 absl::Status LastingFault(const absl::Status& status, const std::string& address,
                           const Credentials& credentials) {
   if (!credentials.tls) return absl::OkStatus();

@@ -20,6 +20,9 @@ v1::ErrorDetail DetailOf(const absl::Status& status);
 // Whether the call failed only because the server went away.
 bool WasInterrupted(const absl::Status& status);
 
+// Whether a server refused for good what was asked, so that it may still answer other requests.
+bool WasRefused(const absl::Status& status);
+
 // For a failure to connect that no waiting will cure, the error to give. Otherwise OK.
 absl::Status LastingFault(const absl::Status& status, const std::string& address,
                           const Credentials& credentials);

@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/events.h"
+#include "client/cpp/node.h"
 #include "client/cpp/resources.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/ir/proto.h"
-#include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire {
@@ -21,18 +21,21 @@ void WriteUse(const Use& use, v1::Use& message) {
   message.set_derivatives(static_cast<v1::Derivatives>(use.derivatives));
 }
 
-absl::StatusOr<std::vector<double>> Replace(const char* role, const std::vector<std::string>& names,
-                                            std::vector<double> values,
-                                            const NamedValues& replacements) {
-  for (const auto& [name, value] : replacements) {
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("the model has no ", role, " parameter named ", ir::Quoted(name)));
-    }
-    values[found - names.begin()] = value;
+// Names what a Compile leaves on a server: the kernel, and the code of each use.
+std::vector<std::string> NamesOfCode(const std::string& id, const std::vector<Use>& uses) {
+  std::vector<std::string> names = {id};
+  for (const auto& [summand, derivatives] : uses) {
+    names.push_back(absl::StrCat(id, " ", summand ? static_cast<int>(*summand) : -1, " ",
+                                 static_cast<int>(derivatives)));
   }
-  return values;
+  return names;
+}
+
+absl::Status CheckNoIntegral(const Model& model) {
+  if (internal::LoweredIntegral::In(model).empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "only a Likelihood computes a model that holds an Integral; for a kernel, put a parameter in "
+      "its place, and give that the Sum of the integrand");
 }
 
 absl::Status CheckNames(const ir::Kernel& kernel) {
@@ -52,6 +55,38 @@ absl::Status CheckNames(const ir::Kernel& kernel) {
 
 namespace internal {
 
+absl::StatusOr<std::vector<v1::Points>> ToMessages(const char* owner,
+                                                   const ParameterList& parameters,
+                                                   std::span<const Point> points,
+                                                   const NamedValues& fixed, uint64_t run) {
+  if (points.empty()) return absl::InvalidArgumentError("a call needs at least one point");
+  GW_ASSIGN_OR_RETURN(const std::vector<double> fixed_values, parameters.FixedValuesWith(fixed));
+  std::vector<v1::Points> messages;
+  for (size_t k = 0; k < points.size(); ++k) {
+    if (points[k].size() != parameters.names().size()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("point ", k, " has ", points[k].size(), " values but the ", owner, " has ",
+                       parameters.names().size(), " free parameters"));
+    }
+    if (run == 0 || k % run == 0) {
+      messages.emplace_back().mutable_fixed_values()->Add(fixed_values.begin(), fixed_values.end());
+    }
+    messages.back().set_count(messages.back().count() + 1);
+    messages.back().mutable_free_values()->Add(points[k].begin(), points[k].end());
+  }
+  return messages;
+}
+
+absl::StatusOr<Kernel> CompiledKernel::Send(std::shared_ptr<const Cluster> cluster,
+                                            const Model& model, std::vector<Use> uses) {
+  GW_RETURN_IF_ERROR(CheckNames(model.kernel()));
+  std::shared_ptr<const CompiledKernel> compiled(
+      new CompiledKernel(std::move(cluster), model, std::move(uses)));
+  for (const Use& use : compiled->uses_) GW_RETURN_IF_ERROR(compiled->CheckUse(use));
+  GW_ASSIGN_OR_RETURN(const bool cached, compiled->SendToAll());
+  return Access::KernelOf(std::move(compiled), cached);
+}
+
 CompiledKernel::CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model,
                                std::vector<Use> uses)
     : cluster_(std::move(cluster)),
@@ -59,7 +94,11 @@ CompiledKernel::CompiledKernel(std::shared_ptr<const Cluster> cluster, const Mod
       uses_(std::move(uses)),
       id_(ir::KernelId(model.kernel())) {}
 
-absl::StatusOr<bool> CompiledKernel::Send() const {
+absl::StatusOr<bool> CompiledKernel::SendToAll() const {
+  GW_RETURN_IF_ERROR(CheckNotForked());
+  GW_RETURN_IF_ERROR(CheckDeadline());
+  const std::vector<std::string> code = NamesOfCode(id_, uses_);
+  if (cluster_->compiled().HasAll(code)) return true;
   std::atomic<bool> cached = true;
   GW_RETURN_IF_ERROR(cluster_->Persist([&](const Roster& roster) {
     const auto live = roster.Live();
@@ -72,6 +111,7 @@ absl::StatusOr<bool> CompiledKernel::Send() const {
     if (!std::ranges::all_of(outcomes, WasInterrupted)) std::erase_if(outcomes, WasInterrupted);
     return FirstFailure(outcomes);
   }));
+  cluster_->compiled().Add(code);
   return cached.load();
 }
 
@@ -79,6 +119,7 @@ absl::StatusOr<bool> CompiledKernel::SendTo(const Connection& connection) const 
   v1::CompileRequest request;
   *request.mutable_kernel() = ir::ToProto(model_.kernel());
   for (const Use& use : uses_) WriteUse(use, *request.add_uses());
+  request.set_keep_only(uses_.empty());
   v1::CompileResponse response;
   GW_RETURN_IF_ERROR(connection.Retry({}, [&] { return connection.Call(request, response); }));
   if (response.kernel_id() != id_) return BadAnswer("it names another kernel than " + id_);
@@ -102,45 +143,34 @@ uint64_t CompiledKernel::bytes_per_point() const {
   return 2 * sizeof(double) * model_.kernel().free_count() + 256;
 }
 
+uint64_t CompiledKernel::BytesPerMatrixRow(bool hessian, bool moments) const {
+  const ir::Kernel& kernel = model_.kernel();
+  const uint64_t matrices = (hessian ? kernel.derivative_kind().parts() : 0) + (moments ? 1 : 0);
+  return matrices * kernel.free_count() * sizeof(double);
+}
+
 absl::StatusOr<std::vector<v1::Points>> CompiledKernel::ToMessages(std::span<const Point> points,
                                                                    const NamedValues& fixed,
                                                                    uint64_t longest_run) const {
-  if (points.empty()) return absl::InvalidArgumentError("a call needs at least one point");
-  GW_ASSIGN_OR_RETURN(const std::vector<double> fixed_values,
-                      Replace("fixed", model_.fixed_names(), model_.fixed_values(), fixed));
+  GW_RETURN_IF_ERROR(CheckNoIntegral(model_));
   const uint64_t fitting = std::min(kChunkBytes / bytes_per_point(), longest_run);
-  const uint64_t run = std::max<uint64_t>(cluster_->Within("points", fitting), 1);
-  std::vector<v1::Points> messages;
-  for (size_t k = 0; k < points.size(); ++k) {
-    if (points[k].size() != model_.kernel().free_count()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("point ", k, " has ", points[k].size(), " values but the kernel has ",
-                       model_.kernel().free_count(), " free parameters"));
-    }
-    if (k % run == 0) {
-      messages.emplace_back().mutable_fixed_values()->Add(fixed_values.begin(), fixed_values.end());
-    }
-    messages.back().set_count(messages.back().count() + 1);
-    messages.back().mutable_free_values()->Add(points[k].begin(), points[k].end());
-  }
-  return messages;
+  return internal::ToMessages("kernel", model_.parameters(), points, fixed,
+                              cluster_->Within("points", fitting));
 }
 
 }  // namespace internal
 
 absl::StatusOr<Kernel> Client::Compile(const Model& model, const CompileOptions& options) const {
-  GW_RETURN_IF_ERROR(CheckNames(model.kernel()));
-  auto compiled = std::make_shared<internal::CompiledKernel>(cluster_, model, options.uses);
-  for (const Use& use : options.uses) GW_RETURN_IF_ERROR(compiled->CheckUse(use));
-  GW_ASSIGN_OR_RETURN(const bool cached, compiled->Send());
-  return Kernel(std::move(compiled), cached);
+  GW_RETURN_IF_ERROR(CheckNoIntegral(model));
+  const std::vector<Use> uses = options.uses.empty() ? std::vector<Use>(1) : options.uses;
+  return internal::CompiledKernel::Send(cluster_, model, uses);
 }
 
 const Model& Kernel::model() const { return compiled_->model(); }
 const std::string& Kernel::id() const { return compiled_->id(); }
 
 absl::StatusOr<Point> Kernel::PointWith(const NamedValues& values) const {
-  return Replace("free", model().parameter_names(), model().start_values(), values);
+  return model().parameters().PointWith(values);
 }
 
 absl::StatusOr<Explanation> Kernel::Explain(const Use& use, const ExplainOptions& options) const {

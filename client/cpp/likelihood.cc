@@ -1,106 +1,196 @@
+// Making likelihoods, and putting them together.
+
 #include "gradwire/likelihood.h"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "absl/strings/str_cat.h"
+#include "client/cpp/description.h"
+#include "client/cpp/node.h"
+#include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire {
+namespace {
+
+using internal::Access;
+using internal::AddedTerm;
+using internal::Addends;
+using internal::Sample;
+using internal::SendKernel;
+
+Likelihood Undescribed(Addends addends) {
+  return Access::LikelihoodOf(std::make_shared<internal::LikelihoodParts>(std::move(addends)));
+}
+
+// Compiles the integrands now, and so reports their faults now.
+absl::StatusOr<Likelihood> Described(Addends addends) {
+  Likelihood likelihood = Undescribed(std::move(addends));
+  GW_RETURN_IF_ERROR(Access::Of(likelihood).Describe().status());
+  return likelihood;
+}
+
+absl::Status CheckRealRoot(const char* role, const ir::Kernel& kernel) {
+  if (kernel.form() == ir::Form::kCache) {
+    return absl::InvalidArgumentError("a likelihood needs a model with a root, not a cache model");
+  }
+  if (!kernel.KindOf(kernel.root()).is_real()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a likelihood's ", role, " must be real but is complex: take its NormSqr or Real"));
+  }
+  if (kernel.form() == ir::Form::kGradient && kernel.component() != ir::Component::kReal) {
+    return absl::InvalidArgumentError(
+        "a likelihood needs the gradient of the real part, but the model gives the imaginary");
+  }
+  return absl::OkStatus();
+}
+
+Summand SummandOfData(v1::PartForm form) {
+  return form == v1::PART_FORM_LEAST_SQUARES ? Summand::kHalfSquare : Summand::kLog;
+}
+
+absl::StatusOr<Likelihood> OfSample(const Client& client, v1::PartForm form, const Model& model,
+                                    const Dataset& data, const LikelihoodOptions& options) {
+  std::vector<Use> uses;
+  for (const Derivatives derivatives : {Derivatives::kNone, Derivatives::kGradient}) {
+    uses.push_back({SummandOfData(form), derivatives});
+    if (options.mc) uses.push_back({Summand::kValue, derivatives});
+  }
+  GW_ASSIGN_OR_RETURN(const Kernel kernel, SendKernel(Access::Of(client), model, std::move(uses)));
+  const Sample sample{form, kernel, data, options.mc, options.skip_invalid_search};
+  return Described({Access::Of(client), kernel, model.parameters(), {sample}});
+}
+
+absl::StatusOr<Model> ModelOfTerm(const Expr& term) {
+  GW_ASSIGN_OR_RETURN(Model model, ScalarModel(term));
+  GW_RETURN_IF_ERROR(CheckRealRoot("term", model.kernel()));
+  if (const auto& inputs = model.kernel().inputs(); !inputs.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a likelihood's term must depend on parameters alone, but it reads column ",
+                     ir::Quoted(inputs.front().name), "; Integral sums over events"));
+  }
+  return model;
+}
+
+AddedTerm AsTerm(const Expr& term) {
+  return {internal::IsConstraint(term) ? v1::PART_FORM_CONSTRAINT : v1::PART_FORM_EXPRESSION, term};
+}
+
+absl::Status CheckScale(double scale) {
+  if (scale > 0 && std::isfinite(scale)) return absl::OkStatus();
+  return absl::InvalidArgumentError("a likelihood's scale must be positive and finite, but is " +
+                                    ir::ShortestText(scale));
+}
+
+absl::StatusOr<ParameterList> WithFixed(const ParameterList& parameters,
+                                        const NamedValues& values) {
+  std::vector<ParameterList::Entry> entries = parameters.all();
+  for (const auto& [name, value] : values) {
+    GW_ASSIGN_OR_RETURN(const size_t position, parameters.Find(name));
+    if (!std::isfinite(value)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "parameter ", ir::Quoted(name), " cannot be fixed at ", ir::ShortestText(value)));
+    }
+    entries[position].settings.start = value;
+    entries[position].settings.options.fixed = true;
+  }
+  ParameterList fixed;
+  for (const auto& [name, settings] : entries) GW_RETURN_IF_ERROR(fixed.Add(name, settings));
+  return fixed;
+}
+
+}  // namespace
 
 absl::StatusOr<Likelihood> Likelihood::Create(const Client& client, const Model& intensity,
                                               const Dataset& data,
                                               const LikelihoodOptions& options) {
-  const ir::Kernel& form = intensity.kernel();
-  if (form.form() == ir::Form::kCache) {
-    return absl::InvalidArgumentError("a likelihood needs a model with a root, not a cache model");
-  }
-  if (!form.KindOf(form.root()).is_real()) {
-    return absl::InvalidArgumentError(
-        "a likelihood's intensity must be real but is complex: take its NormSqr or Real");
-  }
-  if (form.form() == ir::Form::kGradient && form.component() != ir::Component::kReal) {
-    return absl::InvalidArgumentError(
-        "a likelihood needs the gradient of the real part, but the model gives the imaginary");
-  }
+  GW_RETURN_IF_ERROR(CheckRealRoot("intensity", intensity.kernel()));
   if (options.extended && !options.mc) {
     return absl::InvalidArgumentError("an extended likelihood needs simulated events, as `mc`");
   }
-  CompileOptions compile;
-  for (const Derivatives derivatives : {Derivatives::kNone, Derivatives::kGradient}) {
-    compile.uses.push_back({Summand::kLog, derivatives});
-    if (options.mc) compile.uses.push_back({Summand::kValue, derivatives});
-  }
-  GW_ASSIGN_OR_RETURN(const Kernel kernel, client.Compile(intensity, compile));
-  return Likelihood(client, kernel, data, options);
+  const v1::PartForm with_mc = options.extended ? v1::PART_FORM_EXTENDED : v1::PART_FORM_NORMALISED;
+  return OfSample(client, options.mc ? with_mc : v1::PART_FORM_DENSITY, intensity, data, options);
 }
 
-LikelihoodValue Likelihood::Combine(const PointSum& data, const PointSum* mc) const {
-  LikelihoodValue result{-data.value, data.gradient, data.invalid};
-  result.hessian = data.hessian;
-  for (double& derivative : result.gradient) derivative = -derivative;
-  for (double& derivative : result.hessian) derivative = -derivative;
-  bool valid = data.invalid.count == 0;
-  if (mc != nullptr) {
-    result.invalid_mc = mc->invalid;
-    valid = valid && mc->invalid.count == 0 && mc->value > 0;
-    const double weight = data_.weight_sum();
-    result.value += options_.extended ? mc->value : weight * std::log(mc->value);
-    // Ratios to S first: the weight over a tiny S could overflow.
-    const size_t side = result.gradient.size();
-    std::vector<double> scores(side);
-    for (size_t k = 0; k < side; ++k) {
-      scores[k] = mc->gradient[k] / mc->value;
-      result.gradient[k] += options_.extended ? mc->gradient[k] : weight * scores[k];
-    }
-    for (size_t k = 0; k < result.hessian.size(); ++k) {
-      result.hessian[k] +=
-          options_.extended
-              ? mc->hessian[k]
-              : weight * (mc->hessian[k] / mc->value - scores[k / side] * scores[k % side]);
-    }
-  }
-  const auto finite = [](double x) { return std::isfinite(x); };
-  if (!valid || !finite(result.value) || !std::ranges::all_of(result.gradient, finite) ||
-      !std::ranges::all_of(result.hessian, finite)) {
-    result.value = std::numeric_limits<double>::infinity();
-    std::ranges::fill(result.gradient, std::numeric_limits<double>::quiet_NaN());
-    std::ranges::fill(result.hessian, std::numeric_limits<double>::quiet_NaN());
-  }
-  return result;
+absl::StatusOr<Likelihood> Likelihood::LeastSquares(const Client& client, const Model& residual,
+                                                    const Dataset& data) {
+  GW_RETURN_IF_ERROR(CheckRealRoot("residual", residual.kernel()));
+  return OfSample(client, v1::PART_FORM_LEAST_SQUARES, residual, data, {});
 }
 
-absl::StatusOr<std::vector<LikelihoodValue>> Likelihood::EvaluateMany(
-    const std::vector<Point>& points, const EvaluateOptions& options) const {
-  SumOptions sum{.summand = Summand::kLog,
-                 .derivatives = options.derivatives,
-                 .fixed = options.fixed,
-                 .skip_invalid_search = options_.skip_invalid_search};
-  std::vector<Term> terms = {{kernel_, data_, points, sum}};
-  sum.summand = Summand::kValue;
-  if (options_.mc) terms.push_back({kernel_, *options_.mc, points, sum});
-  GW_ASSIGN_OR_RETURN(const auto sums, client_.Sum(terms));
-  std::vector<LikelihoodValue> results;
-  results.reserve(points.size());
-  for (size_t k = 0; k < points.size(); ++k) {
-    results.push_back(Combine(sums[0][k], options_.mc ? &sums[1][k] : nullptr));
-  }
-  return results;
+absl::StatusOr<Likelihood> Likelihood::FromExpression(const Client& client,
+                                                      const Expr& expression) {
+  GW_ASSIGN_OR_RETURN(const Model model, ModelOfTerm(expression));
+  GW_ASSIGN_OR_RETURN(const Kernel kernel, SendKernel(Access::Of(client), model, {}));
+  return Described({Access::Of(client), kernel, model.parameters(), {}, {AsTerm(expression)}});
 }
 
-absl::StatusOr<LikelihoodValue> Likelihood::Evaluate(const Point& point,
-                                                     const EvaluateOptions& options) const {
-  GW_ASSIGN_OR_RETURN(auto results, EvaluateMany({point}, options));
-  return std::move(results.front());
+absl::StatusOr<Likelihood> Likelihood::Plus(const Likelihood& other) const {
+  const Addends& more = *other.parts_;
+  if (more.cluster != parts_->cluster) {
+    return absl::InvalidArgumentError("likelihoods of different clients cannot be added");
+  }
+  Addends sum = *parts_;
+  GW_RETURN_IF_ERROR(sum.parameters.Add(more.parameters));
+  sum.samples.insert(sum.samples.end(), more.samples.begin(), more.samples.end());
+  sum.terms.insert(sum.terms.end(), more.terms.begin(), more.terms.end());
+  return Undescribed(std::move(sum));
 }
+
+absl::StatusOr<Likelihood> Likelihood::Plus(const Expr& term) const {
+  GW_ASSIGN_OR_RETURN(const Model model, ModelOfTerm(term));
+  Addends sum = *parts_;
+  GW_RETURN_IF_ERROR(sum.parameters.Add(model.parameters()));
+  sum.terms.push_back(AsTerm(term));
+  return Undescribed(std::move(sum));
+}
+
+absl::StatusOr<Likelihood> Likelihood::Times(double factor) const {
+  GW_RETURN_IF_ERROR(CheckScale(factor));
+  Addends scaled = *parts_;
+  for (Sample& sample : scaled.samples) GW_RETURN_IF_ERROR(CheckScale(sample.scale *= factor));
+  for (AddedTerm& term : scaled.terms) GW_RETURN_IF_ERROR(CheckScale(term.scale *= factor));
+  return Undescribed(std::move(scaled));
+}
+
+absl::StatusOr<Likelihood> Likelihood::Fix(const NamedValues& values) const {
+  Addends fixed = *parts_;
+  GW_ASSIGN_OR_RETURN(fixed.parameters, WithFixed(parts_->parameters, values));
+  const auto fix = [&](Kernel& kernel) -> absl::Status {
+    const auto is_named = [&](const auto& entry) { return values.contains(entry.name); };
+    if (std::ranges::none_of(kernel.model().parameters().all(), is_named)) return absl::OkStatus();
+    GW_ASSIGN_OR_RETURN(const Model model,
+                        internal::WithSettings(kernel.model(), fixed.parameters));
+    GW_ASSIGN_OR_RETURN(kernel, SendKernel(fixed.cluster, model, Access::Of(kernel).uses()));
+    return absl::OkStatus();
+  };
+  GW_RETURN_IF_ERROR(fix(fixed.first_kernel));
+  for (Sample& sample : fixed.samples) GW_RETURN_IF_ERROR(fix(sample.kernel));
+  return Described(std::move(fixed));
+}
+
+const ParameterList& Likelihood::parameters() const { return parts_->parameters; }
+const Kernel& Likelihood::kernel() const { return parts_->first_kernel; }
 
 absl::StatusOr<LikelihoodExplanation> Likelihood::Explain(Derivatives derivatives,
-                                                          const ExplainOptions& options) const {
+                                                          const ExplainOptions& options,
+                                                          size_t sample) const {
+  if (sample >= parts_->samples.size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there is no sample ", sample, ": the likelihood has ", parts_->samples.size()));
+  }
+  const Sample& chosen = parts_->samples[sample];
+  const Use of_values{Summand::kValue, derivatives};
   LikelihoodExplanation result;
-  GW_ASSIGN_OR_RETURN(result.data, kernel_.Explain({Summand::kLog, derivatives}, options));
-  if (options_.mc) {
-    GW_ASSIGN_OR_RETURN(result.normalisation,
-                        kernel_.Explain({Summand::kValue, derivatives}, options));
+  GW_ASSIGN_OR_RETURN(result.data,
+                      chosen.kernel.Explain({SummandOfData(chosen.form), derivatives}, options));
+  if (chosen.mc) {
+    GW_ASSIGN_OR_RETURN(result.normalisation, chosen.kernel.Explain(of_values, options));
+  }
+  for (const auto& integral : internal::LoweredIntegral::In(chosen.kernel.model())) {
+    GW_ASSIGN_OR_RETURN(const Kernel kernel, SendKernel(parts_->cluster, integral->integrand, {}));
+    GW_ASSIGN_OR_RETURN(result.integrals.emplace_back(), kernel.Explain(of_values, options));
   }
   return result;
 }

@@ -1,4 +1,4 @@
-// One step of an expression.
+// One step of an expression, and what a model keeps of an integral.
 
 #pragma once
 
@@ -9,6 +9,10 @@
 
 #include "absl/status/status.h"
 #include "gradwire/expression.h"
+
+namespace gradwire {
+class Dataset;
+}  // namespace gradwire
 
 namespace gradwire::internal {
 
@@ -22,11 +26,37 @@ struct Node {
   std::vector<std::shared_ptr<const Node>> operands;
   ir::Attribute attribute;
 
-  std::string name;                // Of an input or a parameter.
+  std::string name;                // Of an input or a parameter, or the id of `dataset`.
   ir::Kind kind;                   // Of an input.
   ParameterSettings settings;      // Of a parameter.
   std::optional<int64_t> literal;  // Of a real constant that was written as an integer.
   absl::Status fault;              // One that the IR cannot express, and so cannot find.
+  bool is_constraint = false;      // Known to be -ln L of a separate measurement.
+  // If not null, the step is a parameter that stands for the integral of its one operand.
+  std::shared_ptr<const Dataset> dataset;
 };
+
+// A real integral, which stands in a model's kernel as a free parameter. Immutable.
+struct LoweredIntegral {
+  // The name of the parameter, before its number.
+  static constexpr char kPrefix[] = "@integral";
+
+  // The outermost ones, in the order of their parameters.
+  static const std::vector<std::shared_ptr<const LoweredIntegral>>& In(const Model& model) {
+    return model.contents_->integrals;
+  }
+
+  Model integrand;
+  std::shared_ptr<const Dataset> dataset;
+};
+
+// A scalar model of `root`, or `model` again, in which each parameter that `overrides` has takes
+// its settings from there, in integrands too. They may fix a free parameter, but not free a fixed
+// one.
+absl::StatusOr<Model> WithSettings(const Expr& root, const ParameterList& overrides);
+absl::StatusOr<Model> WithSettings(const Model& model, const ParameterList& overrides);
+
+// Whether it is a Constraint, or a sum of those and of numbers.
+bool IsConstraint(const Expr& term);
 
 }  // namespace gradwire::internal

@@ -9,21 +9,30 @@
 #include <vector>
 
 #include "client/cpp/shard.h"
-#include "gradwire/client.h"
+#include "gradwire/likelihood.h"
 
 namespace gradwire::internal {
+
+// Checks the points, and cuts them into messages of `run` points, or of one if that is zero.
+// `owner` is what an error calls the parameters' owner.
+absl::StatusOr<std::vector<v1::Points>> ToMessages(const char* owner,
+                                                   const ParameterList& parameters,
+                                                   std::span<const Point> points,
+                                                   const NamedValues& fixed, uint64_t run);
 
 // Immutable.
 class CompiledKernel final : public Resource {
  public:
-  CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model, std::vector<Use> uses);
+  // To all replicas that are up, at once, unless this client has sent it lately. With no `uses`,
+  // they keep the kernel and compile nothing.
+  static absl::StatusOr<Kernel> Send(std::shared_ptr<const Cluster> cluster, const Model& model,
+                                     std::vector<Use> uses);
 
   const Cluster& cluster() const { return *cluster_; }
   const Model& model() const { return model_; }
+  const std::vector<Use>& uses() const { return uses_; }
   const std::string& id() const override { return id_; }
 
-  // To all replicas that are up, at once. Returns whether they all had the code already.
-  absl::StatusOr<bool> Send() const;
   absl::Status Resend(const Connection& connection) const override {
     return SendTo(connection).status();
   }
@@ -37,8 +46,14 @@ class CompiledKernel final : public Resource {
                                                      uint64_t longest_run = UINT64_MAX) const;
   // Bounds the bytes that one point adds to a request, or to a response of sums, matrices aside.
   uint64_t bytes_per_point() const;
+  // Of one row of the matrices that are asked for, together.
+  uint64_t BytesPerMatrixRow(bool hessian, bool moments) const;
 
  private:
+  CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model, std::vector<Use> uses);
+
+  // These return whether the code was there already.
+  absl::StatusOr<bool> SendToAll() const;
   absl::StatusOr<bool> SendTo(const Connection& connection) const;
 
   const std::shared_ptr<const Cluster> cluster_;
@@ -55,6 +70,7 @@ struct HeldDataset {
   std::shared_ptr<const Cluster> cluster;  // First, so that it outlives the shards' releases.
   std::vector<std::shared_ptr<const Shard>> shards;
   std::string id, label;
+  uint64_t origin = 0;  // As in LikelihoodDataset.
   uint64_t row_count = 0;
   double weight_sum = 0;
   std::vector<ir::ColumnSchema> columns;
@@ -64,7 +80,18 @@ struct Access {
   static Client ClientOf(std::shared_ptr<const Cluster> cluster) {
     return Client(std::move(cluster));
   }
+  static Kernel KernelOf(std::shared_ptr<const CompiledKernel> compiled, bool was_cached) {
+    return {std::move(compiled), was_cached};
+  }
+  static Likelihood LikelihoodOf(std::shared_ptr<const LikelihoodParts> parts) {
+    return Likelihood(std::move(parts));
+  }
+  static const std::shared_ptr<const Cluster>& Of(const Client& client) { return client.cluster_; }
+  static const LikelihoodParts& Of(const Likelihood& likelihood) { return *likelihood.parts_; }
   static const CompiledKernel& Of(const Kernel& kernel) { return *kernel.compiled_; }
+  static const std::shared_ptr<const CompiledKernel>& Shared(const Kernel& kernel) {
+    return kernel.compiled_;
+  }
   static const HeldDataset& Of(const Dataset& dataset) { return *dataset.held_; }
 };
 

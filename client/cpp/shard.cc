@@ -30,14 +30,9 @@ absl::Status CannotResend(const Recipe& recipe, const absl::Status& status) {
       status);
 }
 
-// A server names a row by its shard's id, which the user has never seen.
 absl::Status NamingWholes(const Shard& shard, const absl::Status& status) {
   std::string message(status.message());
-  for (const Recipe* step = shard.recipe().get(); step != nullptr; step = step->source.get()) {
-    absl::StrReplaceAll(
-        {{"of dataset " + step->id.substr(0, 12), "of dataset " + step->whole_id.substr(0, 12)}},
-        &message);
-  }
+  NameWholes(shard, message);
   return WithMessage(message, status);
 }
 
@@ -197,12 +192,26 @@ absl::StatusOr<std::shared_ptr<const Holding>> Shard::Move(
                   WithContext("no replica has room", refusal));
 }
 
+void NameWholes(const Shard& shard, std::string& message) {
+  for (const Recipe* step = shard.recipe().get(); step != nullptr; step = step->source.get()) {
+    absl::StrReplaceAll(
+        {{"of dataset " + step->id.substr(0, 12), "of dataset " + step->whole_id.substr(0, 12)}},
+        &message);
+  }
+}
+
+absl::StatusOr<Holdings> SettleShards(const Roster& roster, std::span<const Shard* const> shards) {
+  std::vector<Assignment> wanted(shards.size());
+  for (size_t k = 0; k < shards.size(); ++k) wanted[k].index = k;
+  GW_RETURN_IF_ERROR(SettleAll(roster, shards, wanted));
+  Holdings holdings;
+  for (Assignment& assignment : wanted) holdings.push_back(std::move(assignment.holding));
+  return holdings;
+}
+
 absl::Status SendShards(const Cluster& cluster, std::span<const Shard* const> shards) {
-  return cluster.Persist([&](const Roster& roster) {
-    std::vector<Assignment> wanted(shards.size());
-    for (size_t k = 0; k < shards.size(); ++k) wanted[k].index = k;
-    return SettleAll(roster, shards, wanted);
-  });
+  return cluster.Persist(
+      [&](const Roster& roster) { return SettleShards(roster, shards).status(); });
 }
 
 absl::Status OnEveryShard(

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "client/cpp/cluster.h"
 
@@ -93,7 +94,17 @@ class Shard {
   mutable std::shared_ptr<const Holding> holding_;
 };
 
-// Settles them all.
+// One for each of some shards, in their order.
+using Holdings = std::vector<std::shared_ptr<const Holding>>;
+
+// A server names a row by its shard's id, which the user has never seen. This puts the id of the
+// whole dataset in its place.
+void NameWholes(const Shard& shard, std::string& message);
+
+// Settles them all, in one round of Cluster::Persist.
+absl::StatusOr<Holdings> SettleShards(const Roster& roster, std::span<const Shard* const> shards);
+
+// The same, in as many rounds as it takes.
 absl::Status SendShards(const Cluster& cluster, std::span<const Shard* const> shards);
 
 // One of the shards that were asked for, and its hold on the replica that is to work on it.

@@ -4,12 +4,11 @@
 // depend neither on where the shards lie nor on which replica answers first.
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cpp/resources.h"
+#include "client/cpp/parcels.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire {
@@ -17,24 +16,8 @@ namespace {
 
 using internal::Access;
 using internal::BadAnswer;
+using internal::Load;
 using Sums = std::vector<std::vector<PointSum>>;
-
-// The matrices of one response. Every further piece repeats the pass over the events, so this is
-// large, but well under a server's usual limit.
-constexpr uint64_t kMatrixBytes = 16 << 20;
-
-// What a request asks for, or the most that it may.
-struct Load {
-  uint64_t bytes = 0, matrix_bytes = 0, points = 0, terms = 0;
-};
-
-Load RoomOf(const internal::Cluster& cluster) {
-  // The server holds a response three times over, beside the sums' own memory.
-  const uint64_t memory = cluster.Within("tenant_call_memory_bytes", UINT64_MAX) / 8;
-  const uint64_t half = cluster.Within("result_bytes", memory) / 2;
-  return {std::min(internal::kChunkBytes, half), std::min(kMatrixBytes, half),
-          cluster.Within("points", UINT64_MAX), cluster.Within("terms", UINT64_MAX)};
-}
 
 Derivatives DerivativesOf(const SumOptions& options) {
   const bool implied = options.moments && options.derivatives == Derivatives::kNone;
@@ -50,11 +33,6 @@ struct Layout {
         hessian(term.options.derivatives == Derivatives::kHessian),
         moments(term.options.moments) {}
 
-  // Of one row of all the matrices.
-  uint64_t row_bytes() const {
-    return side * sizeof(double) * ((hessian ? 1 : 0) * (complex ? 2 : 1) + (moments ? 1 : 0));
-  }
-
   uint64_t side;
   bool complex, gradient, hessian, moments;
 };
@@ -69,59 +47,28 @@ struct Share {
 // What one term of a request asks for: a run of a caller's points, and of the matrices' rows.
 struct Piece {
   Share* share;
-  uint64_t first_point, point_count;
+  uint64_t first_point;
   uint64_t first_row, row_count;
 };
 
-// The pieces that travel together.
-struct Parcel {
-  v1::SumRequest request;
-  std::vector<Piece> pieces;
-  std::vector<const internal::Resource*> needs;
-  Load load;
-};
-
-// Adds the piece to the last parcel, or to a new one if that is full, and returns its message.
-v1::Term& Place(const Piece& piece, const Load& load, const Load& room,
-                std::vector<Parcel>& parcels) {
-  constexpr std::array kMeasures = {&Load::bytes, &Load::matrix_bytes, &Load::points, &Load::terms};
-  const auto overflows = [&](const auto measure) {
-    return parcels.back().load.*measure + load.*measure > room.*measure;
-  };
-  if (parcels.empty() || std::ranges::any_of(kMeasures, overflows)) parcels.emplace_back();
-  Parcel& parcel = parcels.back();
-  for (const auto measure : kMeasures) parcel.load.*measure += load.*measure;
-  parcel.pieces.push_back(piece);
-  return *parcel.request.add_terms();
-}
-
 absl::Status Pack(Share& share, const internal::Holding& holding, const Load& room,
-                  std::vector<Parcel>& parcels) {
+                  internal::Parcels& parcels, std::vector<Piece>& pieces) {
   const Term& term = *share.term;
-  constexpr uint64_t kBytesPerTerm = 1024;  // Far more than its ids, which keeps the count modest.
   const internal::CompiledKernel& kernel = Access::Of(term.kernel);
   const Layout layout(term);
-  const uint64_t most_rows = layout.row_bytes() == 0
-                                 ? UINT64_MAX
-                                 : std::max<uint64_t>(room.matrix_bytes / layout.row_bytes(), 1);
+  const uint64_t row_bytes = kernel.BytesPerMatrixRow(layout.hessian, layout.moments);
+  const uint64_t most_rows =
+      row_bytes == 0 ? UINT64_MAX : std::max<uint64_t>(room.matrix_bytes / row_bytes, 1);
   const uint64_t most_points = std::min(most_rows / std::max<uint64_t>(layout.side, 1),
                                         room.bytes / kernel.bytes_per_point());
   GW_ASSIGN_OR_RETURN(const auto runs,
                       kernel.ToMessages(term.points, term.options.fixed, most_points));
   uint64_t first_point = 0;
   for (const v1::Points& run : runs) {
-    const uint64_t bytes = kBytesPerTerm + run.count() * kernel.bytes_per_point() +
-                           run.fixed_values_size() * sizeof(double);
     uint64_t first_row = 0;
     do {
       const uint64_t rows = std::min(most_rows, layout.side - first_row);
-      const Load load{bytes, run.count() * rows * layout.row_bytes(), run.count(), 1};
-      v1::Term& message =
-          Place({&share, first_point, run.count(), first_row, rows}, load, room, parcels);
-      parcels.back().needs.insert(parcels.back().needs.end(), {&kernel, &holding});
-      message.set_kernel_id(kernel.id());
-      *message.mutable_dataset() = holding.reference();
-      message.set_first_row(holding.first_row());
+      v1::Term message;
       *message.mutable_points() = run;
       message.set_summand(static_cast<v1::Summand>(term.options.summand));
       message.set_derivatives(static_cast<v1::Derivatives>(DerivativesOf(term.options)));
@@ -133,6 +80,8 @@ absl::Status Pack(Share& share, const internal::Holding& holding, const Load& ro
         message.mutable_matrix_rows()->set_first(static_cast<uint32_t>(first_row));
         message.mutable_matrix_rows()->set_count(static_cast<uint32_t>(rows));
       }
+      parcels.Add(std::move(message), kernel, *share.shard, holding);
+      pieces.push_back({&share, first_point, first_row, rows});
       first_row += rows;
     } while (first_row < layout.side);
     first_point += run.count();
@@ -195,20 +144,9 @@ void Symmetrise(uint64_t side, std::vector<double>& matrix) {
 }
 
 absl::Status ReadPiece(const Piece& piece, const v1::TermResult& result) {
-  auto& [term, shard, sums] = *piece.share;
-  const uint64_t first_row = shard->recipe()->first_row, row_count = shard->info().row_count();
-  if (result.first_row() != first_row || result.row_count() != row_count) {
-    return BadAnswer(absl::StrCat("a sum covers ", result.row_count(), " events from row ",
-                                  result.first_row(), ", not ", row_count, " from row ",
-                                  first_row));
-  }
-  if (std::cmp_not_equal(result.points_size(), piece.point_count)) {
-    return BadAnswer(
-        absl::StrCat("it has ", result.points_size(), " points, not ", piece.point_count));
-  }
-  const Layout layout(*term);
+  const Layout layout(*piece.share->term);
   for (int k = 0; k < result.points_size(); ++k) {
-    PointSum& sum = sums[piece.first_point + k];
+    PointSum& sum = piece.share->sums[piece.first_point + k];
     sum.weight_sum = result.weight_sum();
     GW_RETURN_IF_ERROR(ReadPoint(layout, piece, result.points(k), sum));
     if (piece.first_row + piece.row_count == layout.side) {
@@ -223,24 +161,16 @@ absl::Status ReadPiece(const Piece& piece, const v1::TermResult& result) {
 absl::Status SumOn(const internal::Connection& replica,
                    std::span<const internal::Assignment> assignments, const Load& room,
                    std::vector<Share>& shares) {
-  std::vector<Parcel> parcels;
+  internal::Parcels parcels(room);
+  std::vector<Piece> pieces;
   for (const auto& [index, holding] : assignments) {
     Share& share = shares[index];
     share.sums.assign(share.term->points.size(), {});  // A lost replica may have begun them.
-    GW_RETURN_IF_ERROR(Pack(share, *holding, room, parcels));
+    GW_RETURN_IF_ERROR(Pack(share, *holding, room, parcels, pieces));
   }
-  for (const Parcel& parcel : parcels) {
-    v1::SumResponse response;
-    GW_RETURN_IF_ERROR(
-        replica.Retry(parcel.needs, [&] { return replica.Call(parcel.request, response); }));
-    if (response.terms_size() != parcel.request.terms_size()) {
-      return BadAnswer("it has another number of terms than was sent");
-    }
-    for (int place = 0; place < response.terms_size(); ++place) {
-      GW_RETURN_IF_ERROR(ReadPiece(parcel.pieces[place], response.terms(place)));
-    }
-  }
-  return absl::OkStatus();
+  return parcels.Send(replica, [&](size_t k, const v1::TermResult& result) {
+    return ReadPiece(pieces[k], result);
+  });
 }
 
 void Add(const std::vector<double>& part, std::vector<double>& total) {
@@ -285,7 +215,7 @@ absl::StatusOr<Sums> SumTerms(const internal::Cluster& cluster, const std::vecto
   GW_RETURN_IF_ERROR(internal::OnEveryShard(
       cluster, shards,
       [&](const internal::Connection& replica, std::span<const internal::Assignment> assignments) {
-        return SumOn(replica, assignments, RoomOf(cluster), shares);
+        return SumOn(replica, assignments, internal::RoomOf(cluster), shares);
       }));
   Sums sums;
   const Term* last = nullptr;

@@ -5,8 +5,16 @@ if(NOT TARGET gradwire::client)
   find_package(gradwire CONFIG REQUIRED)
 endif()
 
-add_executable(stream_batch stream_batch.cc)
-target_link_libraries(stream_batch PRIVATE gradwire::client)
+foreach(name fit_peak stream_batch)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE gradwire::client)
+endforeach()
+
+# A build with sanitizers has no shared library.
+if(TARGET gradwire::shared)
+  add_library(mean_plugin MODULE mean_plugin.cc)
+  target_link_libraries(mean_plugin PRIVATE gradwire::shared)
+endif()
 
 # scripts/install-minuit2 puts one in the build folder.
 find_package(Minuit2 6.34 CONFIG QUIET HINTS ${PROJECT_BINARY_DIR}/minuit2)

@@ -21,7 +21,7 @@
 #include "Minuit2/MnUserParameterState.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
+#include "connect.h"
 #include "gradwire/likelihood.h"
 #include "gradwire/status_macros.h"
 
@@ -75,9 +75,9 @@ class Objective : public minuit::FCNGradientBase {
 };
 
 absl::Status Fit(const gw::Likelihood& nll) {
-  const gw::Model& model = nll.kernel().model();
-  const std::vector<std::string>& names = model.parameter_names();
-  GW_ASSIGN_OR_RETURN(const gw::LikelihoodValue start, nll.Evaluate(model.start_values()));
+  const gw::ParameterList& parameters = nll.parameters();
+  const std::vector<std::string>& names = parameters.names();
+  GW_ASSIGN_OR_RETURN(const gw::LikelihoodValue start, nll.Evaluate(parameters.start_values()));
   if (std::isinf(start.value)) {
     std::string message = "the likelihood is not finite at the start";
     if (start.invalid_data.count > 0) {
@@ -88,9 +88,9 @@ absl::Status Fit(const gw::Likelihood& nll) {
 
   minuit::MnUserParameterState state;
   for (unsigned k = 0; k < names.size(); ++k) {
-    state.Add(names[k], model.start_values()[k], /*err=*/0.1);
-    const double lower = model.lower_bounds()[k];
-    const double upper = model.upper_bounds()[k];
+    state.Add(names[k], parameters.start_values()[k], /*err=*/0.1);
+    const double lower = parameters.lower_bounds()[k];
+    const double upper = parameters.upper_bounds()[k];
     if (std::isfinite(lower) && std::isfinite(upper)) {
       state.SetLimits(k, lower, upper);
     } else if (std::isfinite(lower)) {
@@ -141,13 +141,6 @@ absl::StatusOr<std::vector<double>> ReadCosines(const std::string& path) {
   }
   if (cosines.empty()) return absl::InvalidArgumentError("no events could be read from " + path);
   return cosines;
-}
-
-// Several addresses, with commas between them, are replicas.
-absl::StatusOr<gw::Client> Connect(const std::string& address) {
-  if (address.find(',') == std::string::npos) return gw::Client::Connect(address);
-  const std::vector<std::string> replicas = absl::StrSplit(address, ',', absl::SkipEmpty());
-  return gw::Client::Connect(replicas);
 }
 
 absl::Status Run(const std::string& address, const char* path) {

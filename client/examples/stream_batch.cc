@@ -6,20 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_split.h"
+#include "connect.h"
 #include "gradwire/client.h"
 #include "gradwire/status_macros.h"
 
 namespace gw = gradwire;
 
 namespace {
-
-// Several addresses, with commas between them, are replicas.
-absl::StatusOr<gw::Client> Connect(const std::string& address) {
-  if (address.find(',') == std::string::npos) return gw::Client::Connect(address);
-  const std::vector<std::string> replicas = absl::StrSplit(address, ',', absl::SkipEmpty());
-  return gw::Client::Connect(replicas);
-}
 
 absl::Status Run(const std::string& address) {
   // A relativistic Breit-Wigner line shape, with the mass and width of the rho meson in GeV.

@@ -10,8 +10,17 @@ from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, copy_working
 
 BUILD = ROOT / "build"
 
+_LOAD_PLUGIN = """
+import sys
+from ctypes import CDLL, byref, c_double, c_size_t
 
-def test_installed_server_fits_and_find_package_builds_the_example(tmp_path, shared_server):
+xs, mean, error = (c_double * 2)(1, 2), c_double(), c_double()
+CDLL(sys.argv[1]).fit_mean(sys.argv[2].encode(), xs, c_size_t(2), byref(mean), byref(error))
+print(mean.value)
+"""
+
+
+def test_installed_server_fits_and_find_package_builds_the_examples(tmp_path, shared_server):
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     check_fit(sys.executable, GRADWIRE_SERVER_BINARY=prefix / "bin/gradwire-server")
@@ -20,9 +29,14 @@ def test_installed_server_fits_and_find_package_builds_the_example(tmp_path, sha
 
     source, built = shutil.copytree(ROOT / "client/examples", tmp_path / "source"), tmp_path / "out"
     run("cmake", "-S", source, "-B", built, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("ninja", "-C", built, "stream_batch")
-    expected = run(BUILD / "bin/stream_batch", shared_server.address)
-    assert run(built / "stream_batch", shared_server.address) == expected != ""
+    run("ninja", "-C", built, "fit_peak", "mean_plugin")
+    expected = run(BUILD / "bin/fit_peak", shared_server.address)
+    assert run(built / "fit_peak", shared_server.address) == expected != ""
+
+    plugin = built / "libmean_plugin.so"
+    assert f"=> {prefix}/lib" in run("ldd", plugin)
+    mean = run(sys.executable, "-I", "-c", _LOAD_PLUGIN, plugin, shared_server.address, cwd="/")
+    assert float(mean) == pytest.approx(1.5)
 
 
 @pytest.mark.skipif(

@@ -123,6 +123,13 @@ TEST(Expression, ASharedValueIsLoweredOnce) {
   EXPECT_EQ(ScalarModel(power).value().kernel().values().size(), 101);
 }
 
+TEST(Expression, OneFormulaIsOneKernelHoweverItWasPutTogether) {
+  const auto id = [](const Expr& root) { return ir::KernelId(ScalarModel(root).value().kernel()); };
+  const Expr x = Column("x"), twice = 2.0 * Sin(x);
+  EXPECT_EQ(id(2 * Sin(x) + 2 * Sin(x)), id(twice + twice));
+  EXPECT_NE(id(Atan2(0.0, -0.0) * x), id(Atan2(0.0, 0.0) * x));
+}
+
 TEST(Expression, AVeryDeepChainIsLoweredAndDropped) {
   const Expr x = Column("x");
   Expr chain = x;

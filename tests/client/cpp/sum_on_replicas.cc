@@ -1,33 +1,21 @@
 // Prints what the C++ client makes of a saved model on replicas, for a test in Python to compare.
 //
-// Usage: sum_on_replicas MODEL SHARDS ADDRESS... Each line of its input is an event's x and weight.
+// Usage: sum_on_replicas MODEL SHARDS ADDRESS...
 
 #include <cstdio>
-#include <iostream>
 #include <string>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "gradwire/client.h"
 #include "gradwire/model_file.h"
 #include "gradwire/status_macros.h"
+#include "tests/client/cpp/for_python.h"
 
 namespace gradwire {
 namespace {
 
-void Print(const char* name, const std::vector<double>& numbers) {
-  std::printf("%s", name);
-  for (const double number : numbers) std::printf(" %a", number);
-  std::printf("\n");
-}
-
-absl::Status Run(const std::string& model_file, uint32_t shards,
-                 const std::vector<std::string>& addresses) {
-  std::vector<double> xs, weights;
-  for (double x = 0, weight = 0; std::cin >> x >> weight;) {
-    xs.push_back(x);
-    weights.push_back(weight);
-  }
+absl::Status Run(const Invocation& given) {
+  const auto& [model_file, shards, addresses, xs, weights] = given;
   GW_ASSIGN_OR_RETURN(const Expr root, LoadExpression(model_file));
   GW_ASSIGN_OR_RETURN(const Model model, ScalarModel(root));
   GW_ASSIGN_OR_RETURN(const Client client, Client::Connect(addresses));
@@ -57,12 +45,4 @@ absl::Status Run(const std::string& model_file, uint32_t shards,
 }  // namespace
 }  // namespace gradwire
 
-int main(int count, char** words) {
-  uint32_t shards = 0;
-  const absl::Status status =
-      count < 4 || !absl::SimpleAtoi(words[2], &shards)
-          ? absl::InvalidArgumentError("usage: sum_on_replicas MODEL SHARDS ADDRESS...")
-          : gradwire::Run(words[1], shards, {words + 3, words + count});
-  if (!status.ok()) std::cerr << status << "\n";
-  return status.ok() ? 0 : 1;
-}
+int main(int count, char** words) { return gradwire::RunForPython(count, words, gradwire::Run); }

@@ -25,7 +25,7 @@ TEST(Overload, EveryCallWaitsItsTurnForABoundedTime) {
   const Kernel kernel = client.Compile(model).value();
   const Dataset dataset = client.Upload(columns).value();
   const std::function<absl::Status()> calls[] = {
-      [&] { return client.Compile(model).status(); },
+      [&] { return client.Compile(model, {.uses = {{Summand::kLog}}}).status(); },
       [&] { return client.Upload(columns).status(); },
       [&] { return kernel.Sum(dataset, {}).status(); },
       [&] { return kernel.Evaluate(dataset, {}).status(); },

@@ -3,12 +3,14 @@
 #include <grpcpp/grpcpp.h>
 
 #include <atomic>
+#include <climits>
 #include <functional>
 #include <thread>
+#include <utility>
 
+#include "gradwire/fit.h"
 #include "gradwire/ir/ids.h"
 #include "gradwire/ir/proto.h"
-#include "gradwire/likelihood.h"
 #include "gradwire/v1/error.pb.h"
 #include "gradwire/v1/service.grpc.pb.h"
 #include "tests/client/cpp/with_server.h"
@@ -23,7 +25,8 @@ constexpr auto kInternal = absl::StatusCode::kInternal;
 template <typename Response, typename Request>
 using Stream = grpc::ServerReaderWriter<Response, Request>;
 
-// Answers as if every kernel were its one column, and every sum 1. The scripts can spoil that.
+// Answers as if every kernel were its one column, every sum and likelihood 1, and every start a
+// minimum. The scripts can spoil that.
 class Wire : public testing::Test, private v1::EvaluationService::Service {
  protected:
   Wire() {
@@ -35,6 +38,8 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
   }
   ~Wire() override { server_->Shutdown(); }
 
+  std::string address() const { return folder_.socket_address(); }
+
   // Makes the server the only one in a list.
   void ConnectAsReplica(const ConnectOptions& options) {
     client_ = Client::Connect({folder_.socket_address()}, options).value();
@@ -43,18 +48,30 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
 
   Dataset Events(size_t count) { return client_->Upload({{"x", Counting(count)}}).value(); }
 
+  Likelihood OfOneParameter() {
+    const Model model = ScalarModel(Parameter("a") * Column("x")).value();
+    return Likelihood::Create(*client_, model, Events(2)).value();
+  }
+
   // The client makes one call at a time, so these need no lock.
   std::function<grpc::Status(v1::EvaluateResponse&)> on_batch_;
   std::function<grpc::Status(grpc::ServerContext&, v1::SumResponse&)> on_sum_;
+  std::function<void(v1::EvaluateLikelihoodResponse&)> on_likelihood_;
+  int outcomes_per_call_ = INT_MAX;  // After so many, a Fit call fails as if the server drained.
+  // The client may hang up on a call that is still being answered, so this one is atomic.
+  std::atomic<void (*)(v1::FitResponse&)> spoil_outcome_ = +[](v1::FitResponse&) {};
   int uploads_to_break_ = 0;
-  int compiles_ = 0, sums_ = 0;
-  std::vector<uint64_t> rows_received_;  // The first row of each batch.
+  int compiles_ = 0, sums_ = 0, likelihoods_ = 0, upload_messages_ = 0;
+  std::vector<std::string> features_;
+  std::vector<std::vector<double>> starts_received_;  // For each Fit call.
+  std::vector<uint64_t> rows_received_;               // The first row of each batch.
   std::optional<Client> client_;
   std::optional<Kernel> kernel_;
 
  private:
   grpc::Status Status(grpc::ServerContext*, const v1::StatusRequest*,
-                      v1::StatusResponse*) override {
+                      v1::StatusResponse* response) override {
+    for (const std::string& feature : features_) response->add_features(feature);
     return {};
   }
 
@@ -88,14 +105,17 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
     v1::UploadRequest request;
     v1::UploadResponse response;
     stream->Read(&request);
-    stream->Write(response);
-    uint64_t rows = 0;
-    while (stream->Read(&request) && request.has_batch()) {
+    ++upload_messages_;
+    const v1::UploadHeader header = request.header();
+    if (!header.has_events()) stream->Write(response);
+    uint64_t rows = header.events().row_count();
+    for (; stream->Read(&request); ++upload_messages_) {
+      if (!request.has_batch()) break;
       rows += request.batch().row_count();
       if (uploads_to_break_-- > 0) return {grpc::UNAVAILABLE, "restarting"};
     }
-    row_counts_[request.commit().dataset_id()] = rows;
-    response.mutable_dataset()->set_id(request.commit().dataset_id());
+    row_counts_[header.dataset_id()] = rows;
+    response.mutable_dataset()->set_id(header.dataset_id());
     response.mutable_dataset()->set_row_count(rows);
     stream->Write(response);
     return {};
@@ -110,6 +130,35 @@ class Wire : public testing::Test, private v1::EvaluationService::Service {
       result.add_points()->set_value(1);
     }
     return on_sum_ ? on_sum_(*context, *response) : grpc::Status();
+  }
+
+  grpc::Status EvaluateLikelihood(grpc::ServerContext*, const v1::EvaluateLikelihoodRequest*,
+                                  v1::EvaluateLikelihoodResponse* response) override {
+    ++likelihoods_;
+    response->add_answers()->add_values(1);
+    if (on_likelihood_) on_likelihood_(*response);
+    return {};
+  }
+
+  // It answers the last task first.
+  grpc::Status Fit(grpc::ServerContext*, Stream<v1::FitResponse, v1::FitRequest>* stream) override {
+    v1::FitRequest request;
+    stream->Read(&request);
+    std::vector<double> starts;
+    for (const v1::FitTask& task : request.header().tasks()) starts.push_back(task.start(0));
+    starts_received_.push_back(starts);
+    for (size_t task = starts.size(); task-- > 0;) {
+      v1::FitResponse response;
+      v1::FitOutcome& outcome = *response.add_outcomes();
+      outcome.set_task(task);
+      outcome.set_status(v1::FIT_STATUS_MINIMUM);
+      outcome.add_values(starts[task]);
+      if (std::cmp_greater(starts.size() - task, outcomes_per_call_))
+        return {grpc::UNAVAILABLE, ""};
+      spoil_outcome_.load()(response);
+      stream->Write(response);
+    }
+    return {};
   }
 
   const TemporaryFolder folder_;
@@ -221,8 +270,80 @@ TEST_F(Wire, AKernelThatIsAlwaysLostIsSentABoundedNumberOfTimes) {
 
 TEST_F(Wire, ALikelihoodTakesOneRequestAStep) {
   const auto nll = Likelihood::Create(*client_, kernel_->model(), Events(2), {Events(3)}).value();
-  EXPECT_EQ(nll.Evaluate({}, {Derivatives::kGradient}).value().value, -1);
-  EXPECT_EQ(sums_, 1);
+  EXPECT_EQ(nll.Evaluate({}, {Derivatives::kGradient}).value().value, 1);
+  EXPECT_EQ(likelihoods_, 1);
+  EXPECT_EQ(sums_, 0);
+}
+
+TEST_F(Wire, AModelIsSentOnceForEachUseAndAllConstraintsGoAsOne) {
+  EXPECT_TRUE(client_->Compile(kernel_->model()).value().was_cached());
+  EXPECT_EQ(compiles_, 1);
+  EXPECT_TRUE(client_->Compile(kernel_->model(), {{{Summand::kLog}}}).ok());
+  EXPECT_EQ(compiles_, 2);
+  OfOneParameter();
+  Likelihood nll = OfOneParameter();
+  EXPECT_EQ(compiles_, 3);
+  for (const double mean : Counting(200)) nll = *nll.Plus(Constraint(Parameter("a"), mean, 1));
+  EXPECT_TRUE(nll.Evaluate({0}).ok());
+  EXPECT_EQ(compiles_, 4);
+}
+
+TEST_F(Wire, ASmallUploadIsOneMessageIfTheServerTakesThat) {
+  Events(1000);
+  EXPECT_GT(std::exchange(upload_messages_, 0), 1);
+  features_ = {"small_upload"};
+  client_ = Client::Connect(address()).value();
+  EXPECT_EQ(Events(1000).row_count(), 1000);
+  EXPECT_EQ(std::exchange(upload_messages_, 0), 1);
+  Events(100'000);
+  EXPECT_GT(upload_messages_, 1);
+}
+
+TEST_F(Wire, AServerThatCannotFitIsCalledTooOld) {
+  features_ = {"hessian"};
+  client_ = Client::Connect(address()).value();
+  EXPECT_THAT(Likelihood::Create(*client_, kernel_->model(), Events(1)),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "too old"));
+}
+
+TEST_F(Wire, ALikelihoodsAnswerMustFitItsQuestion) {
+  using Response = v1::EvaluateLikelihoodResponse;
+  const std::pair<void (*)(Response&), const char*> faults[] = {
+      {[](Response& r) { r.clear_answers(); }, "0 likelihoods"},
+      {[](Response& r) { r.mutable_answers(0)->add_values(1); }, "wrong length"},
+      {[](Response& r) { r.mutable_answers(0)->add_gradients(1); }, "wrong length"},
+      {[](Response& r) { r.mutable_answers(0)->add_faults()->set_point(1); }, "not sent"},
+      {[](Response& r) { r.add_wanted(); }, "wants sums"}};
+  for (const auto& [fault, words] : faults) {
+    on_likelihood_ = fault;
+    EXPECT_THAT(OfOneParameter().Evaluate({0}), FailsWith(kInternal, words));
+  }
+}
+
+TEST_F(Wire, OnlyTheFitsThatHaveNoOutcomeAreSentAgain) {
+  outcomes_per_call_ = 2;
+  const FitSet set = FitMany(OfOneParameter(), {.start_points = {{0}, {1}, {2}, {3}, {4}}}).value();
+  EXPECT_THAT(starts_received_,
+              ElementsAre(ElementsAre(0, 1, 2, 3, 4), ElementsAre(0, 1, 2), ElementsAre(0)));
+  for (size_t k = 0; k < 5; ++k) EXPECT_THAT(set.results.at(k).values, ElementsAre(k));
+}
+
+TEST_F(Wire, AFitsOutcomeMustFitItsTask) {
+  using Response = v1::FitResponse;
+  const std::pair<void (*)(Response&), const char*> faults[] = {
+      {[](Response& r) { r.clear_outcomes(); }, "it ends before"},
+      {[](Response& r) { r.mutable_outcomes(0)->set_task(0); }, "fit 0 out of turn"},
+      {[](Response& r) { r.mutable_outcomes(0)->set_task(2); }, "fit 2 out of turn"},
+      {[](Response& r) { r.mutable_outcomes(0)->clear_status(); }, "unknown status"},
+      {[](Response& r) { r.mutable_outcomes(0)->add_values(1); }, "values do not match"},
+      {[](Response& r) { r.mutable_outcomes(0)->add_undetermined(1); }, "values do not match"},
+      {[](Response& r) { r.mutable_outcomes(0)->mutable_errors(); }, "errors do not match"},
+      {[](Response& r) { r.add_wanted(); }, "wants sums"}};
+  const Likelihood nll = OfOneParameter();
+  for (const auto& [fault, words] : faults) {
+    spoil_outcome_ = fault;
+    EXPECT_THAT(FitMany(nll, {.start_points = {{0}, {1}}}), FailsWith(kInternal, words));
+  }
 }
 
 TEST_F(Wire, ALongSumIsNoFreeze) {
@@ -261,7 +382,10 @@ class Balancer : public testing::Test, private v1::EvaluationService::Service {
 
   std::string address() const { return folder_.socket_address(); }
 
-  const Model model_ = ScalarModel(Column("x")).value();
+  // Each is new, so that the client must send it.
+  Model NewModel() { return ScalarModel(Column("x") + ++models_).value(); }
+
+  int models_ = 0;
   std::atomic<int> calls_ = 0;
   std::atomic<int (*)(int call)> choose_ = +[](int) { return 0; };
 
@@ -290,21 +414,21 @@ TEST_F(Balancer, OneThatScattersCallsIsNamed) {
        {Client::Connect(address()).value(), Client::Connect({address()}).value()}) {
     choose_ = [](int call) { return call % 2; };
     calls_ = 1;
-    EXPECT_THAT(client.Compile(model_), named);
+    EXPECT_THAT(client.Compile(NewModel()), named);
     choose_ = [](int call) { return call / 5 % 2; };
     EXPECT_THAT(client.Status(), named);
     choose_ = [](int) { return 0; };
-    EXPECT_TRUE(client.Compile(model_).ok());
+    EXPECT_TRUE(client.Compile(NewModel()).ok());
   }
 }
 
 TEST_F(Balancer, OneThatKeepsToAServerCostsOnlyACheckWhenItSwitches) {
   const Client client = Client::Connect(address()).value();
-  EXPECT_TRUE(client.Compile(model_).ok());
+  EXPECT_TRUE(client.Compile(NewModel()).ok());
   EXPECT_EQ(calls_, 2);
   choose_ = [](int) { return 1; };
-  EXPECT_TRUE(client.Compile(model_).ok());
-  EXPECT_TRUE(client.Compile(model_).ok());
+  EXPECT_TRUE(client.Compile(NewModel()).ok());
+  EXPECT_TRUE(client.Compile(NewModel()).ok());
   EXPECT_EQ(calls_, 2 + 8 + 2);
 }
 

@@ -3,26 +3,21 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "gradwire/columns.h"
+#include "gradwire/parameters.h"
 
 namespace gradwire {
-
-// One value for each free parameter, in the order of Model::parameter_names.
-using Point = std::vector<double>;
-using NamedValues = std::map<std::string, double>;
 
 // Each includes those before it. Only a sum of a scalar model has a Hessian.
 // The numbers are those of the wire.
 enum class Derivatives : int { kNone = 0, kGradient, kHessian };
 
-// What each event adds to a sum, with w its weight and f the kernel's root: w f, or w log f.
-// The numbers are those of the wire.
-enum class Summand : int { kValue = 0, kLog };
+// What each event adds to a sum, with w its weight and f the kernel's root: w f, w log f, or
+// w f^2 / 2. The numbers are those of the wire.
+enum class Summand : int { kValue = 0, kLog, kHalfSquare };
 
 // One way to run a kernel. Each has machine code of its own.
 struct Use {

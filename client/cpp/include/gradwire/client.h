@@ -115,7 +115,8 @@ class Client {
   Client(const Client&) = default;
   Client& operator=(const Client&) = default;
 
-  // A kernel that the server refuses carries a diagnostic: see ir::DiagnosticOf.
+  // Costs no round trip if this client has lately compiled the same kernel for these uses. A kernel
+  // that the server refuses carries a diagnostic: see ir::DiagnosticOf.
   absl::StatusOr<Kernel> Compile(const Model& model, const CompileOptions& options = {}) const;
 
   absl::StatusOr<Dataset> Upload(const Columns& columns, const UploadOptions& options = {}) const;

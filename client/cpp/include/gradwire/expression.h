@@ -8,19 +8,20 @@
 #include <complex>
 #include <concepts>
 #include <cstdint>
-#include <limits>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
+#include "gradwire/parameters.h"
 
 namespace gradwire {
 
 namespace internal {
+class Lowering;
+struct LoweredIntegral;
 struct Node;
 }  // namespace internal
 
@@ -77,18 +78,6 @@ class Expr {
   static Expr Literal(int64_t as_int, double as_real);
 
   std::shared_ptr<const internal::Node> node_;
-};
-
-struct ParameterOptions {
-  // A fixed parameter keeps its start value unless a call names another, and has no derivative.
-  bool fixed = false;
-  // For a minimiser to read. Calls do not enforce them.
-  double lower = -std::numeric_limits<double>::infinity();
-  double upper = std::numeric_limits<double>::infinity();
-  // The bounds are one period, and a minimiser may cross them.
-  bool periodic = false;
-  // Where random starts should be drawn.
-  std::optional<std::pair<double, double>> start_range;
 };
 
 // Within a model, one name is one column or one parameter, and must always have the same settings.
@@ -155,11 +144,6 @@ Expr LeadingZeros(const Expr& a);
 Expr TrailingZeros(const Expr& a);
 Expr FindFirstSet(const Expr& a);
 
-struct ParameterSettings {
-  double start = 0;
-  ParameterOptions options;
-};
-
 // A kernel, with what the wire leaves out: its parameters' values and bounds. Immutable, cheap to
 // copy, and safe to share between threads.
 class Model {
@@ -168,25 +152,32 @@ class Model {
   static absl::StatusOr<Model> FromKernel(ir::Kernel kernel,
                                           const std::vector<ParameterSettings>& settings);
 
+  // Each Integral stands in the kernel as one more free parameter, from "@integral0" on.
   const ir::Kernel& kernel() const { return contents_->kernel; }
   // One for each of the kernel's parameters, free and fixed, in its order.
   const std::vector<ParameterSettings>& settings() const { return contents_->settings; }
 
-  // Of the free parameters, in the order of every point and gradient.
-  const std::vector<std::string>& parameter_names() const { return contents_->names; }
-  const std::vector<double>& start_values() const { return contents_->starts; }
-  const std::vector<double>& lower_bounds() const { return contents_->lower; }
-  const std::vector<double>& upper_bounds() const { return contents_->upper; }
+  // Those that were declared, in integrands too.
+  const ParameterList& parameters() const { return contents_->parameters; }
 
-  const std::vector<std::string>& fixed_names() const { return contents_->fixed_names; }
-  const std::vector<double>& fixed_values() const { return contents_->fixed_values; }
+  // Of the free parameters, in the order of every point and gradient.
+  const std::vector<std::string>& parameter_names() const { return parameters().names(); }
+  const std::vector<double>& start_values() const { return parameters().start_values(); }
+  const std::vector<double>& lower_bounds() const { return parameters().lower_bounds(); }
+  const std::vector<double>& upper_bounds() const { return parameters().upper_bounds(); }
+
+  const std::vector<std::string>& fixed_names() const { return parameters().fixed_names(); }
+  const std::vector<double>& fixed_values() const { return parameters().fixed_values(); }
 
  private:
+  friend class internal::Lowering;
+  friend struct internal::LoweredIntegral;
+
   struct Contents {
     ir::Kernel kernel;
     std::vector<ParameterSettings> settings;
-    std::vector<std::string> names, fixed_names;
-    std::vector<double> starts, lower, upper, fixed_values;
+    ParameterList parameters;
+    std::vector<std::shared_ptr<const internal::LoweredIntegral>> integrals;
   };
 
   explicit Model(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}

@@ -72,7 +72,7 @@ class Kernel {
 
   const Model& model() const;
   const std::string& id() const;
-  // Whether the server already had the code when Compile asked for it.
+  // Whether Compile found the code already made, by this client or on the server.
   bool was_cached() const { return was_cached_; }
 
   // The model's start values, but for those named.
@@ -103,7 +103,6 @@ class Kernel {
                                       const ExplainOptions& options = {}) const;
 
  private:
-  friend class Client;
   friend struct internal::Access;
   Kernel(std::shared_ptr<const internal::CompiledKernel> compiled, bool was_cached)
       : compiled_(std::move(compiled)), was_cached_(was_cached) {}

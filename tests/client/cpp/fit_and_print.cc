@@ -1,0 +1,112 @@
+// Prints what the C++ client makes of some fits, for tests/client/python/test_cpp_fits.py to
+// compare.
+//
+// Usage: fit_and_print CASE SHARDS ADDRESS...
+
+#include <cstdio>
+#include <numbers>
+#include <string>
+#include <vector>
+
+#include "gradwire/profile.h"
+#include "gradwire/status_macros.h"
+#include "tests/client/cpp/for_python.h"
+
+namespace gradwire {
+namespace {
+
+void PrintResult(const FitResult& result) {
+  std::printf("status %s\n", ToString(result.status));
+  Print("objective", {result.objective});
+  Print("values", result.values);
+  Print("errors", result.errors);
+  Print("covariance", result.covariance);
+  if (result.effective_mc_size) Print("effective_mc_size", {*result.effective_mc_size});
+  for (const std::string& note : result.notes) std::printf("note %s\n", note.c_str());
+}
+
+struct Events {
+  Dataset plain, weighted, mc;
+};
+
+// The test has the same formulas, with the same repeats.
+absl::StatusOr<Likelihood> Build(const std::string& name, const Client& client,
+                                 const Events& events) {
+  constexpr double kPi = std::numbers::pi;
+  const Expr x = Column("x"), mean = Parameter("mean", 4.5, {.start_range = {{4, 6}}});
+  const Expr sigma = Parameter("sigma", 1, {.lower = 0.1, .upper = 3});
+  const Expr f = Parameter("f", 0.5, {.lower = 0, .upper = 1}), slope = Parameter("slope", 0);
+  const Expr phase = Parameter("phase", 1, {.lower = -kPi, .upper = kPi, .periodic = true});
+  const Expr peak = Exp(-0.5 * ((x - mean) / sigma) * ((x - mean) / sigma));
+  const Expr smooth = Exp(slope * x);
+
+  if (name == "integrals") {
+    GW_ASSIGN_OR_RETURN(const Model model,
+                        ScalarModel(f * peak / Integral(peak, events.mc) +
+                                    (1 - f) * smooth / Integral(smooth, events.mc)));
+    GW_ASSIGN_OR_RETURN(const Likelihood nll, Likelihood::Create(client, model, events.weighted));
+    return nll.Plus(Constraint(sigma, 0.5, 0.02));
+  }
+  if (name == "sum") {
+    const Expr shape = 2 * f * peak + smooth;
+    GW_ASSIGN_OR_RETURN(const Model normalised, ScalarModel(shape));
+    GW_ASSIGN_OR_RETURN(const Model extended, ScalarModel(Parameter("n", 0.2) * shape));
+    GW_ASSIGN_OR_RETURN(auto nll,
+                        Likelihood::Create(client, normalised, events.plain, {events.mc}));
+    GW_ASSIGN_OR_RETURN(const auto other,
+                        Likelihood::Create(client, extended, events.weighted, {events.mc, true}));
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(3 * slope * slope));
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint(phase, 3, 0.3)));
+    GW_ASSIGN_OR_RETURN(nll, nll.Times(0.7));
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(other));
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint(mean, 5, 0.1) + Constraint(sigma, 0.5, 0.1)));
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint({f, slope}, {0.9, 0}, {{4, 1}, {1, 1.25}})));
+    return nll.Fix({{"sigma", 0.55}});
+  }
+  GW_ASSIGN_OR_RETURN(const Model residual, ScalarModel((x - mean) / 3));
+  GW_ASSIGN_OR_RETURN(const auto nll, Likelihood::LeastSquares(client, residual, events.plain));
+  return nll.Plus(Constraint(NormSqr(Integral(Complex(peak, 0.01), events.mc)) / 1e6, 0.5, 0.1));
+}
+
+absl::Status PrintFits(const Likelihood& nll) {
+  std::printf("kernel %s\n", nll.kernel().id().c_str());
+  GW_ASSIGN_OR_RETURN(const LikelihoodValue start,
+                      nll.Evaluate(nll.parameters().start_values(), {Derivatives::kHessian}));
+  Print("value", {start.value});
+  Print("hessian", start.hessian);
+
+  GW_ASSIGN_OR_RETURN(const FitResult result, Fit(nll));
+  PrintResult(result);
+  GW_ASSIGN_OR_RETURN(const Scan scan, Profile(result, "mean", {.count = 7}));
+  GW_ASSIGN_OR_RETURN(const auto interval, scan.Interval());
+  Print("scanned", scan.values);
+  Print("delta", scan.delta);
+  Print("interval", {interval.first, interval.second});
+
+  const FitManyOptions options{.starts = 3, .bootstrap = 4, .resample = Resample::kBoth, .seed = 7};
+  GW_ASSIGN_OR_RETURN(const std::vector<FitSet> sets, FitMany({nll, nll}, options));
+  for (const FitSet& set : sets) {
+    for (const FitResult& each : set.results) PrintResult(each);
+    for (const FitResult& each : set.bootstrap_samples) PrintResult(each);
+  }
+  Print("bootstrap_errors", sets.back().bootstrap_errors);
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Invocation& given) {
+  const auto& [name, shards, addresses, xs, weights] = given;
+  std::vector<double> grid(5000);
+  for (size_t k = 0; k < grid.size(); ++k) grid[k] = (k + 0.5) / 500;
+  GW_ASSIGN_OR_RETURN(const Client client, Client::Connect(addresses));
+  GW_ASSIGN_OR_RETURN(const Dataset plain, client.Upload({{"x", xs}}, {.shards = shards}));
+  GW_ASSIGN_OR_RETURN(const Dataset weighted,
+                      client.Upload({{"x", xs}}, {.weights = weights, .shards = shards}));
+  GW_ASSIGN_OR_RETURN(const Dataset mc, client.Upload({{"x", grid}}, {.shards = shards}));
+  GW_ASSIGN_OR_RETURN(const Likelihood nll, Build(name, client, {plain, weighted, mc}));
+  return PrintFits(nll);
+}
+
+}  // namespace
+}  // namespace gradwire
+
+int main(int count, char** words) { return gradwire::RunForPython(count, words, gradwire::Run); }

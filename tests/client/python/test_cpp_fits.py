@@ -1,0 +1,130 @@
+"""The C++ client's fits have the bits of Python's, and a plug-in can make them."""
+
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradwire as gw
+
+BUILD = Path(__file__).parents[3] / "build"
+_rng = np.random.default_rng(3)
+XS = np.append(_rng.normal(5, 0.5, 400), _rng.uniform(0, 10, 1600))
+WEIGHTS = _rng.uniform(-0.1, 1, len(XS))
+
+x, mean = gw.column("x"), gw.parameter("mean", 4.5, start_range=(4, 6))
+sigma = gw.parameter("sigma", 1, bounds=(0.1, 3))
+f, slope = gw.parameter("f", 0.5, bounds=(0, 1)), gw.parameter("slope", 0)
+phase = gw.parameter("phase", 1, bounds=(-math.pi, math.pi), periodic=True)
+peak, smooth = gw.exp(-0.5 * ((x - mean) / sigma) * ((x - mean) / sigma)), gw.exp(slope * x)
+
+
+def build(case, client, plain, weighted, mc):
+    """As in tests/client/cpp/fit_and_print.cc. Gives the likelihood, and its first sample."""
+    if case == "integrals":
+        model = f * peak / gw.integral(peak, mc) + (1 - f) * smooth / gw.integral(smooth, mc)
+        first = client.likelihood(model, weighted)
+        return first + gw.constraint(sigma, 0.5, 0.02), first
+    if case == "sum":
+        shape = 2 * f * peak + smooth
+        first = client.likelihood(shape, plain, mc=mc)
+        nll = 0.7 * (first + 3 * slope * slope + gw.constraint(phase, 3, 0.3))
+        nll += client.likelihood(gw.parameter("n", 0.2) * shape, weighted, mc=mc, extended=True)
+        nll += gw.constraint(mean, 5, 0.1) + gw.constraint(sigma, 0.5, 0.1)
+        nll += gw.constraint([f, slope], [0.9, 0], covariance=[[4, 1], [1, 1.25]])
+        return nll.fix(sigma=0.55), first.fix(sigma=0.55)
+    first = client.least_squares((x - mean) / 3, plain)
+    size = gw.norm_sqr(gw.integral(gw.complex(peak, 0.01), mc)) / 1e6
+    return first + gw.constraint(size, 0.5, 0.1), first
+
+
+def numbers(name, values):
+    return name, [float(value).hex() for value in np.ravel(values)]
+
+
+def lines_of(result):
+    yield "status", result.status
+    yield numbers("objective", result.objective)
+    yield numbers("values", list(result.values.values()))
+    yield numbers("errors", list(result.errors.values()))
+    yield numbers("covariance", [] if result.error_method == "none" else result.covariance)
+    if result.effective_mc_size is not None:
+        yield numbers("effective_mc_size", result.effective_mc_size)
+    yield from (("note", note) for note in result.notes)
+
+
+def parse(line):
+    name, _, rest = line.partition(" ")
+    if name in ("kernel", "status", "note"):
+        return name, rest
+    return numbers(name, [float.fromhex(word) for word in rest.split()])
+
+
+@pytest.fixture(scope="module")
+def addresses(start_module_server, shared_server):
+    return [start_module_server(f"--cache_dir={shared_server.cache}").address for _ in range(2)]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("case", ["integrals", "sum", "least_squares"])
+def test_cpp_on_replicas_gets_the_bits_of_python_on_one_server(client, addresses, case, shards):
+    nll, first = build(
+        case,
+        client,
+        client.upload({"x": XS}, shards=shards),
+        client.upload({"x": XS}, weights=WEIGHTS, shards=shards),
+        client.upload({"x": (np.arange(5000) + 0.5) / 500}, shards=shards),
+    )
+    result = gw.fit(nll)
+    assert result.valid
+    scan = result.profile("mean", 7)
+    sets = gw.fit_many([nll, nll], starts=3, bootstrap=4, resample="both", seed=7)
+
+    *printed, (_, bootstrap_errors) = map(
+        parse,
+        subprocess.check_output(
+            [BUILD / "bin/fit_and_print", case, str(shards), *addresses],
+            input="".join(f"{a!r} {w!r}\n" for a, w in np.column_stack([XS, WEIGHTS]).tolist()),
+            text=True,
+        ).splitlines(),
+    )
+    assert printed == [
+        ("kernel", first.kernel.id),
+        numbers("value", nll()),
+        numbers("hessian", nll.hessian()),
+        *lines_of(result),
+        numbers("scanned", scan.values),
+        numbers("delta", scan.delta),
+        numbers("interval", scan.interval()),
+        *(line for s in sets for fit in (*s.results, *s.replicas) for line in lines_of(fit)),
+    ]
+    # Each client takes the samples' spread itself, and NumPy adds in an order of its own.
+    np.testing.assert_allclose(
+        list(map(float.fromhex, bootstrap_errors)),
+        list(sets[-1].bootstrap_errors.values()),
+        rtol=1e-13,
+    )
+
+
+# The host has nothing of gradwire, and loads two plug-ins that it can tell apart, each twice.
+_HOST = """
+import _ctypes, ctypes, sys
+
+for path in 2 * sys.argv[2:]:
+    plugin, mean, error = ctypes.CDLL(path), ctypes.c_double(), ctypes.c_double()
+    xs, results = (ctypes.c_double * 4)(1, 2, 3, 6), map(ctypes.byref, (mean, error))
+    assert plugin.fit_mean(sys.argv[1].encode(), xs, ctypes.c_size_t(4), *results) == 0
+    print(mean.value, error.value)
+    _ctypes.dlclose(plugin._handle)
+"""
+
+
+def test_plugins_share_the_library_and_can_be_unloaded(shared_server, tmp_path):
+    plugin, twin = BUILD / "client/examples/libmean_plugin.so", tmp_path / "twin.so"
+    twin.write_bytes(plugin.read_bytes())
+    command = [sys.executable, "-I", "-c", _HOST, shared_server.address, plugin, twin]
+    printed = subprocess.check_output(command, text=True).split()
+    assert list(map(float, printed)) == pytest.approx(4 * [3, 0.5])
