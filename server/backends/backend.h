@@ -13,11 +13,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "gradwire/ir/kernel.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/plane.h"
 #include "server/backends/turns.h"
+#include "server/compiler/cost.h"
 #include "server/compiler/use.h"
 
 namespace gradwire::backends {
@@ -34,11 +36,18 @@ struct Point {
   std::span<const double> products;  // For a factorised sum: what its kBasisUse gave.
 };
 
+struct MatrixRows {
+  size_t first, count;
+
+  bool operator==(const MatrixRows&) const = default;
+};
+
 struct Points {
   size_t count = 1;
   std::span<const double> free;  // Point after point.
   std::span<const double> fixed;
   std::span<const double> products;
+  MatrixRows hessian_rows{};  // For a program that gives whole Hessians: the rows to return.
 
   Point operator[](size_t index) const {
     const size_t size = free.size() / count;
@@ -68,9 +77,11 @@ class Program {
                                 std::span<double* const> results,
                                 const Cancellation& cancellation) const = 0;
 
-  // The rest is for sums. compiler/plan.h says what these two mean.
+  // The rest is for sums. compiler/plan.h says what these three mean.
   virtual bool factorised() const { return false; }
   virtual bool rewritten() const { return false; }
+  // If so, a result has the rows that its points ask for, in place of one product.
+  virtual bool whole_hessian() const { return false; }
 
   // Two programs of one kernel with equal keys store the same columns.
   virtual std::string StorageKey() const { return ""; }
@@ -124,6 +135,7 @@ struct Draft {
   bool factorised = false;
   std::optional<CompileJob> job;  // Absent if there is nothing to compile.
   uint64_t host_bytes = 0;        // Roughly what the program takes beside its code.
+  compiler::SumCost cost;
   std::function<absl::StatusOr<std::shared_ptr<const Program>>(const std::string& code)> load;
 };
 
@@ -165,6 +177,16 @@ class Backend {
   // WorkingBytes. The programs are this backend's, from drafts that had a job.
   virtual absl::Status SumInOnePass(std::span<PassPart> /*parts*/, const Cancellation&) const {
     return absl::InternalError("this backend sums one term at a time");
+  }
+
+  // How many threads of the host compute its sums. Zero if a device does.
+  virtual int host_threads() const { return 1; }
+  // Runs task(0) to task(count - 1) on those threads, in any order, and stops early at a failure.
+  // A task is given the cancellation of the thread that it runs on, and may itself take sums.
+  using Task = absl::FunctionRef<absl::Status(int64_t index, const Cancellation&)>;
+  virtual absl::Status ForEach(int64_t count, const Cancellation& cancellation, Task task) const {
+    for (int64_t index = 0; index < count; ++index) GW_RETURN_IF_ERROR(task(index, cancellation));
+    return absl::OkStatus();
   }
 
  private:

@@ -27,7 +27,8 @@ inline double SummandPart(Reduction reduction, double root, size_t index, double
 enum class Yield {
   kValue,
   kGradient,
-  // The Hessian times a direction too. A point has the direction after its free values.
+  // The Hessian times a direction too. A point has the direction after its free values. But the
+  // plan of a sum may give the whole Hessian instead, as plan.h says.
   kHessianProduct,
 
   // These two are sums of products, as products.h describes them.
@@ -40,6 +41,8 @@ struct Use {
   Yield yield = Yield::kValue;
   // Forbids the rewrites whose results are to be trusted only if they are finite.
   bool as_written = false;
+  // For a kernel that reads no column: its one result is computed on the host, with no machine code.
+  bool interpreted = false;
 
   bool operator==(const Use&) const = default;
   bool is_sum() const { return reduction != Reduction::kNone; }

@@ -11,13 +11,12 @@
 #include "absl/status/statusor.h"
 #include "server/runtime/dataset.h"
 #include "server/runtime/evaluation.h"
+#include "server/runtime/event_source.h"
 #include "server/runtime/runtime.h"
 
 namespace gradwire::runtime {
 
-struct MatrixRows {
-  size_t first, count;
-};
+using backends::MatrixRows;
 
 // With Yield::kHessianProduct it asks for the Hessian itself, and its points have no directions.
 struct Term {
@@ -30,6 +29,8 @@ struct Term {
   std::optional<MatrixRows> matrix_rows;  // Of the Hessian and the moments. Absent for all.
   std::optional<uint64_t> bootstrap_seed;
   bool skip_invalid_search = false;  // Leaves PointSum::invalid empty.
+  Weighting weighting = Weighting::kPlain;
+  bool once = false;  // It will not be repeated, so it stores no columns.
 };
 
 struct PointSum {
@@ -45,7 +46,13 @@ absl::Status CheckTerm(const Term& term, const CallLimits& limits);
 // How many numbers a PointSum of a checked term holds.
 uint64_t NumbersPerPoint(const Term& term);
 
-// After any bootstrap.
+// Roughly the nanoseconds of one core that a point of a sum takes over `rows` events, with the
+// whole Hessian if the use has one. It is counted from the plan's operations, so on one kind of
+// backend it depends on nothing but these arguments. Only the first call plans, and none compiles.
+absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
+                                   const KnownKernel& kernel, backends::Use use, uint64_t rows);
+
+// After any bootstrap and weighting.
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term);
 
 // One for each of the term's points.

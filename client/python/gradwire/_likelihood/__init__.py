@@ -1,0 +1,1 @@
+"""Describes a likelihood to the server. It holds no formula."""

@@ -1,0 +1,283 @@
+"""A negative log-likelihood, as users add, scale and evaluate it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradwire._base.arrays import Array
+from gradwire._base.errors import Error, InvalidArgumentError
+from gradwire._calls.likelihood_calls import Query, StepCall, Values, evaluate
+from gradwire._calls.likelihoods import SentLikelihood
+from gradwire._calls.sums import derivatives_field
+from gradwire._handles.dataset import Dataset, check_usable, locate_rows, with_rows_located
+from gradwire._handles.kernel import Explanation, Kernel
+from gradwire._likelihood.description import Description, describe
+from gradwire._likelihood.parts import Part, Sample, SamplePart, TermPart, data_use
+from gradwire._likelihood.scipy import ScipyObjective
+from gradwire._model.expression import Expression, Operand
+from gradwire._model.leaves import Parameter, real_number
+from gradwire._model.points import ParameterSpace, Point, Points, merge_parameters
+from gradwire._model.settings import fixed_leaves
+from gradwire._transport.cluster import Cluster
+from gradwire.v1 import fit_pb2, service_pb2
+
+_NUMBERS = numbers.Number, np.number, np.ndarray
+
+
+@dataclass(frozen=True)
+class LikelihoodExplanation:
+    """How the server takes a sample's sums. It prints as their plans."""
+
+    data: Explanation
+    normalisation: Explanation | None  # None if there is no `mc`.
+    integrals: tuple[Explanation, ...] = ()
+    _summand: str = "w ln I"
+
+    def __str__(self) -> str:
+        text = f"The data term, a sum of {self._summand}:\n\n{self.data.plan.rstrip()}"
+        if self.normalisation is not None:
+            text += f"\n\nThe normalisation, a sum of w I:\n\n{self.normalisation.plan.rstrip()}"
+        for k, integral in enumerate(self.integrals):
+            text += f"\n\nThe sum that @integral{k} stands for:\n\n{integral.plan.rstrip()}"
+        return text
+
+
+class Likelihood:
+    """A negative log-likelihood. `Client.likelihood` or `Client.least_squares` makes one.
+
+    Points are as for a `Kernel`. At an invalid one the value is +inf and derivatives are NaN.
+    Likelihoods add to each other, sharing parameters by name, and to constraints. A positive number
+    scales one. It never changes, and is thread-safe.
+    """
+
+    errordef = 0.5  # iminuit reads this, and `grad`, `has_hessian` and `_parameters`.
+    has_hessian = False  # Minuit would ask for one at many steps, each for the price of many.
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        parts: Sequence[Part],
+        settings: Mapping[str, Parameter] | None = None,
+    ) -> None:
+        """`settings` are those of the parts' parameters, if they have been merged already."""
+        self._cluster, self._parts = cluster, tuple(parts)
+        self._settings = settings or merge_parameters(p for q in parts for p in q.parameters)
+        self._description: Description | None = None
+        self._steps: dict[bool, StepCall] = {}  # By whether they give the gradient.
+
+    def __add__(self, other: Likelihood | Operand) -> Likelihood:
+        if isinstance(other, Likelihood):
+            if other._cluster is not self._cluster:
+                raise InvalidArgumentError("likelihoods of different clients cannot be added")
+            more = other._parts
+        elif type(other) is int and other == 0:  # As sum() starts.
+            return self
+        elif isinstance(other, Expression | numbers.Number):
+            more = (TermPart.of(self._cluster, other, "a constraint"),)
+        else:
+            return NotImplemented
+        settings = merge_parameters((p for part in more for p in part.parameters), self._settings)
+        return Likelihood(self._cluster, self._parts + more, settings)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Operand) -> Likelihood:
+        if isinstance(other, Likelihood):
+            raise InvalidArgumentError(
+                "a likelihood cannot be subtracted; give its events negative weights instead"
+            )
+        if not isinstance(other, Expression | numbers.Number):
+            return NotImplemented
+        return self + -other
+
+    def __mul__(self, factor: float) -> Likelihood:
+        """Each event then counts `factor` times or, if it is weighted, its weight is scaled."""
+        if not isinstance(factor, (Expression, *_NUMBERS)):
+            return NotImplemented
+        checked = _checked_scale(factor)
+        return self._scaled([part.scale * checked for part in self._parts])
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Likelihood:
+        if not isinstance(divisor, (Expression, *_NUMBERS)):
+            return NotImplemented
+        checked = _checked_scale(divisor)
+        return self._scaled([part.scale / checked for part in self._parts])
+
+    def _scaled(self, scales: Sequence[float]) -> Likelihood:
+        pairs = zip(self._parts, map(_checked_scale, scales), strict=True)
+        return Likelihood(self._cluster, [replace(p, scale=s) for p, s in pairs], self._settings)
+
+    def fix(self, /, *names: str | Mapping[str, float], **values: float) -> Likelihood:
+        """A new likelihood with parameters fixed, as by a model's `fix`.
+
+        Those in `names` stay where they start, and the others at the value given, as in
+        `nll.fix("mass", width=0.15)`. The models are compiled anew, so that what only fixed
+        parameters and events decide is computed once. Other values then compile nothing.
+        """
+        leaves = fixed_leaves(self._settings, (*names, values))
+        return Likelihood(self._cluster, [part.with_leaves(leaves) for part in self._parts])
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        """The model and datasets of each likelihood that was added into this one."""
+        return tuple(part.sample for part in self._samples)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The intensity, if there is one sample."""
+        if not self._samples:
+            raise InvalidArgumentError("an expression that was fitted on its own has no kernel")
+        if len(self._samples) > 1:
+            raise InvalidArgumentError("a sum of likelihoods has no one kernel: see .samples")
+        return self._samples[0].kernel
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The free parameters by first appearance: the order of every point and gradient."""
+        return self._space.names
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The settings of all the parameters, free and fixed."""
+        return self._space.parameters
+
+    @property
+    def start(self) -> Array:
+        """The start values of the free parameters."""
+        start: Array = self._space.resolve(None).free[0]
+        return start
+
+    @property
+    def _parameters(self) -> dict[str, tuple[float, float] | None]:
+        unbounded = -math.inf, math.inf
+        return {
+            p.name: None if p.periodic or p.bounds == unbounded else p.bounds
+            for p in self._space.free
+        }
+
+    def __call__(self, point: Point = None, *more: float) -> Any:
+        """The value: a float, or an array for many points."""
+        return self._compute(self._resolve(point, more), gradient=False)[0]
+
+    def grad(self, point: Point = None, *more: float) -> Any:
+        """The gradient, with a row for each point if there are many."""
+        return self._compute(self._resolve(point, more), gradient=True)[1]
+
+    def value_and_gradient(self, point: Point = None) -> tuple[Any, Any]:
+        """Both, for the price of the gradient."""
+        return self._compute(self._space.resolve(point), gradient=True)
+
+    def hessian(self, point: Point = None) -> Any:
+        """The exact second derivatives: a symmetric matrix, or one for each point."""
+        for part in self._samples:
+            part.kernel._check_derivatives(service_pb2.DERIVATIVES_HESSIAN)
+        points = self._space.resolve(point)
+        hessians = self._evaluate(points, service_pb2.DERIVATIVES_HESSIAN).hessians
+        assert hessians is not None
+        return points.shaped(hessians)
+
+    def why_invalid(self, point: Point = None) -> str | None:
+        """What makes the value or the gradient invalid, with the first event at fault, or None."""
+        points = self._space.one(point, "why_invalid")
+        fault = self._evaluate(points, service_pb2.DERIVATIVES_GRADIENT, True).faults.get(0)
+        return fault and with_rows_located(fault, self._datasets)
+
+    def for_scipy(self, start: Point = None) -> ScipyObjective:
+        """A function for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`."""
+        return ScipyObjective(self, self._space.one(start, "a minimisation"))
+
+    def explain(
+        self, *, gradient: bool = True, hessian: bool = False, sample: int = 0
+    ) -> LikelihoodExplanation:
+        """What the server stores, lifts and factorises in each sum, by default for a gradient."""
+        if not self._samples:
+            raise InvalidArgumentError("an expression that was fitted on its own has no samples")
+        if sample not in range(len(self._samples)):
+            raise InvalidArgumentError(
+                f"sample must be from 0 to {len(self._samples) - 1} but is {sample!r}"
+            )
+        part = self._samples[sample]
+
+        def of_values(kernel: Kernel) -> Explanation:
+            return kernel.explain(summand="value", gradient=gradient, hessian=hessian)
+
+        return LikelihoodExplanation(
+            part.kernel._explain(data_use(part.form, gradient, hessian)),
+            None if part.sample.mc is None else of_values(part.kernel),
+            tuple(of_values(kernel) for kernel, _ in part.kernel._integrals.values()),
+            "w r^2 / 2" if part.form == fit_pb2.PART_FORM_LEAST_SQUARES else "w ln I",
+        )
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgumentError(
+            "a likelihood cannot be pickled; send the client, the model and the arrays or the "
+            "path, and make it in the worker"
+        )
+
+    @cached_property
+    def _space(self) -> ParameterSpace:
+        return ParameterSpace(self._settings.values())
+
+    @cached_property
+    def _samples(self) -> tuple[SamplePart, ...]:
+        return tuple(part for part in self._parts if isinstance(part, SamplePart))
+
+    @property
+    def _datasets(self) -> Sequence[Dataset]:
+        """All that it reads, once it has been sent."""
+        return () if self._description is None else self._description.datasets
+
+    def _sent(self) -> SentLikelihood:
+        """Its message, which is written at first use. Fails if a dataset has been released."""
+        if self._description is None:
+            self._description = describe(self._cluster, self._parts, self._space.parameters)
+        for dataset in self._description.datasets:
+            check_usable(dataset, self._cluster)
+        return self._description.sent
+
+    def _resolve(self, point: Point, more: tuple[float, ...]) -> Points:
+        # Minuit passes one argument a parameter, if it was given its start values by name.
+        if more or type(point) is float:
+            return self._space.resolve(np.array([point, *more]))
+        return self._space.resolve(point)
+
+    def _evaluate(
+        self, points: Points, derivatives: service_pb2.Derivatives, find_faults: bool = False
+    ) -> Values:
+        try:
+            return evaluate([Query(self._sent(), points, derivatives, find_faults)])[0]
+        except Error as error:
+            locate_rows(error, self._datasets)
+            raise
+
+    def _compute(self, points: Points, gradient: bool) -> tuple[Any, Any]:
+        if points.many:
+            return self._evaluate(points, derivatives_field(gradient))[:2]
+        sent = self._sent()
+        step = self._steps.get(gradient) or self._steps.setdefault(
+            gradient, StepCall(sent, gradient)
+        )
+        try:
+            return step(points)
+        except Error as error:
+            locate_rows(error, self._datasets)
+            raise
+
+
+def _checked_scale(given: float) -> float:
+    scale = real_number("a likelihood's scale", given)
+    if not 0 < scale < math.inf:
+        raise InvalidArgumentError(
+            f"a likelihood's scale must be positive and finite, but is {scale}"
+        )
+    return scale
