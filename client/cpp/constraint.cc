@@ -40,7 +40,7 @@ bool IsSymmetric(const Rows& matrix) {
 }
 
 // The lower triangle of the inverse of the Cholesky factor, which turns offsets into independent
-// pulls. Empty unless the matrix is positive definite.
+// pulls. Empty unless the matrix is positive definite. Python rounds in the same order.
 Rows Whitening(const Rows& covariance) {
   Rows factor, inverse;
   for (size_t i = 0; i < covariance.size(); ++i) {

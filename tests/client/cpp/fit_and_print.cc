@@ -60,7 +60,9 @@ absl::StatusOr<Likelihood> Build(const std::string& name, const Client& client,
     GW_ASSIGN_OR_RETURN(nll, nll.Times(0.7));
     GW_ASSIGN_OR_RETURN(nll, nll.Plus(other));
     GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint(mean, 5, 0.1) + Constraint(sigma, 0.5, 0.1)));
-    GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint({f, slope}, {0.9, 0}, {{4, 1}, {1, 1.25}})));
+    const std::vector<std::vector<double>> covariance = {
+        {0.03, 0.001, -0.002}, {0.001, 0.0007, 0.0003}, {-0.002, 0.0003, 0.011}};
+    GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint({f, slope, mean}, {0.9, 0, 5}, covariance)));
     return nll.Fix({{"sigma", 0.55}});
   }
   GW_ASSIGN_OR_RETURN(const Model residual, ScalarModel((x - mean) / 3));
@@ -71,9 +73,12 @@ absl::StatusOr<Likelihood> Build(const std::string& name, const Client& client,
 absl::Status PrintFits(const Likelihood& nll) {
   std::printf("kernel %s\n", nll.kernel().id().c_str());
   GW_ASSIGN_OR_RETURN(const LikelihoodValue start,
-                      nll.Evaluate(nll.parameters().start_values(), {Derivatives::kHessian}));
+                      nll.Evaluate(nll.parameters().start_values(), {Derivatives::kGradient}));
   Print("value", {start.value});
-  Print("hessian", start.hessian);
+  Print("gradient", start.gradient);
+  GW_ASSIGN_OR_RETURN(const LikelihoodValue second,
+                      nll.Evaluate(nll.parameters().start_values(), {Derivatives::kHessian}));
+  Print("hessian", second.hessian);
 
   GW_ASSIGN_OR_RETURN(const FitResult result, Fit(nll));
   PrintResult(result);

@@ -34,7 +34,8 @@ def build(case, client, plain, weighted, mc):
         nll = 0.7 * (first + 3 * slope * slope + gw.constraint(phase, 3, 0.3))
         nll += client.likelihood(gw.parameter("n", 0.2) * shape, weighted, mc=mc, extended=True)
         nll += gw.constraint(mean, 5, 0.1) + gw.constraint(sigma, 0.5, 0.1)
-        nll += gw.constraint([f, slope], [0.9, 0], covariance=[[4, 1], [1, 1.25]])
+        covariance = [[0.03, 0.001, -0.002], [0.001, 0.0007, 0.0003], [-0.002, 0.0003, 0.011]]
+        nll += gw.constraint([f, slope, mean], [0.9, 0, 5], covariance=covariance)
         return nll.fix(sigma=0.55), first.fix(sigma=0.55)
     first = client.least_squares((x - mean) / 3, plain)
     size = gw.norm_sqr(gw.integral(gw.complex(peak, 0.01), mc)) / 1e6
@@ -93,7 +94,7 @@ def test_cpp_on_replicas_gets_the_bits_of_python_on_one_server(client, addresses
     )
     assert printed == [
         ("kernel", first.kernel.id),
-        numbers("value", nll()),
+        *map(numbers, ("value", "gradient"), nll.value_and_gradient()),
         numbers("hessian", nll.hessian()),
         *lines_of(result),
         numbers("scanned", scan.values),

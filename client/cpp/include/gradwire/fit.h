@@ -21,9 +21,9 @@ struct FitProgress {
   uint64_t steps = 0;     // At how many points they have asked for their likelihoods.
 };
 
-// It is called about ten times a second, by one thread at a time, which on replicas may not be the
-// caller's. If it returns false, the servers stop and the call fails with CANCELLED. It must not
-// throw.
+// It is called about ten times a second or more often, by one thread at a time, which on replicas
+// may not be the caller's. If it returns false, the servers stop and the call fails with CANCELLED.
+// It must not throw.
 using OnProgress = std::function<bool(const FitProgress&)>;
 
 // The numbers are those of the wire.
