@@ -157,8 +157,8 @@ absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device&
                       .terms = absl::GetFlag(FLAGS_max_terms),
                       .result_bytes = Bytes(FLAGS_max_result_mib),
                       .moment_parameters = absl::GetFlag(FLAGS_max_moment_parameters),
- .fits = absl::GetFlag(FLAGS_max_fits),
- .fit_parameters = absl::GetFlag(FLAGS_max_fit_parameters)}};
+                      .fits = absl::GetFlag(FLAGS_max_fits),
+                      .fit_parameters = absl::GetFlag(FLAGS_max_fit_parameters)}};
 }
 
 }  // namespace gradwire

@@ -49,7 +49,9 @@ Draft DraftFormula(const ir::Kernel& kernel, Yield yield) {
       std::make_shared<const compiler::Plan>(compiler::Lower(kernel, {.yield = yield}));
   Draft draft{.host_bytes = plan->SizeInBytes()};
   draft.cost = compiler::CostOf(*plan);
-  draft.load = [plan](const std::string& /*code*/) { return std::make_shared<const Formula>(plan); };
+  draft.load = [plan](const std::string& /*code*/) {
+    return std::make_shared<const Formula>(plan);
+  };
   return draft;
 }
 

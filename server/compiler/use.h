@@ -41,7 +41,8 @@ struct Use {
   Yield yield = Yield::kValue;
   // Forbids the rewrites whose results are to be trusted only if they are finite.
   bool as_written = false;
-  // For a kernel that reads no column: its one result is computed on the host, with no machine code.
+  // For a kernel that reads no column: its one result is computed on the host, with no machine
+  // code.
   bool interpreted = false;
 
   bool operator==(const Use&) const = default;

@@ -19,8 +19,10 @@ constexpr double kNear = 1e-2;
 constexpr double kRounding = 1e-14;
 
 constexpr double kDearHessian = 4;  // In gradients.
-constexpr double kRunInHessians = 8;
+constexpr double kRunInHessians = 4;
 constexpr double kLeastRun = 30;
+// A run only estimates what is left, so it aims lower, and the Hessian after it is the last.
+constexpr double kRunGoal = 0.01;
 
 constexpr double kFirstRadius = 2;  // In lengths of the gradient.
 constexpr double kCautiousRadius = 0.1;
@@ -29,6 +31,11 @@ constexpr double kMetricMemory = 0.5;
 constexpr double kGrow = 3, kShrink = 0.3;
 // The fall over the predicted fall: to take a step, to keep the radius, and to widen it.
 constexpr double kTolerable = 1e-4, kFair = 0.25, kGood = 0.75;
+
+// In natural scales of the start: where a parameter counts as running off, where it counts as
+// going along with one that is, and where the largest of them is brought back to.
+constexpr double kRunningOff = 300, kGrown = 2;
+constexpr double kSizesOfReturn[] = {100, 30, 10}, kSigns[] = {1, -1};
 
 constexpr uint32_t kMostSteps = 2000, kMostStepsAParameter = 50;
 constexpr int kMostFailures = 40;  // In a row. The radius is then past the last digit.
@@ -54,6 +61,7 @@ class Descent {
     if (gauss_newton_) co_await Examine(Want::kGaussNewton);
     for (bool going = true; going && probe_.steps() < last;) {
       going = co_await Advance();
+      if (going && Growth() > next_growth_) co_await TryTheFarSide();
       if (!going && gauss_newton_) {
         gauss_newton_ = false;
         radius_ = 0;
@@ -71,6 +79,41 @@ class Descent {
     if (!found.valid()) co_return false;
     here_ = std::move(found);
     co_return true;
+  }
+
+  // The most that any parameter has grown to, in natural scales of its start.
+  double Growth() const {
+    double most = 0;
+    for (size_t k = 0; k < first_point_.size(); ++k) {
+      most = std::max(most, std::abs(here_.point[k]) / NaturalScale(first_point_[k]));
+    }
+    return most;
+  }
+
+  // Couplings run off together when the wave that they are relative to is passing through 0. The
+  // way downhill then leads through infinity, and comes back with all their signs changed.
+  Task<bool> TryTheFarSide() {
+    const double growth = Growth();
+    next_growth_ = kRunningOff * growth;
+    Local best;
+    for (const double size : kSizesOfReturn) {
+      // The near side comes first, so that a sign which does not matter stays as it is.
+      for (const double sign : kSigns) {
+        Vector point = here_.point;
+        for (size_t k = 0; k < point.size(); ++k) {
+          const bool grown = std::abs(point[k]) > kGrown * NaturalScale(first_point_[k]);
+          if (grown) point[k] *= sign * size / growth;
+        }
+        Local trial = co_await probe_.At(box_.Clipped(std::move(point)), Want::kGradient);
+        if (trial.value < std::min(here_.value, best.value)) best = std::move(trial);
+      }
+    }
+    if (!best.valid()) co_return false;
+    here_ = std::move(best);
+    metric_.clear();
+    radius_ = 0;
+    next_growth_ = kRunningOff;
+    co_return co_await Examine(WantAfter(kInfinity));
   }
 
   void UpdateMetric() {
@@ -115,8 +158,8 @@ class Descent {
     QuadraticModel model(here_, box_, metric_, plan_.cautious ? 1e-6 : plan_.unit);
     if (!(model.gradient_length() > 0)) co_return false;
     if (radius_ == 0) {
-      radius_ = plan_.cautious ? kCautiousRadius
-                               : std::max(kFirstRadius * model.gradient_length(), 1.0);
+      radius_ =
+          plan_.cautious ? kCautiousRadius : std::max(kFirstRadius * model.gradient_length(), 1.0);
     }
     const double noise = kRounding * std::abs(here_.value);
     for (int failures = 0; failures < kMostFailures; ++failures) {
@@ -129,7 +172,7 @@ class Descent {
       const double goal = Goal(step.fall);
       // Only a radius that steps have failed at shows that a longer one would gain no more.
       if (step.fall <= (step.whole ? std::max(goal, noise) : failures > 0 ? noise : 0)) break;
-      if (is_dear() && failures == 0 && step.fall > kNear * plan_.unit) {
+      if (is_dear() && failures == 0) {
         const bool lower = co_await RunQuasiNewton(model, goal);
         if (lower) co_return true;
       }
@@ -151,7 +194,7 @@ class Descent {
   Task<bool> RunQuasiNewton(const QuadraticModel& model, double goal) {
     const double steps = std::clamp(kRunInHessians * plan_.hessian_cost, kLeastRun, 1e6);
     QuasiNewton run(probe_, box_, model);
-    Local lower = co_await run.Descend(here_, goal, static_cast<uint32_t>(steps));
+    Local lower = co_await run.Descend(here_, kRunGoal * goal, static_cast<uint32_t>(steps));
     if (!(lower.value < here_.value)) co_return false;
     double squares = 0;
     for (size_t k = 0; k < metric_.size(); ++k) {
@@ -170,6 +213,7 @@ class Descent {
   const Vector first_point_;
   const double first_value_;
   bool is_formula_, of_squares_, gauss_newton_;
+  double next_growth_ = kRunningOff;  // At which to try the far side.
   Metric metric_;
   double radius_ = 0;  // Zero until there is a model to choose it by.
 };

@@ -32,8 +32,9 @@ Range StartRange(const Parameter& parameter, double value, bool any_has_range) {
 }  // namespace
 
 Vector RandomStart(const Likelihood& likelihood, const Vector& centre, const v1::Draw& draw) {
-  const bool any_has_range = std::ranges::any_of(
-      likelihood.free, [&](uint32_t k) { return likelihood.parameters[k].start_range.has_value(); });
+  const bool any_has_range = std::ranges::any_of(likelihood.free, [&](uint32_t k) {
+    return likelihood.parameters[k].start_range.has_value();
+  });
   Vector start(centre.size());
   for (size_t k = 0; k < start.size(); ++k) {
     const Range range = StartRange(likelihood.Free(k), centre[k], any_has_range);

@@ -111,7 +111,8 @@ void AddErrors(const Likelihood& likelihood, const Verdict& verdict, v1::FitOutc
 
 void AddSimulationSize(std::span<const EffectiveSizes> sizes, v1::FitOutcome& outcome) {
   if (sizes.empty()) return;
-  outcome.set_effective_mc_size(std::ranges::min(sizes, {}, &EffectiveSizes::simulation).simulation);
+  outcome.set_effective_mc_size(
+      std::ranges::min(sizes, {}, &EffectiveSizes::simulation).simulation);
   const auto [simulation, data] = std::ranges::max(
       sizes, {}, [](const EffectiveSizes& each) { return each.data / each.simulation; });
   if (!(simulation < kAmple * data)) return;

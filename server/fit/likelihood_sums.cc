@@ -88,7 +88,8 @@ class Round {
   }
 
   void Add(LikelihoodSums& owner, Sum& sum) {
-    const bool by_differences = sum.order == 2 && MayDifference(owner) && !sums_.HasExactHessian(sum);
+    const bool by_differences =
+        sum.order == 2 && MayDifference(owner) && !sums_.HasExactHessian(sum);
     if (by_differences) sum.order = 1;
     wanted_.push_back(&sum);
     owners_.emplace_back(&owner, by_differences);
@@ -102,8 +103,7 @@ class Round {
 
 }  // namespace
 
-Sum LikelihoodSums::Bind(const Binding& binding, std::optional<uint32_t> dataset,
-                         int order) const {
+Sum LikelihoodSums::Bind(const Binding& binding, std::optional<uint32_t> dataset, int order) const {
   const Objective& objective = *query.objective;
   Sum sum{.kernel = &binding.kernel,
           .order = order,

@@ -60,7 +60,8 @@ class Cholesky {
   bool Factor(const Matrix& matrix, double shift = 0);
   // Multiplies by the inverse. The last Factor must have succeeded.
   void Solve(std::span<double> vector) const;
-  // Directions, one a row, in which the matrix is the identity. The last Factor must have succeeded.
+  // Directions, one a row, in which the matrix is the identity. The last Factor must have
+  // succeeded.
   Matrix ConjugateDirections() const;
 
  private:

@@ -38,8 +38,8 @@ class Search {
     if (!MayBeAstray(bold)) co_return bold;
     plan_.cautious = true;
     Ending cautious = co_await Attempt(std::move(first));
-    const bool better = cautious.verdict && (!bold.verdict ||
-                                             cautious.value < bold.value - kAsLow * plan_.unit);
+    const bool better =
+        cautious.verdict && (!bold.verdict || cautious.value < bold.value - kAsLow * plan_.unit);
     co_return std::move(better ? cautious : bold);
   }
 
@@ -81,9 +81,12 @@ class Search {
   }
 
   static Ending InSpike(const Local& local) {
-    return {v1::FIT_STATUS_SPIKE, local.point, local.value,
+    return {v1::FIT_STATUS_SPIKE,
+            local.point,
+            local.value,
             "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
-            std::nullopt, local.evidence->spike};
+            std::nullopt,
+            local.evidence->spike};
   }
 
   Ending AtMinimum(Verdict verdict) const {
@@ -109,7 +112,8 @@ class Search {
     for (int count = 0; count < kPolishes && verdict.needs_polish(); ++count) {
       Local next = co_await probe_.At(verdict.Downhill(1, /*off_saddle=*/false), Want::kVerdict);
       const double value = verdict.local().value;
-      if (!next.valid() || next.value > value + 1e-9 * next.evidence->unit + 1e-11 * std::abs(value)) {
+      if (!next.valid() ||
+          next.value > value + 1e-9 * next.evidence->unit + 1e-11 * std::abs(value)) {
         break;
       }
       Verdict polished = co_await Verdict::Of(probe_, box_, std::move(next));

@@ -32,15 +32,15 @@ struct Objective {
 enum class Want {
   kValue,
   kGradient,
-  kFaults,        // The gradient, and why the point is invalid if it is.
-  kGaussNewton,   // The Hessian, less the residuals' own curvature in a sum of squares.
-  kHessian,       //
+  kFaults,         // The gradient, and why the point is invalid if it is.
+  kGaussNewton,    // The Hessian, less the residuals' own curvature in a sum of squares.
+  kHessian,        //
   kHessianFaults,  // The same, and why the point is invalid if it is.
-  kExactHessian,  // The same, but refused rather than taken from differences.
-  kConstraints,   // The Hessian of the parts that have no data.
-  kVerdict,       // The Hessian, and all else that is needed to judge a minimum.
-  kSurvey,        // That, and what a Hessian costs.
-  kSizes,         // Only the effective sizes.
+  kExactHessian,   // The same, but refused rather than taken from differences.
+  kConstraints,    // The Hessian of the parts that have no data.
+  kVerdict,        // The Hessian, and all else that is needed to judge a minimum.
+  kSurvey,         // That, and what a Hessian costs.
+  kSizes,          // Only the effective sizes.
 };
 
 // Why a point is invalid.

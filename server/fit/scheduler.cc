@@ -94,7 +94,8 @@ Scheduler::Scheduler(runtime::Runtime& runtime, const runtime::Caller& caller,
   for (std::unique_ptr<Lane>& lane : lanes_) {
     lane = std::make_unique<Lane>();
     lane->caller = {.tenant = caller.tenant, .usage = &lane->usage};
-    lane->sums = relayed_ ? relay(lane->caller) : std::make_unique<LocalSums>(runtime, lane->caller);
+    lane->sums =
+        relayed_ ? relay(lane->caller) : std::make_unique<LocalSums>(runtime, lane->caller);
   }
 }
 
@@ -128,7 +129,8 @@ absl::StatusOr<std::vector<v1::FitOutcome>> Scheduler::RunSlice() {
     return Run(lane);
   };
   const runtime::Work work(runtime_.backend, caller_);
-  const absl::Status status = runtime_.backend.ForEach(lanes_.size(), work.caller().cancellation, run);
+  const absl::Status status =
+      runtime_.backend.ForEach(lanes_.size(), work.caller().cancellation, run);
 
   std::vector<v1::FitOutcome> outcomes;
   for (const std::unique_ptr<Lane>& lane : lanes_) {

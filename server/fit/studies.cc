@@ -28,10 +28,9 @@ Vector StartOf(const Likelihood& likelihood, const v1::FitTask& task) {
 
 absl::Status CheckWithin(const Parameter& parameter, const char* verb, double value) {
   if (std::isfinite(value) && parameter.limits().Contains(value)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("parameter ", parameter.Quoted(), " ", verb, " at ", ir::ShortestText(value),
-                   ", outside [", ir::ShortestText(parameter.bounds.low), ", ",
-                   ir::ShortestText(parameter.bounds.high), "]"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "parameter ", parameter.Quoted(), " ", verb, " at ", ir::ShortestText(value), ", outside [",
+      ir::ShortestText(parameter.bounds.low), ", ", ir::ShortestText(parameter.bounds.high), "]"));
 }
 
 absl::Status CheckProfile(const Likelihood& likelihood, const v1::ProfilePoint& profile) {
@@ -145,7 +144,8 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
 }
 
 // It has no errors, since its weights are counts, which the sandwich would square.
-Task<v1::FitOutcome> FitBootstrapSample(Probe& probe, Vector best, const v1::BootstrapSample& task) {
+Task<v1::FitOutcome> FitBootstrapSample(Probe& probe, Vector best,
+                                        const v1::BootstrapSample& task) {
   const Likelihood& likelihood = probe.likelihood();
   const auto has_data = [](const Part& part) { return part.data.has_value(); };
   // Another experiment would have had other constraints too. Moving a Gaussian's mean by its own

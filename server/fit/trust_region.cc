@@ -87,15 +87,17 @@ void QuadraticModel::Fill(System& system, const Vector& moves) const {
 void QuadraticModel::Solve(System& system, double radius) {
   const auto attempt = [&](double shift) {
     if (!system.factors.Factor(system.hessian, shift)) return false;
+    system.shift = shift;
     system.step = system.gradient;
     system.factors.Solve(system.step);
     for (double& element : system.step) element = -element;
     return AllFinite(system.step);
   };
   // The first is known to fail, and the second to give a step within the radius.
-  double low = kLeastShift;
+  const double least = system.shift;
+  double low = std::max(least, kLeastShift);
   double high = std::max(Norm(system.gradient) / radius + Norm(system.hessian.entries), low) * 2;
-  double shift = 0;
+  double shift = least;
   bool too_long = false;
   for (int count = 0; count < kMostFactorings; ++count) {
     if (!attempt(shift)) {
@@ -108,8 +110,8 @@ void QuadraticModel::Solve(System& system, double radius) {
       too_long = true;
       if (shift > low && shift < high) continue;
     } else {
-      system.whole = !too_long && (shift == 0 || length < radius / 2);
-      if (shift == 0 || length >= radius / 2) return;
+      system.whole = !too_long && (shift == least || length < radius / 2);
+      if (shift == least || length >= radius / 2) return;
       high = shift;
     }
     if (high < 3 * low) break;
@@ -128,8 +130,11 @@ double QuadraticModel::Furthest(size_t k, double value, double direction) const 
   return room * room <= unit_ ? bound : value + kTowardBound * (bound - value);
 }
 
-// A parameter that would go too far is pinned, and the others are found again.
+// A parameter that would go too far is pinned, and the others are found again. If the model
+// needed a shift they get a larger one, since their curvature is stale once the pinned have moved:
+// that of a phase goes with its magnitude.
 QuadraticModel::Step QuadraticModel::Within(double radius) {
+  loose_.shift = 0;
   Solve(loose_, radius);
   Vector point = here_.point, moves;
   System rest;
@@ -155,6 +160,7 @@ QuadraticModel::Step QuadraticModel::Within(double radius) {
     }
     rest.places = std::move(unpinned);
     Fill(rest, moves);
+    rest.shift = 2 * loose_.shift;
     Solve(rest, radius);
     system = &rest;
   }

@@ -52,6 +52,7 @@ class QuadraticModel {
     Vector gradient;
     Cholesky factors;
     Vector step;
+    double shift = 0;  // Before a solve, the least that it may take.
     bool whole = true;
   };
 

@@ -7,7 +7,8 @@
 namespace gradwire::fit {
 namespace {
 
-constexpr double kDistance = 1e-4;  // Minuit's own goal for the fall that is left: 0.014 of an error.
+constexpr double kDistance =
+    1e-4;  // Minuit's own goal for the fall that is left: 0.014 of an error.
 // Eigenvalues that are rounding, in an exact Hessian and in one from differences.
 constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6;
 // A flat direction is curved in proportion to the gradient. It can have this eigenvalue at
@@ -23,7 +24,9 @@ constexpr double kVague = 100, kNoChange = 1e-3;
 }  // namespace
 
 Verdict::Verdict(const Box& box, Local local)
-    : box_(&box), local_(std::move(local)), flat_below_(local_.exact ? kFlat : kFlatFromDifferences) {
+    : box_(&box),
+      local_(std::move(local)),
+      flat_below_(local_.exact ? kFlat : kFlatFromDifferences) {
   const double unit = evidence().unit;
   for (uint32_t k = 0; k < local_.point.size(); ++k) {
     if (box.IsHeld(k)) continue;

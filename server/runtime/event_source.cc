@@ -148,7 +148,7 @@ std::string EventSource::Key(const ir::Kernel& kernel, bool with_weights) const 
   const bool resampled = seed_ && (with_weights || Reads(kernel, ir::kWeightInput));
   const bool numbered = resampled || Reads(kernel, ir::kRowInput);
   const uint64_t words[] = {resampled ? 1U : 0U, resampled ? *seed_ : 0, numbered ? first_row_ : 0,
- with_weights ? static_cast<uint64_t>(weighting_) : 0};
+                            with_weights ? static_cast<uint64_t>(weighting_) : 0};
   return {reinterpret_cast<const char*>(words), sizeof(words)};
 }
 

@@ -21,8 +21,8 @@ enum class Weighting {
   kRoot,  // sqrt(|w|).
 };
 
-// The planes that it makes, for other weights and for the supplied inputs, go in the cache of stored
-// columns. Those of a batch, and those with no room there, count as the call's memory. Keeps
+// The planes that it makes, for other weights and for the supplied inputs, go in the cache of
+// stored columns. Those of a batch, and those with no room there, count as the call's memory. Keeps
 // references to its arguments.
 class EventSource {
  public:
@@ -35,7 +35,9 @@ class EventSource {
         first_row_(first_row),
         seed_(bootstrap_seed),
         // Each weighting but one leaves a weight of 1 as it is.
-        weighting_(dataset.weights || seed_ || weighting == Weighting::kNegative ? weighting : Weighting::kPlain) {}
+        weighting_(dataset.weights || seed_ || weighting == Weighting::kNegative
+                       ? weighting
+                       : Weighting::kPlain) {}
 
   absl::StatusOr<backends::Events> For(const ir::Kernel& kernel) const;
   absl::StatusOr<double> WeightSum() const;

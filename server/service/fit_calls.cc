@@ -24,8 +24,8 @@ constexpr size_t kResponseBytes = 1 << 20;  // Unless one outcome is longer.
 
 absl::Status PastLimit(const char* whole, uint64_t count, const char* what, uint64_t limit,
                        const char* flag) {
-  return absl::ResourceExhaustedError(absl::StrCat("the ", whole, " has ", count, " ", what,
-                                                   ", but the limit is ", limit, " (--", flag, ")"));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the ", whole, " has ", count, " ", what, ", but the limit is ", limit, " (--", flag, ")"));
 }
 
 // Says which of several is at fault.
@@ -61,11 +61,10 @@ absl::Status CheckPoints(const fit::Likelihood& likelihood, const backends::Poin
       points.fixed.size() == likelihood.fixed_values.size()) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("the likelihood has ", likelihood.free_count(), " free and ",
-                   likelihood.fixed_values.size(), " fixed parameters, but was given ",
-                   points.free.size(), " free values for ", points.count, " points, and ",
-                   points.fixed.size(), " fixed values"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the likelihood has ", likelihood.free_count(), " free and ", likelihood.fixed_values.size(),
+      " fixed parameters, but was given ", points.free.size(), " free values for ", points.count,
+      " points, and ", points.fixed.size(), " fixed values"));
 }
 
 // A few bytes can ask for billions of numbers, so this is in floating point, which cannot wrap.
@@ -210,7 +209,8 @@ absl::StatusOr<std::vector<fit::Likelihood>> ReadHeader(const Call& call,
 }
 
 // Asks the client for the results of some terms, and waits for them.
-absl::StatusOr<v1::RelayedSums> Fetch(FitStream& stream, RelayedSums::Terms& terms, uint64_t steps) {
+absl::StatusOr<v1::RelayedSums> Fetch(FitStream& stream, RelayedSums::Terms& terms,
+                                      uint64_t steps) {
   const int count = terms.size();
   v1::FitResponse question;
   question.set_steps(steps);

@@ -279,7 +279,9 @@ absl::Status Streaming(const Call& call, OpenCall& open) {
     explicit Typed(OpenCall& open) : open_(open) {}
     absl::StatusOr<bool> Read(Request& request) override { return open_.Read(request); }
     absl::Status Write(Response& response) override { return open_.Write(response); }
-    absl::Status WriteLast(Response& response) override { return open_.Write(response, /*is_last=*/true); }
+    absl::Status WriteLast(Response& response) override {
+      return open_.Write(response, /*is_last=*/true);
+    }
     absl::Status CheckOpen() override { return open_.CheckOpen(); }
 
    private:

@@ -1,4 +1,4 @@
-"""Whole fits, with their errors, beside what a physicist would tune by hand. Each has one thread."""
+"""Whole fits with their errors, beside what a physicist would tune by hand, on one thread each."""
 
 import time
 from collections.abc import Callable
@@ -62,7 +62,9 @@ class Waves:
     """|1 + sum of c f|^2 over two angles, with events drawn from it. NumPy keeps each event's
     amplitudes, and a matrix for the normalisation, and has the gradient written out."""
 
-    def __init__(self, client: gw.Client, count: int, events: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, client: gw.Client, count: int, events: int, rng: np.random.Generator
+    ) -> None:
         def basis(xp: Any, a: Any, b: Any) -> list[Any]:
             return [xp.cos((k // 8) * a) * xp.exp(1j * (k % 8) * b) for k in range(count)]
 
@@ -95,7 +97,9 @@ class Waves:
         from scipy.optimize import minimize
 
         options = {"ftol": 1e-11, "maxiter": 5000}
-        return float(minimize(self._by_hand, start, jac=True, method="L-BFGS-B", options=options).fun)
+        return float(
+            minimize(self._by_hand, start, jac=True, method="L-BFGS-B", options=options).fun
+        )
 
 
 def _in_turn(rounds: int, *calls: Callable[[], Any]) -> tuple[Array, list[Any]]:
@@ -123,7 +127,12 @@ def _peak(report: Report, client: gw.Client, count: int, peer: Any, least: float
 
 
 def _restarts(
-    report: Report, name: str, problems: list[Waves], starts: Array, rounds: int, least: float | None
+    report: Report,
+    name: str,
+    problems: list[Waves],
+    starts: Array,
+    rounds: int,
+    least: float | None,
 ) -> None:
     likelihoods = [problem.nll for problem in problems]
     gw.fit_many(likelihoods, starts=starts[:1], progress=False)  # Compiles.
@@ -134,7 +143,9 @@ def _restarts(
     )
     for problem, found in zip(problems, sets, strict=True):
         best = np.array(list(found.best.values.values()))
-        check_close(f"the minimum of {name}", found.best.objective, problem.lowest_by_hand(best), 1e-9)
+        check_close(
+            f"the minimum of {name}", found.best.objective, problem.lowest_by_hand(best), 1e-9
+        )
     ends = np.array([[r.objective if r.converged else np.inf for r in s.results] for s in sets])
     lowest = np.minimum(ends, by_hand).min(axis=1, keepdims=True) + _SAME
     ours, theirs = seconds / ends.size
@@ -167,4 +178,6 @@ def measure(report: Report, backend: str) -> None:
         _restarts(report, "88 waves", [wide], starts, 1, on_cpu(2))
         gradient, hessian = medians(timer(wide.nll.grad, starts), timer(wide.nll.hessian, starts))
         detail = f"{ms(hessian)} against {ms(gradient)}"
-        report.figure("88 waves", "Hessian in gradients", hessian / gradient, "x", detail, most=on_cpu(25))
+        report.figure(
+            "88 waves", "Hessian in gradients", hessian / gradient, "x", detail, most=on_cpu(25)
+        )

@@ -293,7 +293,8 @@ class Session {
 
   // Returns the last response.
   template <typename Response, typename Request>
-  std::optional<Response> Streaming(const std::vector<Request>& requests,
+  std::optional<Response> Streaming(
+      const std::vector<Request>& requests,
       typename ScriptedStream<Request, Response>::React react = nullptr) {
     ScriptedStream<Request, Response> stream(requests, std::move(react));
     const auto handle = [&](const service::Call& call) { return service::Handle(call, stream); };

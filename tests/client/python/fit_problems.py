@@ -1,4 +1,4 @@
-"""Families of seeded problems, each a likelihood whose start ranges are far wider than its errors."""
+"""Families of seeded likelihoods, whose start ranges are far wider than their errors."""
 
 import numpy as np
 

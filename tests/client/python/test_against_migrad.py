@@ -5,10 +5,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from fit_problems import FAMILIES, random_starts
 from iminuit import Minuit
 
 import gradwire as gw
-from fit_problems import FAMILIES, random_starts
 
 SEEDS, STARTS = int(os.environ.get("GRADWIRE_ORACLE_SEEDS", "4")), 8
 SAME = 0.01
@@ -25,7 +25,8 @@ def migrad(nll, start):
 def check_same_errors(result, nll):
     """MIGRAD from our minimum stays there, and HESSE finds our errors."""
     minuit = Minuit(nll, list(result.values.values()), name=nll.parameter_names, grad=False)
-    minuit.limits, minuit.errors, minuit.tol = None, list(result.errors.values()), 1e-3
+    minuit.limits = [(-np.inf, np.inf)] * minuit.npar
+    minuit.errors, minuit.tol = list(result.errors.values()), 1e-3
     minuit.migrad().hesse()
     for name, error in result.errors.items():
         assert minuit.values[name] == pytest.approx(result.values[name], abs=0.01 * error)
@@ -48,7 +49,12 @@ def test_it_converges_at_least_as_often_as_migrad(client, family):
             counts[f"{name} converged"] += int(np.isfinite(ends).sum())
             counts[f"{name} lowest"] += int((ends < lowest + SAME).sum())
         best = found.best
-        if best.valid and best.error_method == "hessian" and np.isfinite(best.covariance).all():
+        if (
+            best
+            and best.valid
+            and best.error_method == "hessian"
+            and np.isfinite(best.covariance).all()
+        ):
             check_same_errors(best, nll)
     print(family.__name__, dict(counts))
     assert counts["ours converged"] >= counts["MIGRAD converged"]
