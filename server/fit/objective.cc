@@ -277,10 +277,12 @@ absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
 double BytesToEvaluate(const Likelihood& likelihood, int order, double points) {
   // Each number is held as the runtime makes it, and again among the totals.
   constexpr double kCopies = 2, kWordsForRecords = 64, kBytesATerm = 1024;
-  const auto words = [&](double side) {
-    return kWordsForRecords + 2 * side + (order == 2 ? side * side : 0);
+  const auto words = [&](double count) {
+    return kWordsForRecords + 2 * count + (order == 2 ? count * count : 0);
   };
-  double total = words(likelihood.varying_count());
+  // Each integral has its gradient by the parameters.
+  const double side = likelihood.free_count();
+  double total = words(side) + likelihood.integrals.size() * (order == 2 ? side : 1);
   for (const Integral& integral : likelihood.integrals) {
     total += words(integral.binding.free.size());
   }

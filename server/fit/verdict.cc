@@ -14,6 +14,7 @@ constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6;
 // A flat direction is curved in proportion to the gradient. It can have this eigenvalue at
 // kDistance from the minimum, and shows for what it is only at kLeastGradient.
 constexpr double kSuspect = 1e-4, kLeastGradient = 1e-12;
+constexpr double kSurelyCurved = 1e-9;
 constexpr double kSaddle = 1e-6;    // A negative eigenvalue that is not a flat direction's.
 constexpr double kOnBound = 1e-3;   // The fall that is left between a parameter and its bound.
 constexpr double kInvolved = 1e-4;  // A parameter's share of a flat direction.
@@ -95,8 +96,10 @@ void Verdict::Decompose(const std::vector<bool>& idle) {
   }
 }
 
+// Where polishing has left some gradient, an eigenvalue as small as that may be a flat direction's.
 size_t Verdict::flat_count() const {
-  return std::ranges::count_if(directions_.values, [&](double size) { return size < flat_below_; });
+  const double least = std::max(flat_below_, std::min(gradient_length_, kSurelyCurved));
+  return std::ranges::count_if(directions_.values, [&](double size) { return size < least; });
 }
 
 double Verdict::distance() const {

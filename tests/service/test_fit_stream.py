@@ -2,6 +2,7 @@
 
 import signal
 
+import grpc
 import numpy as np
 import pytest
 
@@ -165,15 +166,48 @@ def test_requests_past_a_limit_are_refused(start):
             service.call("EvaluateLikelihood", {"queries": [query]})
 
 
-def test_relayed_fit_has_the_bits_of_a_local_one(service, kernel_id, dataset_id):
-    sent = [likelihood(kernel_id, dataset_id)]
-    stream = OpenStream(service, "Fit", service_pb2.FitResponse)
-    stream.send(header(sent, relayed=True))
+def relayed(service, sent, refuses=lambda term: False):
+    """The outcome of one fit, and the terms that it wanted."""
+    stream, wanted = OpenStream(service, "Fit", service_pb2.FitResponse), []
+    stream.send(header([sent], relayed=True))
     while (response := stream.receive()).wanted:
+        wanted += response.wanted
+        if any(map(refuses, response.wanted)):
+            code = grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
+            stream.send(service_pb2.FitRequest(sums={"failure_code": code}))
+            continue
         for term in response.wanted:
             stream.send(service_pb2.FitRequest(sums={"results": service.sum(term)}))
     stream.finish()
-    assert list(response.outcomes) == outcomes(service, header(sent))
+    return *response.outcomes, wanted
+
+
+def test_relayed_fit_has_the_bits_of_a_local_one(service, kernel_id, dataset_id):
+    sent = likelihood(kernel_id, dataset_id)
+    assert [relayed(service, sent)[0]] == outcomes(service, header([sent]))
+
+
+def test_hessian_that_is_refused_for_good_comes_from_differences(service, kernel_id, dataset_id):
+    def is_hessian(term):
+        return term.derivatives == service_pb2.DERIVATIVES_HESSIAN
+
+    outcome, wanted = relayed(service, likelihood(kernel_id, dataset_id), is_hessian)
+    assert "differences of the gradient" in outcome.notes[0]
+    np.testing.assert_allclose(outcome.errors.covariance, [3 / 49], rtol=1e-3)
+    assert sum(map(is_hessian, wanted)) == 4  # Both sums together, and then each alone.
+
+
+def test_fit_searches_for_invalid_events_only_to_say_why_it_ended(service, dataset_id):
+    """With the density a * x the value falls up to a = 3, and is invalid from there on."""
+    limit = [value("REAL_CONSTANT", real_constant=3), value("LESS", 0, 3), value("NEG", 2)]
+    kernel = product_kernel(*limit, value("WHERE", 4, 2, 5), scalar={"root": 6})
+    density = {"form": "PART_FORM_DENSITY", "simulation": None}
+    outcome, wanted = relayed(
+        service, likelihood(service.compile(kernel).kernel_id, dataset_id, density)
+    )
+    assert "against invalid points, where 3 data rows" in outcome.notes[0]
+    assert len(wanted) > 20
+    assert sum(not term.skip_invalid_search for term in wanted) <= 2  # Once for each attempt.
 
 
 def test_relayed_result_of_the_wrong_shape_is_refused(service, kernel_id, dataset_id):
