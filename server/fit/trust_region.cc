@@ -17,7 +17,10 @@ constexpr double kTowardBound = 0.9;
 constexpr double kLeastShift = 1e-15;
 constexpr double kRadiusSlack = 1.1;
 constexpr int kMostFactorings = 40;
-constexpr int kMostPinnings = 4;
+// Parameters are pinned in the order that the step meets their bounds, since the step of the rest
+// may then be quite different. Those within this factor go together.
+constexpr double kPinnedTogether = 3;
+constexpr int kMostPinnings = 6;
 
 double Ridge(const Local& here, size_t k) {
   const double scale = NaturalScale(here.point[k]);
@@ -130,7 +133,7 @@ double QuadraticModel::Furthest(size_t k, double value, double direction) const 
   return room * room <= unit_ ? bound : value + kTowardBound * (bound - value);
 }
 
-// A parameter that would go too far is pinned, and the others are found again. If the model
+// The first parameter that would go too far is pinned, and the others are found again. If the model
 // needed a shift they get a larger one, since their curvature is stale once the pinned have moved:
 // that of a phase goes with its magnitude.
 QuadraticModel::Step QuadraticModel::Within(double radius) {
@@ -140,23 +143,30 @@ QuadraticModel::Step QuadraticModel::Within(double radius) {
   System rest;
   const System* system = &loose_;
   for (int pinnings = 0;; ++pinnings) {
-    std::vector<size_t> unpinned;
-    unpinned.reserve(system->places.size());
-    for (size_t a = 0; a < system->places.size(); ++a) {
+    // The part of its move that each may make.
+    Vector shares(system->places.size(), 1);
+    for (size_t a = 0; a < shares.size(); ++a) {
       const size_t k = system->places[a];
       const double move = system->step[a] / metric_[k];
       const double furthest = Furthest(k, here_.point[k], move);
       point[k] = here_.point[k] + move;
-      if (move < 0 ? point[k] >= furthest : point[k] <= furthest) {
-        unpinned.push_back(k);
-        continue;
-      }
-      moves.resize(point.size());
+      if (move < 0 ? point[k] >= furthest : point[k] <= furthest) continue;
       point[k] = furthest;
-      moves[k] = furthest - here_.point[k];
+      shares[a] = (furthest - here_.point[k]) / move;
     }
-    if (unpinned.size() == system->places.size() || pinnings == kMostPinnings) {
-      return Describe(std::move(point), system->whole && moves.empty());
+    const double first = shares.empty() ? 1 : std::ranges::min(shares);
+    if (!(first < 1) || pinnings == kMostPinnings) {
+      return Describe(std::move(point), system->whole && pinnings == 0);
+    }
+    std::vector<size_t> unpinned;
+    moves.resize(point.size());
+    for (size_t a = 0; a < shares.size(); ++a) {
+      const size_t k = system->places[a];
+      if (shares[a] < 1 && shares[a] <= kPinnedTogether * first) {
+        moves[k] = point[k] - here_.point[k];
+      } else {
+        unpinned.push_back(k);
+      }
     }
     rest.places = std::move(unpinned);
     Fill(rest, moves);
