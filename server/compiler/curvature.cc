@@ -16,7 +16,7 @@ namespace {
 
 using enum Opcode;
 
-// Each variable takes a sweep over the term. So many visits take about a second.
+// Each variable or parameter takes a sweep over the graph. So many visits take about a second.
 constexpr size_t kMostVisits = 100'000'000;
 // A narrower form would leave the patches of a block's product mostly empty.
 constexpr size_t kLeastBlockWidth = 8;
@@ -108,6 +108,7 @@ class Builder {
     const std::vector<NodeId> uniforms = Uniforms(), adjoints = EachEventsAdjoints();
     const TangentSweep on_host(g_, uniforms), in_loop(g_, adjoints);
     if (free_count_ * in_loop.size() > most_steps_) return false;
+    if (free_count_ * g_.size() > kMostVisits) return false;
     for (size_t parameter = 0; parameter < free_count_; ++parameter) {
       const std::vector<NodeId> slopes = on_host.Run([&](NodeId id) -> Seeded {
         if (g_[id].opcode != kFree) return std::nullopt;

@@ -186,7 +186,7 @@ def derivatives(run: Run) -> None:
                 fit.name, "gradient in values", gradient / value, "x", detail, most=run.on_cpu(4)
             )
 
-            what = "Hessian row in gradients"
+            what = "Hessian in gradients"
             if "hessian" not in client.status().features:
                 run.report.skip(fit.name, what, "the server has no Hessians")
                 continue
@@ -197,7 +197,7 @@ def derivatives(run: Run) -> None:
         count = len(fit.start)
         detail = f"{ms(hessian)} for {count} parameters"
         run.report.figure(
-            fit.name, what, hessian / gradient / count, "x", detail, most=run.on_cpu(3)
+            fit.name, what, hessian / gradient, "x", detail, most=run.on_cpu(3 * count)
         )
 
 

@@ -69,7 +69,7 @@ void LoadedCode::Unload::operator()(LLVMOrcResourceTrackerRef object) const {
   LLVMOrcReleaseResourceTracker(object);
 }
 
-absl::StatusOr<LoadedCode> LoadedCode::Load(std::shared_ptr<Linker> linker,
+absl::StatusOr<LoadedCode> LoadedCode::Load(const std::shared_ptr<Linker>& linker,
                                             const std::string& object) {
   LoadedCode code;  // It outlives the lock, which unloading takes too.
   const std::lock_guard lock(linker->mutex_);

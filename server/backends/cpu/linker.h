@@ -48,7 +48,8 @@ class Linker {
 // An object file linked into this process, for as long as this lives.
 class LoadedCode {
  public:
-  static absl::StatusOr<LoadedCode> Load(std::shared_ptr<Linker> linker, const std::string& object);
+  static absl::StatusOr<LoadedCode> Load(const std::shared_ptr<Linker>& linker,
+                                         const std::string& object);
 
   absl::StatusOr<uint64_t> AddressOf(const char* function) const;
 
