@@ -47,15 +47,12 @@ bool Cholesky::Factor(const Matrix& matrix, double shift) {
   return in_place.info() == Eigen::Success && entries.diagonal().allFinite();
 }
 
-// Row k of `factor_` holds column k of the lower triangle, from its diagonal on.
 void Cholesky::Solve(std::span<double> vector) const {
-  for (size_t k = 0; k < vector.size(); ++k) {
-    vector[k] /= factor_[k][k];
-    AddScaled(vector.subspan(k + 1), -vector[k], factor_[k].subspan(k + 1));
-  }
-  for (size_t k = vector.size(); k-- > 0;) {
-    vector[k] = (vector[k] - Dot(factor_[k].subspan(k + 1), vector.subspan(k + 1))) / factor_[k][k];
-  }
+  if (vector.empty()) return;
+  Eigen::Map<Eigen::VectorXd> column(vector.data(), Eigen::Index(vector.size()));
+  const Eigen::Map<const Eigen::MatrixXd> factor = Transposed(factor_);
+  factor.triangularView<Eigen::Lower>().solveInPlace(column);
+  factor.transpose().triangularView<Eigen::Upper>().solveInPlace(column);
 }
 
 // They are the rows of the lower triangle's inverse.

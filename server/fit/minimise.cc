@@ -17,6 +17,11 @@ constexpr int kDescents = 5, kPolishes = 6, kHalvings = 20;
 constexpr double kAsLow = 0.01;   // Values that differ by less are the same minimum's.
 constexpr double kRunaway = 1e3;  // In natural scales of the start.
 
+// There is none on record if it was the sandwich's sums, or a bootstrap's tilt, that overflowed.
+std::string MainFault(const Local& local) {
+  return local.faults.empty() ? "a sum overflows" : local.faults[0].message;
+}
+
 class Search {
  public:
   Search(Probe& probe, const Box& box, Vector start)
@@ -32,7 +37,7 @@ class Search {
     }
     if (!first.valid()) {
       co_return Ending{v1::FIT_STATUS_INVALID, start_, kInfinity,
-                       "the fit starts at an invalid point: " + first.faults[0].message};
+                       "the fit starts at an invalid point: " + MainFault(first)};
     }
     Ending bold = co_await Attempt(first);
     if (!MayBeAstray(bold)) co_return bold;
@@ -67,6 +72,8 @@ class Search {
       verdict = co_await Polish(std::move(verdict));
       if (verdict.is_minimum() && !verdict.on_bound().empty()) {
         verdict = co_await TurnIdlePhases(std::move(verdict));
+        here = verdict.local();
+        if (!verdict.is_minimum() && descents < kDescents) continue;
       }
       if (verdict.evidence().spike) co_return InSpike(verdict.local());
       if (verdict.is_minimum()) co_return AtMinimum(std::move(verdict));
@@ -101,16 +108,14 @@ class Search {
 
   Task<Ending> WithInvalidHessian(Local here) {
     const Local there = co_await probe_.At(here.point, Want::kHessianFaults);
-    // The Hessian may be sound, and the sandwich's sums not.
-    const std::string cause = there.faults.empty() ? "a sum overflows" : there.faults[0].message;
     co_return Ending{v1::FIT_STATUS_INVALID, std::move(here.point), here.value,
-                     "the fit ended where the Hessian is invalid: " + cause};
+                     "the fit ended where the Hessian is invalid: " + MainFault(there)};
   }
 
   // Newton's steps, which go on where the values differ only by rounding.
   Task<Verdict> Polish(Verdict verdict) {
     for (int count = 0; count < kPolishes && verdict.needs_polish(); ++count) {
-      Local next = co_await probe_.At(verdict.Downhill(1, /*off_saddle=*/false), Want::kVerdict);
+      Local next = co_await probe_.At(verdict.Downhill(1, /*side=*/0), Want::kVerdict);
       const double value = verdict.local().value;
       if (!next.valid() ||
           next.value > value + 1e-9 * next.evidence->unit + 1e-11 * std::abs(value)) {
@@ -168,8 +173,10 @@ class Search {
 
   // A lower point, or an invalid one. A descent finds none from exactly on a saddle.
   Task<Local> Escape(const Verdict& verdict) {
-    for (int halvings = 0; halvings < kHalvings; ++halvings) {
-      Vector point = verdict.Downhill(std::ldexp(1, -halvings), /*off_saddle=*/true);
+    // Both sides of a saddle lead down, and a bound may block one.
+    const int sides = verdict.is_saddle() ? 2 : 1;
+    for (int count = 0; count < sides * kHalvings; ++count) {
+      Vector point = verdict.Downhill(std::ldexp(1, -(count / sides)), count % sides == 0 ? 1 : -1);
       Local trial = co_await probe_.At(std::move(point), Want::kGradient);
       if (!(trial.value < verdict.local().value)) continue;
       Local examined = co_await probe_.At(trial.point, Want::kVerdict);

@@ -195,7 +195,9 @@ class Assembly {
             AllFinite(main.totals.hessians[k])) {
           continue;
         }
-        return {{"a constraint is not finite with its derivatives"}};
+        const bool is_constraint = likelihood_.parts[p].form == v1::PART_FORM_CONSTRAINT;
+        return {{absl::StrCat(is_constraint ? "a constraint" : "an expression of parameters",
+                              " is not finite with its derivatives")}};
       }
       add_rows(main, likelihood_.parts[p].is_least_squares()
                          ? "data rows have a residual that is not finite with its derivatives"

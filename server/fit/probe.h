@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cmath>
 #include <coroutine>
 #include <cstdint>
 #include <span>
@@ -80,11 +81,12 @@ class Probe {
 
  private:
   void Finish(Local& local) {
-    if (!local.valid() && AllFinite(local.point)) obstacle_ = local.point;
     for (size_t k = 0; k < tilt_.size() && local.valid(); ++k) {
       local.value += tilt_[k] * (local.point[k] - origin_[k]);
       local.gradient[k] += tilt_[k];
+      if (!std::isfinite(local.value) || !std::isfinite(local.gradient[k])) local.value = kInfinity;
     }
+    if (!local.valid() && AllFinite(local.point)) obstacle_ = local.point;
   }
 
   const Objective* objective_;

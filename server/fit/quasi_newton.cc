@@ -8,7 +8,7 @@
 namespace gradwire::fit {
 namespace {
 
-constexpr size_t kMostPairs = 20;
+constexpr size_t kMostPairs = 64;
 constexpr int kMostTrials = 12;
 // Wolfe's conditions: a step must gain this part of what the gradient promises, and is too short if
 // it leaves this part of the derivative along the line.

@@ -31,7 +31,7 @@ constexpr double kShareOfMemory = 0.125;
 
 // Beside its sums a fit holds a few Hessians and their factors, and its outcome twice.
 double BytesPerFit(const Likelihood& likelihood) {
-  constexpr double kMatrices = 12, kVectors = 64, kRecords = 4096;
+  constexpr double kMatrices = 12, kVectors = 192, kRecords = 4096;
   const double side = likelihood.free_count();
   return BytesToEvaluate(likelihood, 2, 1) + kRecords +
          sizeof(double) * side * (kMatrices * side + kVectors);

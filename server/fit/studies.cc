@@ -46,6 +46,19 @@ absl::Status CheckProfile(const Likelihood& likelihood, const v1::ProfilePoint& 
   return CheckWithin(likelihood.parameters[profile.parameter()], "is held", profile.value());
 }
 
+absl::Status CheckBootstrap(const Likelihood& likelihood, const v1::BootstrapSample& sample) {
+  if (!sample.data() && !sample.simulation()) {
+    return absl::InvalidArgumentError("its bootstrap varies neither the data nor the simulation");
+  }
+  for (const Part& part : likelihood.parts) {
+    if (!sample.data() || !part.data || part.scale == 1 || likelihood.IsWeighted(part)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the likelihood's scale counts each unweighted event ", ir::ShortestText(part.scale),
+        " times, but a bootstrap draws it once: remove the scale, or give the events weights"));
+  }
+  return absl::OkStatus();
+}
+
 // With each periodic parameter within its bounds.
 Vector Wrapped(const Likelihood& likelihood, Vector point) {
   for (size_t k = 0; k < point.size(); ++k) {
@@ -203,9 +216,7 @@ absl::Status CheckTask(const Likelihood& likelihood, const v1::FitTask& task) {
   for (size_t k = 0; k < size; ++k) {
     GW_RETURN_IF_ERROR(CheckWithin(likelihood.Free(k), "starts", start[k]));
   }
-  if (task.has_bootstrap() && !task.bootstrap().data() && !task.bootstrap().simulation()) {
-    return absl::InvalidArgumentError("its bootstrap varies neither the data nor the simulation");
-  }
+  if (task.has_bootstrap()) return CheckBootstrap(likelihood, task.bootstrap());
   return task.has_profile() ? CheckProfile(likelihood, task.profile()) : absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 #include "server/fit/sums.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "gradwire/status_macros.h"
 #include "server/overload.h"
@@ -46,7 +47,37 @@ absl::Status Sums::Take(std::span<Sum* const> sums) {
       sum->totals.refusal = status;
     }
   }
-  return over_events.empty() ? absl::OkStatus() : AddShards(over_events);
+  GW_RETURN_IF_ERROR(AddShards(over_events));
+  for (Sum* sum : over_events) {
+    if (sum->points.rows > 1 && absl::IsResourceExhausted(sum->totals.refusal)) {
+      GW_RETURN_IF_ERROR(TakePointByPoint(*sum));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The points may be those of many fits, and none is to be refused because of the others.
+absl::Status Sums::TakePointByPoint(Sum& sum) {
+  sum.Clear();
+  Totals totals = std::exchange(sum.totals, {});
+  Sum one = sum;
+  one.points = Matrix(1, sum.side());
+  Sum* const wanted = &one;
+  for (size_t k = 0; k < sum.points.rows && totals.refusal.ok(); ++k) {
+    std::ranges::copy(sum.points[k], one.points[0].begin());
+    one.Clear();
+    GW_RETURN_IF_ERROR(AddShards({&wanted, 1}));
+    totals.refusal = one.totals.refusal;
+    totals.rows = one.totals.rows;
+    totals.weight_sum = one.totals.weight_sum;
+    totals.values[k] = one.totals.values[0];
+    std::ranges::copy(one.totals.gradients[0], totals.gradients[k].begin());
+    std::ranges::copy(one.totals.hessians[0], totals.hessians[k].begin());
+    std::ranges::copy(one.totals.moments[0], totals.moments[k].begin());
+    if (sum.find_invalid) totals.invalid[k] = one.totals.invalid[0];
+  }
+  sum.totals = std::move(totals);
+  return absl::OkStatus();
 }
 
 // A Hessian's rows are its products with the unit vectors.

@@ -98,6 +98,7 @@ class Sums {
 
   static Key KeyOf(const Sum& sum) { return {sum.kernel, sum.dataset, sum.reduction}; }
   absl::Status Interpret(Sum& sum);
+  absl::Status TakePointByPoint(Sum& sum);
 
   std::set<Key> refused_hessians_;
 };

@@ -47,6 +47,10 @@ Verdict::Verdict(const Box& box, Local local)
 Task<Verdict> Verdict::Of(Probe& probe, const Box& box, Local local) {
   Verdict verdict(box, std::move(local));
   const Local& centre = verdict.local_;
+  // Residuals may be in any unit, and so all be far below 1.
+  const bool of_squares = std::ranges::all_of(probe.likelihood().parts, &Part::is_least_squares);
+  const double scale =
+      std::min(verdict.evidence().unit, of_squares ? std::abs(centre.value) : kInfinity);
   std::vector<bool> idle(verdict.loose_.size());
   for (size_t a = 0; a < idle.size(); ++a) {
     const size_t k = verdict.loose_[a];
@@ -59,7 +63,7 @@ Task<Verdict> Verdict::Of(Probe& probe, const Box& box, Local local) {
       const Local beside = co_await probe.At(box.Clipped(std::move(point)), Want::kGradient);
       if (beside.valid()) most = std::max(most, std::abs(beside.value - centre.value));
     }
-    idle[a] = most >= 0 && most < kNoChange * verdict.evidence().unit;
+    idle[a] = most >= 0 && most <= kNoChange * scale;
   }
   verdict.Decompose(idle);
   co_return verdict;
@@ -123,13 +127,15 @@ bool Verdict::needs_polish() const {
   return distance() > 0.01 * kDistance && distance() < kFar && !is_saddle();
 }
 
-Vector Verdict::Downhill(double length, bool off_saddle) const {
+Vector Verdict::Downhill(double length, int side) const {
   Vector move(loose_.size());
   for (size_t a = 0; a < move.size(); ++a) {
     const double size = std::abs(directions_.values[a]), derivative = derivatives_[a];
     double step = size < flat_below_ ? 0 : -derivative / size;
-    if (off_saddle && size < flat_below_ && derivative != 0) step = std::copysign(1, -derivative);
-    if (off_saddle && a == 0 && is_saddle()) step += std::copysign(1 / std::sqrt(size), step);
+    if (side != 0 && size < flat_below_ && derivative != 0) step = std::copysign(1, -derivative);
+    if (side != 0 && a == 0 && is_saddle()) {
+      step = side * (step + std::copysign(1 / std::sqrt(size), step));
+    }
     AddScaled(move, step, directions_.vectors[a]);
   }
   Vector point = local_.point;

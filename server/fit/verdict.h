@@ -34,8 +34,10 @@ class Verdict {
   // Whether one of Newton's steps would tell more.
   bool needs_polish() const;
 
-  // The point after `length` of Newton's step, with every curvature taken as positive.
-  Vector Downhill(double length, bool off_saddle) const;
+  // The point after `length` of Newton's step, with every curvature taken as positive. With a
+  // `side` of 1 it also moves along flat directions and off a saddle, and with -1 it leaves the
+  // saddle the other way.
+  Vector Downhill(double length, int side) const;
 
   // The parameters that a flat direction moves, rising.
   std::vector<uint32_t> Undetermined() const;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
-#include "server/service/messages.h"
 
 namespace gradwire::service {
 namespace {
@@ -13,23 +13,27 @@ namespace {
 // Of the terms that are wanted at once, with their results. It is well within a message.
 constexpr double kMostBytes = 8 << 20;
 
-double BytesOf(const fit::Sum& sum) {
-  constexpr double kFraming = 256;
+constexpr double kFramingBytes = 256;  // Of a term, or of a point.
+
+double BytesPerPoint(const fit::Sum& sum) {
   const fit::Totals& totals = sum.totals;
-  const double numbers = sum.points.entries.size() + sum.fixed.size() +
-                         totals.gradients.entries.size() + totals.hessians.entries.size() +
-                         totals.moments.entries.size();
-  return sum.dataset->shards.size() * (kFraming * (1 + sum.points.rows) + numbers * sizeof(double));
+  return kFramingBytes +
+         sizeof(double) * static_cast<double>(sum.side() + totals.gradients.columns +
+                                              totals.hessians.columns + totals.moments.columns);
 }
 
-void Write(const fit::Sum& sum, const fit::Shard& shard, v1::Term& term) {
+void Write(const RelayedSums::Piece& piece, v1::Term& term) {
+  const fit::Sum& sum = *piece.sum;
+  const fit::Shard& shard = *piece.shard;
   using backends::Reduction;
   term.set_kernel_id(sum.kernel->id);
   *term.mutable_dataset() = shard.sent.dataset();
   term.set_first_row(shard.sent.first_row());
   v1::Points& points = *term.mutable_points();
-  points.set_count(sum.points.rows);
-  points.mutable_free_values()->Add(sum.points.entries.begin(), sum.points.entries.end());
+  points.set_count(piece.count);
+  const auto free =
+      std::span(sum.points.entries).subspan(piece.first * sum.side(), piece.count * sum.side());
+  points.mutable_free_values()->Add(free.begin(), free.end());
   points.mutable_fixed_values()->Add(sum.fixed.begin(), sum.fixed.end());
   if (sum.reduction == Reduction::kSumOfLogs) term.set_summand(v1::SUMMAND_LOG);
   if (sum.reduction == Reduction::kSumOfHalfSquares) term.set_summand(v1::SUMMAND_HALF_SQUARE);
@@ -54,17 +58,19 @@ absl::Status AddNumbers(const char* what, const google::protobuf::RepeatedField<
   return absl::OkStatus();
 }
 
-absl::Status Add(const v1::TermResult& result, const fit::Shard& shard, fit::Sum& sum) {
+absl::Status Add(const v1::TermResult& result, const RelayedSums::Piece& piece) {
+  fit::Sum& sum = *piece.sum;
   fit::Totals& totals = sum.totals;
-  if (std::cmp_not_equal(result.points_size(), sum.points.rows)) {
+  if (std::cmp_not_equal(result.points_size(), piece.count)) {
     return absl::InvalidArgumentError(absl::StrCat("a relayed result has ", result.points_size(),
-                                                   " points where ", sum.points.rows,
-                                                   " were wanted"));
+                                                   " points where ", piece.count, " were wanted"));
   }
-  totals.rows += result.row_count();
-  totals.weight_sum += result.weight_sum();
-  for (int k = 0; k < result.points_size(); ++k) {
-    const v1::PointSum& point = result.points(k);
+  if (piece.first == 0) {
+    totals.rows += result.row_count();
+    totals.weight_sum += result.weight_sum();
+  }
+  for (size_t k = piece.first; k < piece.first + piece.count; ++k) {
+    const v1::PointSum& point = result.points(static_cast<int>(k - piece.first));
     totals.values[k] += point.value();
     GW_RETURN_IF_ERROR(AddNumbers("gradient", point.gradient(), totals.gradients[k]));
     GW_RETURN_IF_ERROR(AddNumbers("Hessian", point.hessian(), totals.hessians[k]));
@@ -77,7 +83,7 @@ absl::Status Add(const v1::TermResult& result, const fit::Shard& shard, fit::Sum
           AddNumbers("moments", point.moments().outer(), moments.subspan(1 + sum.side())));
     }
     if (sum.find_invalid && point.invalid().count() > 0) {
-      totals.invalid[k].Add({point.invalid().count(), point.invalid().first_row(), &shard});
+      totals.invalid[k].Add({point.invalid().count(), point.invalid().first_row(), piece.shard});
     }
   }
   return absl::OkStatus();
@@ -97,43 +103,47 @@ absl::Status RefusalOf(const v1::RelayedSums& answer) {
 }  // namespace
 
 absl::Status RelayedSums::AddShards(std::span<fit::Sum* const> sums) {
-  while (!sums.empty()) {
-    size_t count = 1;
-    double bytes = BytesOf(*sums[0]);
-    sums[0]->totals.refusal = CheckResultBytes(bytes, runtime_.call_limits);
-    if (!sums[0]->totals.refusal.ok()) {
-      sums = sums.subspan(1);
-      continue;
+  const double most_bytes = std::min<double>(kMostBytes, runtime_.call_limits.result_bytes);
+  std::vector<Piece> pieces;
+  double bytes = 0;
+  for (fit::Sum* sum : sums) {
+    const double each = BytesPerPoint(*sum);
+    const size_t most = std::clamp<double>(most_bytes / each, 1, runtime_.call_limits.points);
+    for (const fit::Shard& shard : sum->dataset->shards) {
+      for (size_t first = 0; first < sum->points.rows && sum->totals.refusal.ok(); first += most) {
+        const size_t count = std::min(most, sum->points.rows - first);
+        const double more = kFramingBytes + count * each + sizeof(double) * sum->fixed.size();
+        if (bytes + more > kMostBytes) {
+          GW_RETURN_IF_ERROR(AddAtOnce(std::exchange(pieces, {})));
+          bytes = 0;
+        }
+        pieces.push_back({sum, &shard, first, count});
+        bytes += more;
+      }
     }
-    for (; count < sums.size(); ++count) {
-      bytes += BytesOf(*sums[count]);
-      if (bytes > std::min<double>(kMostBytes, runtime_.call_limits.result_bytes)) break;
-    }
-    GW_RETURN_IF_ERROR(AddAtOnce(sums.first(count)));
-    sums = sums.subspan(count);
   }
-  return absl::OkStatus();
+  return AddAtOnce(pieces);
 }
 
-absl::Status RelayedSums::AddAtOnce(std::span<fit::Sum* const> sums) {
+absl::Status RelayedSums::AddAtOnce(std::span<const Piece> pieces) {
+  if (pieces.empty()) return absl::OkStatus();
   Terms terms;
-  for (const fit::Sum* sum : sums) {
-    for (const fit::Shard& shard : sum->dataset->shards) Write(*sum, shard, *terms.Add());
-  }
+  for (const Piece& piece : pieces) Write(piece, *terms.Add());
   GW_RETURN_IF_ERROR(caller_.cancellation.Rest());
   GW_ASSIGN_OR_RETURN(const v1::RelayedSums answer, fetch_(terms));
   GW_RETURN_IF_ERROR(caller_.cancellation.Check());
   if (answer.failure_code() == 0) {
     auto result = answer.results().begin();
-    for (fit::Sum* sum : sums) {
-      for (const fit::Shard& shard : sum->dataset->shards) {
-        GW_RETURN_IF_ERROR(Add(*result++, shard, *sum));
-      }
-    }
-  } else if (sums.size() == 1) {
-    sums[0]->totals.refusal = RefusalOf(answer);
+    for (const Piece& piece : pieces) GW_RETURN_IF_ERROR(Add(*result++, piece));
+  } else if (pieces.front().sum == pieces.back().sum) {
+    pieces.front().sum->totals.refusal = RefusalOf(answer);
   } else {
-    for (size_t k = 0; k < sums.size(); ++k) GW_RETURN_IF_ERROR(AddAtOnce(sums.subspan(k, 1)));
+    // One sum at a time, to find which were refused.
+    while (!pieces.empty()) {
+      const size_t count = std::ranges::count(pieces, pieces.front().sum, &Piece::sum);
+      GW_RETURN_IF_ERROR(AddAtOnce(pieces.first(count)));
+      pieces = pieces.subspan(count);
+    }
   }
   return absl::OkStatus();
 }

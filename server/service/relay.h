@@ -17,12 +17,19 @@ class RelayedSums final : public fit::Sums {
   // Gives a result for each term, or the refusal of one. It may take the terms.
   using Fetch = std::function<absl::StatusOr<v1::RelayedSums>(Terms&)>;
 
+  // One term: some of a sum's points, over one of its shards.
+  struct Piece {
+    fit::Sum* sum;
+    const fit::Shard* shard;
+    size_t first, count;
+  };
+
   RelayedSums(runtime::Runtime& runtime, const runtime::Caller& caller, Fetch fetch)
       : Sums(runtime, caller), fetch_(std::move(fetch)) {}
 
  private:
   absl::Status AddShards(std::span<fit::Sum* const> sums) override;
-  absl::Status AddAtOnce(std::span<fit::Sum* const> sums);
+  absl::Status AddAtOnce(std::span<const Piece> pieces);
 
   const Fetch fetch_;
 };

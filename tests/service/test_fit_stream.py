@@ -166,20 +166,21 @@ def test_requests_past_a_limit_are_refused(start):
             service.call("EvaluateLikelihood", {"queries": [query]})
 
 
-def relayed(service, sent, refuses=lambda term: False):
-    """The outcome of one fit, and the terms that it wanted."""
+def relayed(service, sent, refuses=lambda term: False, tasks=({"minimum": {}},)):
+    """The outcome of each task, and then the terms that were wanted."""
     stream, wanted = OpenStream(service, "Fit", service_pb2.FitResponse), []
-    stream.send(header([sent], relayed=True))
-    while (response := stream.receive()).wanted:
+    stream.send(header([sent], tasks, relayed=True))
+    ended = []
+    for response in stream.call:
         wanted += response.wanted
+        ended += response.outcomes
         if any(map(refuses, response.wanted)):
             code = grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
             stream.send(service_pb2.FitRequest(sums={"failure_code": code}))
             continue
         for term in response.wanted:
             stream.send(service_pb2.FitRequest(sums={"results": service.sum(term)}))
-    stream.finish()
-    return *response.outcomes, wanted
+    return *sorted(ended, key=lambda outcome: outcome.task), wanted
 
 
 def test_relayed_fit_has_the_bits_of_a_local_one(service, kernel_id, dataset_id):
@@ -216,6 +217,12 @@ def test_relayed_result_of_the_wrong_shape_is_refused(service, kernel_id, datase
         service.call("Fit", request, {"sums": {"results": [{"points": [{}]}] * 2}})
     with service.refuses("INVALID_ARGUMENT", "did not answer"):
         service.call("Fit", request)
+
+
+def test_relayed_fits_are_not_refused_for_their_neighbours(service, kernel_id, dataset_id):
+    sent, tasks = likelihood(kernel_id, dataset_id), random_starts(3)
+    *found, _ = relayed(service, sent, lambda term: term.points.count > 1, tasks)
+    assert found == outcomes(service, header([sent], tasks))
 
 
 def endless_fits(caller):

@@ -23,7 +23,9 @@ using compiler::NodeId;
 using compiler::Opcode;
 using compiler::Type;
 
-constexpr size_t kSegmentSteps = 1000;
+// A cut costs a store and a load for each value that crosses it, which in a linear form's gradient
+// is most of them. So a body is left whole for somewhat longer than a segment is.
+constexpr size_t kSegmentSteps = 1000, kMostUncutSteps = 2000;
 constexpr size_t kEventsAhead = 128;  // For prefetching.
 constexpr size_t kLineWords = 8;
 // LLVM does not align the stack for the vectors that it spills, unless told to. They would straddle
@@ -70,9 +72,10 @@ class LoopEmitter {
                                              : body.outputs.size()),
         text_(widths),
         steps_(StepsOf(body)),
+        segment_steps_(steps_.size() <= kMostUncutSteps ? kMostUncutSteps : kSegmentSteps),
         values_(body.size()) {
     for (size_t k = 0; k < steps_.size(); ++k) {
-      for (const NodeId id : Reads(steps_[k])) values_[id].last_segment = k / kSegmentSteps;
+      for (const NodeId id : Reads(steps_[k])) values_[id].last_segment = k / segment_steps_;
     }
     // Work arrays come first in scratch memory, and are never reused.
     for (NodeId id = 0; id < body.size(); ++id) {
@@ -94,7 +97,7 @@ class LoopEmitter {
     }
 
     std::string loop;
-    for (; (segment_ + 1) * kSegmentSteps < steps_.size(); ++segment_) {
+    for (; (segment_ + 1) * segment_steps_ < steps_.size(); ++segment_) {
       compiler::Checkpoint();
       const std::string call = StrCat("void @", LoopName(sink_), ".", segment_, "(",
                                       absl::StrJoin(arguments, ", "), ")");
@@ -136,8 +139,8 @@ class LoopEmitter {
 
     if (segment_ == 0 && sink_ == Sink::kSum) Prefetch();
 
-    const size_t end = std::min(steps_.size(), (segment_ + 1) * kSegmentSteps);
-    for (size_t k = segment_ * kSegmentSteps; k < end; ++k) Run(steps_[k]);
+    const size_t end = std::min(steps_.size(), (segment_ + 1) * segment_steps_);
+    for (size_t k = segment_ * segment_steps_; k < end; ++k) Run(steps_[k]);
     for (const size_t slot : freed_after_[segment_]) free_slots_.push_back(slot);
     return text_.Take();
   }
@@ -230,6 +233,7 @@ class LoopEmitter {
   const size_t first_result_;  // The outputs from here on go to `results`, and the others to `out`.
   VectorText text_;
   const std::vector<Step> steps_;
+  const size_t segment_steps_;
   std::vector<Value> values_;  // By node.
 
   size_t segment_ = 0;
