@@ -52,9 +52,9 @@ absl::StatusOr<Likelihood> Build(const std::string& name, const Client& client,
     GW_ASSIGN_OR_RETURN(const Model normalised, ScalarModel(shape));
     GW_ASSIGN_OR_RETURN(const Model extended, ScalarModel(Parameter("n", 0.2) * shape));
     GW_ASSIGN_OR_RETURN(auto nll,
-                        Likelihood::Create(client, normalised, events.plain, {events.mc}));
+                        Likelihood::Create(client, normalised, events.weighted, {events.mc}));
     GW_ASSIGN_OR_RETURN(const auto other,
-                        Likelihood::Create(client, extended, events.weighted, {events.mc, true}));
+                        Likelihood::Create(client, extended, events.plain, {events.mc, true}));
     GW_ASSIGN_OR_RETURN(nll, nll.Plus(3 * slope * slope));
     GW_ASSIGN_OR_RETURN(nll, nll.Plus(Constraint(phase, 3, 0.3)));
     GW_ASSIGN_OR_RETURN(nll, nll.Times(0.7));

@@ -30,9 +30,9 @@ def build(case, client, plain, weighted, mc):
         return first + gw.constraint(sigma, 0.5, 0.02), first
     if case == "sum":
         shape = 2 * f * peak + smooth
-        first = client.likelihood(shape, plain, mc=mc)
+        first = client.likelihood(shape, weighted, mc=mc)
         nll = 0.7 * (first + 3 * slope * slope + gw.constraint(phase, 3, 0.3))
-        nll += client.likelihood(gw.parameter("n", 0.2) * shape, weighted, mc=mc, extended=True)
+        nll += client.likelihood(gw.parameter("n", 0.2) * shape, plain, mc=mc, extended=True)
         nll += gw.constraint(mean, 5, 0.1) + gw.constraint(sigma, 0.5, 0.1)
         covariance = [[0.03, 0.001, -0.002], [0.001, 0.0007, 0.0003], [-0.002, 0.0003, 0.011]]
         nll += gw.constraint([f, slope, mean], [0.9, 0, 5], covariance=covariance)
