@@ -51,7 +51,7 @@ def _study(client: gw.Client) -> Callable[[], list[gw.FitSet]]:
     rng = np.random.default_rng(1)
     likelihoods = _likelihoods(client, BINS, rng)
     starts = rng.uniform(-1.5, 1.5, (STARTS, len(likelihoods[0].parameter_names)))
-    return partial(gw.fit_many, likelihoods, starts=starts, progress=False)
+    return lambda: gw.fit_many(likelihoods, starts=starts, progress=False)
 
 
 def _compare(report: Report, backend: str) -> None:
