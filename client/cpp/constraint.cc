@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numbers>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -61,11 +63,57 @@ Rows Whitening(const Rows& covariance) {
   return inverse;
 }
 
+// `inner` has the periods of its operands.
+double PeriodOfStep(const Node& node, const std::vector<double>& inner) {
+  using ir::Op;
+  const ParameterOptions& options = node.settings.options;
+  if (node.op == Op::kParameter) return options.periodic ? options.upper - options.lower : 0;
+  if (node.op == Op::kArg || node.op == Op::kAtan2) return 2 * std::numbers::pi;
+  if (node.op == Op::kNeg || node.op == Op::kAdd || node.op == Op::kSub) {
+    double least = 0;
+    for (const double period : inner) {
+      if (period != 0 && (least == 0 || !(period >= least))) least = period;
+    }
+    const auto fits = [&](double period) {
+      return std::abs(std::remainder(period, least)) <= 1e-9 * period;
+    };
+    return least == 0 || std::ranges::all_of(inner, fits) ? least : std::nan("");
+  }
+  for (size_t k = 0; k < 2 && inner.size() == 2; ++k) {
+    const auto* constant = std::get_if<double>(&node.operands[k]->attribute);
+    if (constant == nullptr || *constant == 0) continue;
+    if (node.op == Op::kMul) return inner[1 - k] * std::abs(*constant);
+    if (node.op == Op::kDiv && k == 1) return inner[0] / std::abs(*constant);
+  }
+  return 0;
+}
+
+// What a turn of any phase adds to it, but for a whole factor. It is 0 if it holds no phase, and
+// NaN if there is no such number.
+double PeriodOf(const Node& root) {
+  std::map<const Node*, double> periods;
+  for (std::vector<const Node*> waiting = {&root}; !waiting.empty();) {
+    const Node* node = waiting.back();
+    std::vector<double> inner;
+    for (const auto& operand : node->operands) {
+      if (const auto known = periods.find(operand.get()); known != periods.end()) {
+        inner.push_back(known->second);
+      } else {
+        waiting.push_back(operand.get());
+      }
+    }
+    if (inner.size() < node->operands.size()) continue;
+    periods[node] = PeriodOfStep(*node, inner);
+    waiting.pop_back();
+  }
+  return periods.at(&root);
+}
+
 Expr Offset(const Expr& value, double mean) {
   const Expr offset = value - mean;
-  const ParameterOptions& options = Node::Of(value)->settings.options;
-  if (!options.periodic) return offset;
-  const double period = options.upper - options.lower;
+  const double period = PeriodOf(*Node::Of(value));
+  if (std::isnan(period)) return Faulty("value adds phases of different periods");
+  if (period == 0) return offset;
   return offset - period * Floor(offset / period + 0.5);
 }
 

@@ -2,6 +2,7 @@
 
 #include "gradwire/dataset.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -76,14 +77,22 @@ Recipe UploadRecipe(const Events& events, uint64_t first_row) {
   return recipe;
 }
 
+absl::Status CheckCounts(const Array& counts) {
+  GW_ASSIGN_OR_RETURN(const auto numbers, counts.View<double>());
+  const auto negative = std::ranges::find_if(numbers, [](double count) { return count < 0; });
+  if (negative == numbers.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("counts cannot be negative, but that of row ",
+                                                 negative - numbers.begin(), " is"));
+}
+
 // Names the shards, and sends them all. If any fails, the others are released.
 absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
     std::shared_ptr<const internal::Cluster> cluster, std::vector<Recipe> recipes, std::string id,
-    uint64_t origin, const std::string& name) {
+    v1::LikelihoodDataset nature, const std::string& name) {
   auto held = std::make_shared<HeldDataset>();
   held->cluster = std::move(cluster);
   held->id = std::move(id);
-  held->origin = origin;
+  held->nature = std::move(nature);
   const std::string short_id = held->id.substr(0, 12);
   held->label = name.empty() ? "dataset " + short_id
                              : absl::StrCat("dataset ", ir::Quoted(name), " (", short_id, ")");
@@ -106,6 +115,9 @@ absl::StatusOr<std::shared_ptr<const HeldDataset>> Hold(
   for (const auto& column : shards.front()->info().columns()) {
     held->columns.push_back(ir::FromProto(column));
   }
+  if (held->nature.origin_size() == 0) {
+    held->nature.set_origin_size(held->nature.counts() ? held->weight_sum : held->row_count);
+  }
   return held;
 }
 
@@ -126,7 +138,11 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   }
   const uint32_t idle_seconds =
       std::min<int64_t>(options.idle_time.count(), std::numeric_limits<uint32_t>::max());
-  GW_ASSIGN_OR_RETURN(const Events events, Events::Of(columns, options.weights));
+  if (options.weights && options.counts) {
+    return absl::InvalidArgumentError("give weights or counts, but not both");
+  }
+  GW_ASSIGN_OR_RETURN(const Events events, Events::Of(columns, options.counts ? options.counts : options.weights));
+  if (options.counts) GW_RETURN_IF_ERROR(CheckCounts(*options.counts));
   const uint64_t rows = events.row_count();
   uint64_t count = options.shards;
   if (count == 0) count = cluster_->replicated() ? internal::DefaultShardCount(rows) : 1;
@@ -139,9 +155,12 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
     recipes.back().slot = internal::FirstSlot(recipes.front().id) + k;
   }
   std::string id = count == 1 ? recipes.front().id : events.Id();
-  const uint64_t origin = std::stoull(id.substr(0, 16), nullptr, 16);
+  v1::LikelihoodDataset nature;
+  nature.set_origin(std::stoull(id.substr(0, 16), nullptr, 16));
+  nature.set_counts(options.counts.has_value());
+  if (options.exact) nature.set_exact(*options.exact);
   GW_ASSIGN_OR_RETURN(auto held,
-                      Hold(cluster_, std::move(recipes), std::move(id), origin, options.name));
+                      Hold(cluster_, std::move(recipes), std::move(id), nature, options.name));
   return Dataset(std::move(held));
 }
 
@@ -195,7 +214,7 @@ absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kern
                        .send = send});
   }
   GW_ASSIGN_OR_RETURN(auto held, Hold(held_->cluster, std::move(recipes), id_from(held_->id),
-                                      held_->origin, options.name));
+                                      held_->nature, options.name));
   return Dataset(std::move(held));
 }
 
@@ -211,6 +230,10 @@ absl::StatusOr<Dataset> Dataset::Where(const Kernel& cache_kernel,
 
 absl::StatusOr<Dataset> Dataset::Reweight(const Kernel& cache_kernel,
                                           const DeriveOptions& options) const {
+  if (held_->nature.counts()) {
+    return absl::InvalidArgumentError(
+        "counts cannot be reweighted, since their errors would be lost; put the factor in the model");
+  }
   return Take({ir::ReweightId, &v1::DeriveRequest::mutable_reweight}, cache_kernel, options);
 }
 

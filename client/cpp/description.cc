@@ -72,12 +72,11 @@ class Writer {
     const HeldDataset& held = Access::Of(dataset);
     GW_RETURN_IF_ERROR(held.CheckCluster(*addends_.cluster));
     const auto [entry, is_new] =
-        datasets_.try_emplace({held.id, held.shards.size()}, datasets_.size());
+        datasets_.try_emplace({held.id + held.nature.SerializeAsString(), held.shards.size()}, datasets_.size());
     if (!is_new) return entry->second;
     written_.datasets.push_back(dataset);
-    v1::LikelihoodDataset& message = *written_.message.add_datasets();
+    v1::LikelihoodDataset& message = *written_.message.add_datasets() = held.nature;
     message.set_weighted(dataset.weighted());
-    message.set_origin(held.origin);
     for (const auto& shard : held.shards) {
       message.add_shards()->set_first_row(shard->recipe()->first_row);
       written_.shards.push_back(shard.get());
@@ -132,7 +131,7 @@ class Writer {
   const Addends& addends_;
   Description written_;
   std::set<std::string> kernel_ids_;
-  std::map<std::pair<std::string, size_t>, uint32_t> datasets_;  // By id and count of shards.
+  std::map<std::pair<std::string, size_t>, uint32_t> datasets_;  // By content, and shards.
   std::map<std::string, size_t> integrals_;                      // By encoded message.
   // The model keeps its key from being used again.
   std::map<const ir::Kernel*, std::pair<Model, v1::BoundKernel>> integrands_;

@@ -1,4 +1,4 @@
-// Restarts and bootstraps of many likelihoods, in two rounds of fits.
+// Restarts and bootstraps of many likelihoods, in a few rounds of fits.
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cpp/outcomes.h"
+#include "client/cpp/solutions.h"
 #include "gradwire/fit.h"
 #include "gradwire/status_macros.h"
 
@@ -20,8 +21,8 @@ using internal::Description;
 using internal::Study;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-// Objectives that are closer than this are taken for one minimum.
-constexpr double kSameMinimum = 1e-3;
+// A minimum that is further above the lowest is no answer, and is not worth a pass over a simulation.
+constexpr double kExcluded = 10;
 // The share of a bootstrap's fits that may fail to converge with no note.
 constexpr double kMostLost = 0.1;
 // The server gives a fit with sandwich errors the same note.
@@ -85,11 +86,13 @@ absl::Status AddStarts(const FitManyOptions& options, const Stream& stream, Stud
     v1::Minimum& minimum = *study.AddTask({}).mutable_minimum();
     if (k > 0) stream.Name(k, *minimum.mutable_random_start());
   }
+  for (v1::FitTask& task : study.tasks) {
+    task.mutable_minimum()->set_may_leave_out_simulation(study.tasks.size() > 1);
+  }
   return absl::OkStatus();
 }
 
-// The bootstrap's fits and, after them, the sizing of any simulation.
-void AddFollowUps(const FitManyOptions& options, const Stream& stream, const Point& best,
+void AddBootstrap(const FitManyOptions& options, const Stream& stream, const Point& best,
                   Study& study) {
   const Description& description = *study.description;
   const bool simulation = options.resample != Resample::kData && HasSimulation(description);
@@ -99,36 +102,73 @@ void AddFollowUps(const FitManyOptions& options, const Stream& stream, const Poi
     sample.set_data(options.resample != Resample::kMc);
     sample.set_simulation(simulation);
   }
-  if (HasMc(description) || !description.message.integrals().empty()) {
-    study.AddTask(best).mutable_simulation_size();
-  }
 }
 
-absl::StatusOr<std::vector<FitResult>> ResultsOf(const Study& study, size_t count) {
+absl::StatusOr<std::vector<FitResult>> ResultsOf(const Study& study) {
   std::vector<FitResult> results;
-  results.reserve(count);
-  for (size_t task = 0; task < count; ++task) {
+  results.reserve(study.tasks.size());
+  for (size_t task = 0; task < study.tasks.size(); ++task) {
     GW_ASSIGN_OR_RETURN(FitResult result, internal::ResultOf(study, task));
     results.push_back(std::move(result));
   }
   return results;
 }
 
-// The reasons for distrust that only the other fits show.
-void AddDoubts(const FitSet& set, FitResult& best) {
+// Adds a fit from each minimum that matters, if its simulation was left out. Returns, for each, the
+// results whose place it takes.
+std::vector<std::vector<size_t>> AddCompletions(const FitSet& set, Study& study) {
+  const auto is_incomplete = [](const FitResult& result) { return result.simulation == Simulation::kLeftOut; };
+  if (std::ranges::none_of(set.results, is_incomplete)) return {};
+  const auto result_at = [&](size_t k) -> const FitResult& { return set.results[k]; };
+  std::vector<std::vector<size_t>> groups = internal::GroupSolutions(set.results);
+  const FitResult* best = set.best();
+  std::erase_if(groups, [&](const std::vector<size_t>& group) {
+    return std::ranges::none_of(group, is_incomplete, result_at) ||
+           !(internal::Rise(*best, result_at(group[0])) < kExcluded);
+  });
+  for (const auto& group : groups) study.AddTask(result_at(group[0]).values).mutable_minimum();
+  return groups;
+}
+
+absl::Status Complete(internal::Fitter& fitter, std::vector<Study>& studies, std::vector<FitSet>& sets) {
+  for (;;) {
+    std::vector<std::vector<std::vector<size_t>>> places;
+    for (size_t k = 0; k < sets.size(); ++k) {
+      studies[k].tasks.clear();
+      places.push_back(AddCompletions(sets[k], studies[k]));
+    }
+    if (std::ranges::all_of(places, [](const auto& own) { return own.empty(); })) return absl::OkStatus();
+    GW_RETURN_IF_ERROR(fitter.Run(studies));
+    for (size_t k = 0; k < sets.size(); ++k) {
+      GW_ASSIGN_OR_RETURN(const std::vector<FitResult> results, ResultsOf(studies[k]));
+      for (size_t task = 0; task < results.size(); ++task) {
+        for (const size_t place : places[k][task]) sets[k].results[place] = results[task];
+      }
+    }
+  }
+}
+
+// The starts near the true minimum may all fall into a spike, and leave a false one the best.
+void MarkUndercut(FitSet& set, const FitResult& best) {
   size_t lower = 0;
   double furthest = 0;
   for (const FitResult& result : set.results) {
-    if (!(best.objective - result.objective > kSameMinimum)) continue;
+    if (result.status == FitStatus::kImpossible || !(internal::Rise(best, result) < -internal::kAsLow)) continue;
     ++lower;
     furthest = std::max(furthest, best.objective - result.objective);
   }
-  if (lower > 0) {
-    best.notes.push_back(absl::StrFormat(
+  for (FitResult& result : set.results) {
+    if (lower == 0 || !result.converged()) continue;
+    result.status = FitStatus::kUndercut;
+    result.notes.push_back(absl::StrFormat(
         "%d of %d starts went lower, by up to %.3g, but into a spike or to no minimum, so this may "
         "be a false minimum far from the true one",
         lower, set.results.size(), furthest));
   }
+}
+
+// The reasons to distrust a bootstrap.
+void AddDoubts(const FitSet& set, FitResult& best) {
   const std::vector<FitResult>& samples = set.bootstrap_samples;
   const size_t lost = samples.size() - std::ranges::count_if(samples, &FitResult::converged);
   if (lost > kMostLost * samples.size()) {
@@ -142,17 +182,6 @@ void AddDoubts(const FitSet& set, FitResult& best) {
       std::ranges::count(terms, v1::PART_FORM_EXPRESSION, &internal::AddedTerm::form) > 0) {
     best.notes.emplace_back(kUnknownTerm);
   }
-}
-
-void AddSimulationSize(const Study& study, FitResult& best) {
-  const size_t task = study.tasks.size() - 1;
-  if (const absl::Status refusal = internal::RefusalOf(study, task); !refusal.ok()) {
-    best.notes.push_back(absl::StrCat("the simulation was not sized: ", refusal.message()));
-    return;
-  }
-  const v1::FitOutcome& outcome = **study.outcomes[task];
-  if (outcome.has_effective_mc_size()) best.effective_mc_size = outcome.effective_mc_size();
-  best.notes.insert(best.notes.end(), outcome.notes().begin(), outcome.notes().end());
 }
 
 // The sample covariance, row after row. NaN with fewer than two points.
@@ -223,7 +252,7 @@ absl::StatusOr<std::vector<FitSet>> FitMany(const std::vector<Likelihood>& likel
   const uint64_t seed = options.seed ? *options.seed : std::random_device()();
   std::vector<Study> studies;
   for (uint32_t k = 0; k < sets.size(); ++k) {
-    GW_ASSIGN_OR_RETURN(Study study, Study::Of(likelihoods[k], options.fixed));
+    GW_ASSIGN_OR_RETURN(Study study, Study::Of(likelihoods[k], options.fixed, options.errors));
     GW_RETURN_IF_ERROR(AddStarts(options, {seed, k}, study));
     studies.push_back(std::move(study));
   }
@@ -231,11 +260,12 @@ absl::StatusOr<std::vector<FitSet>> FitMany(const std::vector<Likelihood>& likel
   GW_RETURN_IF_ERROR(fitter.Run(studies));
 
   for (uint32_t k = 0; k < sets.size(); ++k) {
-    Study& study = studies[k];
     sets[k].seed = seed;
-    GW_ASSIGN_OR_RETURN(sets[k].results, ResultsOf(study, study.tasks.size()));
-    study.tasks.clear();
-    if (const auto* best = sets[k].best()) AddFollowUps(options, {seed, k}, best->values, study);
+    GW_ASSIGN_OR_RETURN(sets[k].results, ResultsOf(studies[k]));
+  }
+  GW_RETURN_IF_ERROR(Complete(fitter, studies, sets));
+  for (uint32_t k = 0; k < sets.size(); ++k) {
+    if (const auto* best = sets[k].best()) AddBootstrap(options, {seed, k}, best->values, studies[k]);
   }
   GW_RETURN_IF_ERROR(fitter.Run(studies));
 
@@ -243,9 +273,9 @@ absl::StatusOr<std::vector<FitSet>> FitMany(const std::vector<Likelihood>& likel
     FitSet& set = sets[k];
     if (const FitResult* lowest = set.best()) {
       FitResult& best = set.results[lowest - set.results.data()];
-      GW_ASSIGN_OR_RETURN(set.bootstrap_samples, ResultsOf(studies[k], options.bootstrap));
+      GW_ASSIGN_OR_RETURN(set.bootstrap_samples, ResultsOf(studies[k]));
       AddDoubts(set, best);
-      if (studies[k].tasks.size() > options.bootstrap) AddSimulationSize(studies[k], best);
+      MarkUndercut(set, best);
     }
     if (options.bootstrap > 0) AddBootstrapErrors(set);
   }

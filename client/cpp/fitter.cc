@@ -117,13 +117,13 @@ bool IsPassing(const absl::Status& status) {
 
 }  // namespace
 
-absl::StatusOr<Study> Study::Of(const Likelihood& likelihood, const NamedValues& fixed) {
+absl::StatusOr<Study> Study::Of(const Likelihood& likelihood, const NamedValues& fixed, ErrorMethod errors) {
   const ParameterList& parameters = likelihood.parameters();
   if (parameters.names().empty()) {
     return absl::InvalidArgumentError("the likelihood has no free parameters to fit");
   }
   GW_ASSIGN_OR_RETURN(const std::vector<double> values, parameters.FixedValuesWith(fixed));
-  Study study{likelihood};
+  Study study{.likelihood = likelihood, .errors = errors};
   for (size_t k = 0; k < values.size(); ++k) study.fixed[parameters.fixed_names()[k]] = values[k];
   return study;
 }
@@ -198,6 +198,7 @@ class Fitter::Call {
       if (outcomes_.size() == before) continue;
       v1::Likelihood& message = *header.add_likelihoods() = hand.description->message;
       WriteSettings(study, message);
+      message.set_errors(static_cast<v1::ErrorMethod>(study.errors));
       NameHoldings(*hand.description, hand.holdings, message, needs_);
     }
     unanswered_ = outcomes_.size();

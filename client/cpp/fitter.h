@@ -19,7 +19,7 @@ namespace gradwire::internal {
 // Fits of one likelihood.
 struct Study {
   // With no tasks yet. `fixed` has values for fixed parameters, in place of the likelihood's.
-  static absl::StatusOr<Study> Of(const Likelihood& likelihood, const NamedValues& fixed);
+  static absl::StatusOr<Study> Of(const Likelihood& likelihood, const NamedValues& fixed, ErrorMethod errors);
 
   // Fails unless `start` has a value for each free parameter, within its bounds.
   absl::Status CheckStart(const Point& start) const;
@@ -28,6 +28,7 @@ struct Study {
 
   Likelihood likelihood;
   NamedValues fixed;  // Of all the fixed parameters.
+  ErrorMethod errors;
   std::vector<v1::FitTask> tasks;
 
   // The rest is for a Fitter to fill in. The description stays null if a server refuses a kernel.

@@ -28,10 +28,11 @@ absl::Status ReadErrors(const v1::FitErrors& sent, FitResult& result) {
   const size_t side = result.values.size();
   const Spread& spread =
       result.spread = {Copy(sent.covariance()), Copy(sent.flat_directions()),
-                       Copy(sent.hessian_variances()), Copy(sent.steps_off_bounds())};
+                       Copy(sent.hessian_variances()), Copy(sent.steps_off_bounds()), sent.unit()};
   if (spread.covariance.size() != side * side || spread.hessian_variances.size() != side ||
       spread.flat_directions.size() % side != 0 || spread.steps_off_bounds.size() % side != 0 ||
-      !AllBelow(sent.without_error(), side)) {
+      !AllBelow(sent.without_error(), side) ||
+      (!sent.data_variances().empty() && std::cmp_not_equal(sent.data_variances_size(), side))) {
     return BadAnswer("a fit's errors do not match its parameters");
   }
   result.error_method = sent.sandwich() ? ErrorMethod::kSandwich : ErrorMethod::kHessian;
@@ -42,6 +43,10 @@ absl::Status ReadErrors(const v1::FitErrors& sent, FitResult& result) {
     }
   }
   for (size_t k = 0; k < side; ++k) result.errors[k] = std::sqrt(result.covariance[k * side + k]);
+  result.data_errors = result.errors;
+  for (int k = 0; k < sent.data_variances_size(); ++k) {
+    if (!std::isnan(result.errors[k])) result.data_errors[k] = std::sqrt(sent.data_variances(k));
+  }
   return absl::OkStatus();
 }
 
@@ -65,7 +70,9 @@ absl::StatusOr<FitResult> ResultOf(const Study& study, size_t task) {
                    .objective = kNaN,
                    .fixed = study.fixed,
                    .errors = std::vector(side, kNaN),
-                   .failure = RefusalOf(study, task)};
+                   .data_errors = std::vector(side, kNaN),
+                   .failure = RefusalOf(study, task),
+                   .errors_asked = study.errors};
   if (!result.failure.ok()) {
     const auto& start = study.tasks[task].start();
     result.values = start.empty() ? parameters.start_values() : Copy(start);
@@ -73,7 +80,7 @@ absl::StatusOr<FitResult> ResultOf(const Study& study, size_t task) {
     return result;
   }
   const v1::FitOutcome& outcome = **study.outcomes[task];
-  if (outcome.status() < v1::FIT_STATUS_MINIMUM || outcome.status() > v1::FIT_STATUS_INVALID) {
+  if (outcome.status() < v1::FIT_STATUS_MINIMUM || outcome.status() > v1::FIT_STATUS_IMPOSSIBLE) {
     return BadAnswer(absl::StrCat("it ends a fit with the unknown status ", outcome.status()));
   }
   if (std::cmp_not_equal(outcome.values_size(), side) || !AllBelow(outcome.undetermined(), side)) {
@@ -90,6 +97,7 @@ absl::StatusOr<FitResult> ResultOf(const Study& study, size_t task) {
   for (const std::string& note : outcome.notes()) {
     result.notes.push_back(study.description->WithWholesNamed(note));
   }
+  result.simulation = static_cast<Simulation>(outcome.simulation());
   result.steps = outcome.steps();
   return result;
 }
@@ -110,7 +118,7 @@ void FollowPhases(const FitResult& best, Point& point) {
 
 const char* ToString(FitStatus status) {
   constexpr const char* kWords[] = {"minimum",     "singular", "spike",
-                                    "unconverged", "invalid",  "failed"};
+                                    "unconverged", "invalid",  "failed", "impossible", "undercut"};
   return kWords[static_cast<int>(status) - 1];
 }
 

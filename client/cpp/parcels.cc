@@ -28,6 +28,14 @@ Load LoadOf(const v1::Term& term, const CompiledKernel& kernel) {
           points * rows * row_bytes, points, 1};
 }
 
+Load LoadOf(const v1::Term& term) {
+  constexpr uint64_t kSurveyBytes = 32 << 10;
+  const uint64_t points = term.points().count(), numbers = term.points().free_values_size();
+  const uint64_t matrices = (term.derivatives() == v1::DERIVATIVES_HESSIAN ? 1 : 0) + (term.moments() ? 1 : 0);
+  return {kBytesPerTerm + 2 * term.ByteSizeLong() + (term.has_survey() ? kSurveyBytes : 0),
+          points == 0 ? 0 : matrices * numbers * (numbers / points) * sizeof(double), points, 1};
+}
+
 absl::Status CheckCovers(const v1::TermResult& result, const v1::Term& term, const Shard& shard) {
   const uint64_t row_count = shard.info().row_count();
   if (result.first_row() != term.first_row() || result.row_count() != row_count) {
@@ -52,14 +60,14 @@ Load RoomOf(const Cluster& cluster) {
           cluster.Within("points", UINT64_MAX), cluster.Within("terms", UINT64_MAX)};
 }
 
-void Parcels::Add(v1::Term term, const CompiledKernel& kernel, const Shard& shard,
+void Parcels::Add(v1::Term term, const CompiledKernel* kernel, const Shard& shard,
                   const Holding& holding) {
-  term.set_kernel_id(kernel.id());
+  if (kernel != nullptr) term.set_kernel_id(kernel->id());
   *term.mutable_dataset() = holding.reference();
   term.set_first_row(holding.first_row());
 
   constexpr std::array kMeasures = {&Load::bytes, &Load::matrix_bytes, &Load::points, &Load::terms};
-  const Load load = LoadOf(term, kernel);
+  const Load load = kernel != nullptr ? LoadOf(term, *kernel) : LoadOf(term);
   const auto overflows = [&](const auto measure) {
     return parcels_.back().load.*measure + load.*measure > room_.*measure;
   };
@@ -67,7 +75,8 @@ void Parcels::Add(v1::Term term, const CompiledKernel& kernel, const Shard& shar
   Parcel& parcel = parcels_.back();
   for (const auto measure : kMeasures) parcel.load.*measure += load.*measure;
   parcel.shards.push_back(&shard);
-  parcel.needs.insert(parcel.needs.end(), {&kernel, &holding});
+  if (kernel != nullptr) parcel.needs.push_back(kernel);
+  parcel.needs.push_back(&holding);
   *parcel.request.add_terms() = std::move(term);
 }
 

@@ -23,8 +23,8 @@ class Parcels {
   explicit Parcels(const Load& room) : room_(room) {}
 
   // Makes `term` name the kernel, and the shard under this holding. A term that is larger than the
-  // room travels alone.
-  void Add(v1::Term term, const CompiledKernel& kernel, const Shard& shard, const Holding& holding);
+  // room travels alone. The kernel is null for a survey, and for a term that has its own.
+  void Add(v1::Term term, const CompiledKernel* kernel, const Shard& shard, const Holding& holding);
 
   // Gives `read` each result, with the number of its term, in order. A result is first checked to
   // cover all of its shard, at all of its points.

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cpp/outcomes.h"
+#include "client/cpp/solutions.h"
 #include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
 
@@ -17,13 +18,37 @@ using Bounds = std::pair<double, double>;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// A fall that is more than the fits' own tolerance.
-constexpr double kBelow = 1e-3;
-// Closer than this to the fit, as a share of the scan's reach, a value stands for the fit.
-constexpr double kAtTheFit = 1e-6;
 
-bool GoesBelowTheFit(const std::vector<double>& delta) {
-  return std::ranges::any_of(delta, [](double rise) { return rise < -kBelow; });
+// The profiled parameter.
+struct Held {
+  static absl::StatusOr<Held> Of(const FitResult& result, const std::string& name) {
+    const ParameterList& parameters = result.likelihood.parameters();
+    GW_ASSIGN_OR_RETURN(const size_t position, parameters.Find(name));
+    const size_t k = std::ranges::find(parameters.names(), name) - parameters.names().begin();
+    Held held{parameters.all()[position].settings.options, k};
+    held.fit = held.settings.fixed ? Estimate{result.fixed.at(name), kNaN} : Estimate{result.values[k], result.errors[k]};
+    held.point.set_parameter(position);
+    if (held.fit.error > 0) {
+      const auto row = result.spread.covariance.begin() + k * result.values.size();
+      held.point.mutable_covariance()->Add(row, row + result.values.size());
+    }
+    return held;
+  }
+
+  ParameterOptions settings;
+  size_t k;  // Among the free parameters, if it is one.
+  Estimate fit;
+  v1::ProfilePoint point;  // With no value.
+};
+
+// The first of the lowest points, if it is clearly below the fit.
+std::optional<size_t> LowestBelowTheFit(const Scan& scan) {
+  std::optional<size_t> lowest;
+  double least = -internal::kAsLow * scan.fit.spread.unit * scan.scale;
+  for (size_t k = 0; k < scan.delta.size(); ++k) {
+    if (scan.delta[k] < least) least = scan.delta[lowest.emplace(k)];
+  }
+  return lowest;
 }
 
 absl::StatusOr<std::vector<double>> Grid(const std::string& name, const Estimate& fit,
@@ -56,55 +81,6 @@ absl::StatusOr<std::vector<double>> Grid(const std::string& name, const Estimate
   return grid;
 }
 
-// A scan's points, and any that were worked out between them.
-struct Curve {
-  void Insert(size_t place, double value, double rise) {
-    values.insert(values.begin() + place, value);
-    delta.insert(delta.begin() + place, rise);
-  }
-
-  // The first of the lowest. Absent if every rise is NaN.
-  std::optional<size_t> Lowest() const {
-    std::optional<size_t> lowest;
-    for (size_t k = 0; k < delta.size(); ++k) {
-      if (!std::isnan(delta[k]) && (!lowest || delta[k] < delta[*lowest])) lowest = k;
-    }
-    return lowest;
-  }
-
-  std::vector<double> values, delta;
-};
-
-// The scan with a point at its minimum, which may lie between two of its values. It is empty if the
-// minimum lies beyond them.
-Curve WithMinimum(const Scan& scan) {
-  Curve curve{scan.values, scan.delta};
-  const auto distance = [&](double value) { return std::abs(value - scan.fitted); };
-  const auto [nearest, furthest] = std::ranges::minmax(scan.values, {}, distance);
-  if (distance(nearest) > kAtTheFit * distance(furthest)) {
-    curve.Insert(std::ranges::lower_bound(scan.values, scan.fitted) - scan.values.begin(),
-                 scan.fitted, 0);
-  }
-  const std::optional<size_t> lowest = curve.Lowest();
-  if (!lowest || (scan.was_free && !GoesBelowTheFit(curve.delta))) return curve;
-  const size_t k = *lowest;
-  const double value = curve.values[k], rise = curve.delta[k];
-  if (value == scan.bounds.first || value == scan.bounds.second) return curve;
-  if (k == 0 || k + 1 == curve.values.size() ||
-      std::isnan(curve.delta[k - 1] + curve.delta[k + 1])) {
-    return {};
-  }
-  // The parabola through the lowest point and its neighbours.
-  const double left = curve.values[k - 1] - value, right = curve.values[k + 1] - value;
-  const double left_slope = (curve.delta[k - 1] - rise) / left;
-  const double right_slope = (curve.delta[k + 1] - rise) / right;
-  const double curvature = (right_slope - left_slope) / (right - left);
-  if (!(curvature > 0)) return curve;
-  const double shift = (right - right_slope / curvature) / 2;
-  curve.Insert(shift > 0 ? k + 1 : k, value + shift, rise - curvature * (shift * shift));
-  return curve;
-}
-
 }  // namespace
 
 absl::StatusOr<Bounds> Scan::Interval(double sigmas) const {
@@ -114,83 +90,78 @@ absl::StatusOr<Bounds> Scan::Interval(double sigmas) const {
   if (!(sigmas > 0 && std::isfinite(sigmas))) {
     return absl::InvalidArgumentError("sigmas must be positive but is " + ir::ShortestText(sigmas));
   }
-  if (values.empty() || values.size() != delta.size()) {
-    return absl::InvalidArgumentError("a scan needs at least one value, and a delta for each");
+  if (values.empty() || values.size() != delta.size() || values.size() != points.size()) {
+    return absl::InvalidArgumentError("a scan needs at least one value, and a delta and a point for each");
   }
-  const Curve curve = WithMinimum(*this);
-  const std::optional<size_t> lowest = curve.Lowest();
-  if (!lowest) return Bounds(kNaN, kNaN);
-  // The root of a parabola is straight, which makes interpolating exact for one.
-  const auto height = [&](size_t k) {
-    return std::sqrt(2 * (curve.delta[k] - curve.delta[*lowest]));
-  };
-  const auto crossing = [&](size_t end, double bound) {
-    for (size_t inner = *lowest; inner != end;) {
-      const size_t k = inner < end ? inner + 1 : inner - 1;
-      if (!(height(k) < sigmas)) {
-        const double share = (sigmas - height(inner)) / (height(k) - height(inner));
-        return curve.values[inner] + share * (curve.values[k] - curve.values[inner]);
-      }
-      inner = k;
-    }
-    return curve.values[end] == bound ? bound : kNaN;
-  };
-  return Bounds(crossing(0, bounds.first), crossing(curve.values.size() - 1, bounds.second));
+  GW_ASSIGN_OR_RETURN(const Held held, Held::Of(fit, name));
+  double centre = held.fit.value;
+  if (held.settings.periodic) {  // In the period that was scanned.
+    const double period = held.settings.upper - held.settings.lower;
+    centre += period * std::nearbyint(((values.front() + values.back()) / 2 - centre) / period);
+  }
+  const std::optional<size_t> lowest = LowestBelowTheFit(*this);
+  if (lowest) centre = values[*lowest];
+  Point start = lowest ? points[*lowest] : fit.values;
+  if (!held.settings.fixed) start[held.k] = centre;
+  const double spacing = (values.back() - values.front()) / values.size();
+
+  GW_ASSIGN_OR_RETURN(auto study, internal::Study::Of(fit.likelihood, fit.fixed, fit.errors_asked));
+  v1::ProfileInterval& task = *study.AddTask(start).mutable_interval();
+  (*task.mutable_centre() = held.point).set_value(centre);
+  task.set_rise(sigmas * sigmas / 2 / scale);
+  task.set_step(sigmas * (held.fit.error > 0 ? held.fit.error : spacing > 0 ? spacing : 1));
+  internal::Fitter fitter(*internal::Access::Of(fit.likelihood).cluster, nullptr);
+  GW_RETURN_IF_ERROR(fitter.Run({&study, 1}));
+  GW_ASSIGN_OR_RETURN(const FitResult found, internal::ResultOf(study, 0));
+  GW_RETURN_IF_ERROR(found.failure);
+  if (!held.settings.fixed && found.converged() &&
+      internal::Rise(lower_minimum.value_or(fit), found) < -internal::kAsLow) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "there is a lower minimum beyond the scan, where ", ir::Quoted(name), " is ",
+        ir::ShortestText(found.values[held.k]), "; fit from there"));
+  }
+  const v1::Range& ends = (*study.outcomes.front())->interval();
+  return Bounds(ends.low(), ends.high());
 }
 
 absl::StatusOr<Scan> Profile(const FitResult& result, const std::string& name,
                              const ProfileOptions& options) {
-  const ParameterList& parameters = result.likelihood.parameters();
-  GW_ASSIGN_OR_RETURN(const size_t position, parameters.Find(name));
+  GW_ASSIGN_OR_RETURN(const Held held, Held::Of(result, name));
   if (result.error_method == ErrorMethod::kNone) {
     return absl::InvalidArgumentError(absl::StrCat("a profile needs a fit with errors, but this ",
                                                    ToString(result.status), " one has none"));
   }
-  GW_ASSIGN_OR_RETURN(auto study, internal::Study::Of(result.likelihood, result.fixed));
-  const ParameterOptions& settings = parameters.all()[position].settings.options;
-  const size_t side = result.values.size();
-  const size_t k = std::ranges::find(parameters.names(), name) - parameters.names().begin();
-  const Estimate fit = settings.fixed ? Estimate{study.fixed.at(name), kNaN}
-                                      : Estimate{result.values[k], result.errors[k]};
-  Scan scan{.fitted = fit.value, .was_free = !settings.fixed};
-  scan.bounds =
+  GW_ASSIGN_OR_RETURN(auto study, internal::Study::Of(result.likelihood, result.fixed, result.errors_asked));
+  const ParameterOptions& settings = held.settings;
+  Scan scan{.fit = result, .name = name};
+  const Bounds bounds =
       settings.periodic ? Bounds(-kInfinity, kInfinity) : Bounds(settings.lower, settings.upper);
-  GW_ASSIGN_OR_RETURN(scan.values, Grid(name, fit, scan.bounds, options));
-
+  GW_ASSIGN_OR_RETURN(scan.values, Grid(name, held.fit, bounds, options));
   for (const double value : scan.values) {
-    v1::ProfilePoint& point = *study.AddTask(result.values).mutable_profile();
-    point.set_parameter(position);
-    point.set_value(value);
-    if (fit.error > 0) {
-      const auto row = result.spread.covariance.begin() + k * side;
-      point.mutable_covariance()->Add(row, row + side);
-    }
+    (*study.AddTask(result.values).mutable_profile() = held.point).set_value(value);
   }
   internal::Fitter fitter(*internal::Access::Of(result.likelihood).cluster, options.on_progress);
   GW_RETURN_IF_ERROR(fitter.Run({&study, 1}));
 
-  if (result.error_method == ErrorMethod::kSandwich) {
-    scan.calibrated = fit.error > 0;
-    if (scan.calibrated) scan.scale = result.spread.hessian_variances[k] / (fit.error * fit.error);
-  }
+  const double error = held.fit.error;
+  const bool weighted = result.error_method == ErrorMethod::kSandwich;
+  const bool noisy = result.simulation == Simulation::kRandom || result.simulation == Simulation::kMixed;
+  scan.calibrated = !weighted || error > 0;
+  if ((weighted || noisy) && error > 0) scan.scale = result.spread.hessian_variances[held.k] / (error * error);
   for (size_t task = 0; task < scan.values.size(); ++task) {
-    GW_ASSIGN_OR_RETURN(const FitResult held, internal::ResultOf(study, task));
-    GW_RETURN_IF_ERROR(held.failure);
-    scan.delta.push_back(held.converged() ? scan.scale * (held.objective - result.objective)
-                                          : kNaN);
-    internal::FollowPhases(result, scan.points.emplace_back(held.values));
-    if (scan.was_free) scan.points.back()[k] = scan.values[task];
-  }
-  if (settings.periodic) {  // Into the period that was scanned.
-    const double period = settings.upper - settings.lower;
-    const double middle = (scan.values.front() + scan.values.back()) / 2;
-    scan.fitted += period * std::nearbyint((middle - scan.fitted) / period);
+    GW_ASSIGN_OR_RETURN(const FitResult refit, internal::ResultOf(study, task));
+    GW_RETURN_IF_ERROR(refit.failure);
+    scan.delta.push_back(refit.converged() ? scan.scale * (refit.objective - result.objective) : kNaN);
+    internal::FollowPhases(result, scan.points.emplace_back(refit.values));
+    if (!settings.fixed) scan.points.back()[held.k] = scan.values[task];
   }
   if (!scan.calibrated) {
     scan.notes.emplace_back("with weights, a rise of 0.5 is not one standard deviation");
   }
-  if (scan.was_free && GoesBelowTheFit(scan.delta)) {
-    scan.notes.emplace_back("the scan went below the fit, which is not the lowest minimum");
+  if (const std::optional<size_t> lowest = LowestBelowTheFit(scan); lowest && !settings.fixed) {
+    GW_ASSIGN_OR_RETURN(scan.lower_minimum,
+                        Fit(result.likelihood, {.start = scan.points[*lowest], .fixed = result.fixed, .errors = result.errors_asked}));
+    scan.notes.emplace_back("the scan went below the fit, and intervals are about lower_minimum");
   }
   return scan;
 }

@@ -70,7 +70,7 @@ struct HeldDataset {
   std::shared_ptr<const Cluster> cluster;  // First, so that it outlives the shards' releases.
   std::vector<std::shared_ptr<const Shard>> shards;
   std::string id, label;
-  uint64_t origin = 0;  // As in LikelihoodDataset.
+  v1::LikelihoodDataset nature;  // All that is the same for the datasets of one upload.
   uint64_t row_count = 0;
   double weight_sum = 0;
   std::vector<ir::ColumnSchema> columns;

@@ -80,7 +80,7 @@ absl::Status Pack(Share& share, const internal::Holding& holding, const Load& ro
         message.mutable_matrix_rows()->set_first(static_cast<uint32_t>(first_row));
         message.mutable_matrix_rows()->set_count(static_cast<uint32_t>(rows));
       }
-      parcels.Add(std::move(message), kernel, *share.shard, holding);
+      parcels.Add(std::move(message), &kernel, *share.shard, holding);
       pieces.push_back({&share, first_point, first_row, rows});
       first_row += rows;
     } while (first_row < layout.side);

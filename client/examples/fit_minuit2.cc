@@ -34,7 +34,7 @@ namespace {
 class Objective : public minuit::FCNGradientBase {
  public:
   // `start_value` is the likelihood's value where the fit starts, and must be finite.
-  Objective(gw::Likelihood nll, double start_value) : nll_(std::move(nll)), highest_(start_value) {}
+  Objective(const gw::Likelihood& nll, double start_value) : nll_(nll), highest_(start_value) {}
 
   double Up() const override { return 0.5; }  // For a negative log-likelihood.
 

@@ -5,12 +5,13 @@
 namespace gradwire::fit {
 
 ChainRule::ChainRule(const Likelihood& likelihood, std::span<const Sum> integrals, size_t point,
-                     int order)
+                     int order, bool perturbed)
     : likelihood_(likelihood),
       integrals_(integrals),
       point_(point),
-      jacobian_(order == 2 ? integrals.size() : 0, likelihood.free_count()) {
+      jacobian_(order == 2 ? integrals.size() : 0, perturbed ? likelihood.varying_count() : likelihood.free_count()) {
   for (size_t k = 0; k < jacobian_.rows; ++k) {
+    if (perturbed) jacobian_[k][likelihood.free_count() + k] = 1;
     const std::vector<uint32_t>& arguments = likelihood.integrals[k].binding.free;
     for (size_t a = 0; a < arguments.size(); ++a) {
       AddVariable(arguments[a], integrals[k].totals.gradients[point][a], jacobian_[k]);
@@ -22,7 +23,7 @@ void ChainRule::AddVariable(uint32_t variable, double factor, std::span<double> 
   if (variable < likelihood_.free_count()) {
     gradient[variable] += factor;
   } else if (variable < likelihood_.varying_count()) {
-    AddScaled(gradient, factor, jacobian_[variable - likelihood_.free_count()]);
+    AddScaled(gradient, factor, jacobian_[variable - likelihood_.free_count()].first(gradient.size()));
   }
 }
 
@@ -37,11 +38,11 @@ void ChainRule::AddMatrix(const Binding& binding, double factor,
                           std::span<const double> by_argument, Matrix& matrix) const {
   const size_t side = binding.free.size(), parameters = likelihood_.free_count();
   Vector row;
-  for (size_t a = 0; a < side; ++a) {
+  for (size_t a = 0; a < side && !by_argument.empty(); ++a) {
     const uint32_t variable = binding.free[a];
     if (variable >= likelihood_.varying_count()) continue;
     const bool is_integral = variable >= parameters;
-    if (is_integral) row.assign(parameters, 0);
+    if (is_integral) row.assign(matrix.columns, 0);
     const std::span<double> target = is_integral ? row : matrix[variable];
     for (size_t b = 0; b < side; ++b) {
       AddVariable(binding.free[b], factor * by_argument[a * side + b], target);
@@ -62,8 +63,8 @@ void ChainRule::Finish(Vector& gradient, Matrix& hessian) const {
       AddMatrix(binding, adjoint, integrals_[k].totals.hessians[point_], hessian);
     }
   }
-  gradient.resize(likelihood_.free_count());
-  Symmetrise(hessian);
+  gradient.resize(jacobian_.columns);
+  if (hessian.rows == hessian.columns) Symmetrise(hessian);
 }
 
 }  // namespace gradwire::fit

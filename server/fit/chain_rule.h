@@ -20,12 +20,15 @@ namespace gradwire::fit {
 class ChainRule {
  public:
   // `integrals` has a sum for each of the likelihood's, and `point` is a row of their totals.
-  ChainRule(const Likelihood& likelihood, std::span<const Sum> integrals, size_t point, int order);
+  // If `perturbed`, a number is imagined added to each integral, and derivatives are by those too:
+  // they follow the free parameters in the finished gradient, and in each row of a matrix.
+  ChainRule(const Likelihood& likelihood, std::span<const Sum> integrals, size_t point, int order,
+            bool perturbed = false);
 
   // `gradient` has an element for each free parameter and each integral.
   void AddGradient(const Binding& binding, double factor, std::span<const double> by_argument,
                    Vector& gradient) const;
-  // Adds J' m J times `factor`. It needs order 2.
+  // Adds J' m J times `factor`. It needs order 2. An empty m adds nothing.
   void AddMatrix(const Binding& binding, double factor, std::span<const double> by_argument,
                  Matrix& matrix) const;
 
@@ -33,10 +36,10 @@ class ChainRule {
   // integrals' share to it and, unless that is empty, to `hessian`.
   void Finish(Vector& gradient, Matrix& hessian) const;
 
- private:
-  // Adds `factor` times the gradient of a variable.
+  // Adds `factor` times the gradient of a variable, as far as `gradient` goes. It needs order 2.
   void AddVariable(uint32_t variable, double factor, std::span<double> gradient) const;
 
+ private:
   const Likelihood& likelihood_;
   const std::span<const Sum> integrals_;
   const size_t point_;

@@ -147,7 +147,7 @@ class Descent {
   Want WantAfter(double fall) const {
     if (gauss_newton_) return Want::kGaussNewton;
     // With no weights the evidence is free.
-    const bool judges = !probe_.likelihood().weighted || fall < kNear * plan_.unit;
+    const bool judges = !probe_.likelihood().sandwich || fall < kNear * plan_.unit;
     return judges ? Want::kVerdict : Want::kHessian;
   }
 

@@ -29,11 +29,12 @@ struct Row {
 // What each row's step gives.
 absl::StatusOr<Matrix> Differences(Sums& sums, const Sum& centre, std::span<Row* const> rows) {
   Sum beside{.kernel = centre.kernel,
+             .made = centre.made,
              .dataset = centre.dataset,
              .reduction = centre.reduction,
              .order = 1,
              .weighting = centre.weighting,
-             .bootstrap_seed = centre.bootstrap_seed,
+             .bootstrap = centre.bootstrap,
              .points = Matrix(2 * rows.size(), centre.side()),
              .fixed = centre.fixed};
   for (size_t k = 0; k < beside.points.rows; ++k) {
@@ -41,9 +42,7 @@ absl::StatusOr<Matrix> Differences(Sums& sums, const Sum& centre, std::span<Row*
     std::ranges::copy(centre.points[row.point], beside.points[k].begin());
     beside.points[k][row.parameter] += k % 2 == 0 ? row.step : -row.step;
   }
-  Sum* const wanted = &beside;
-  GW_RETURN_IF_ERROR(sums.Take({&wanted, 1}));
-  GW_RETURN_IF_ERROR(beside.totals.refusal);
+  GW_RETURN_IF_ERROR(sums.TakeOne(beside));
 
   Matrix differences(rows.size(), centre.side());
   const Matrix& gradients = beside.totals.gradients;

@@ -13,22 +13,19 @@ namespace {
 constexpr size_t kMostNamed = 12;
 // With fewer events for each parameter, the sandwich's own scatter is large, and it runs small.
 constexpr double kEventsAParameter = 10;
-// Simulated events for each real one, past which their share of an error is about 5%.
-constexpr double kAmple = 10;
 
 void Assign(const Matrix& matrix, google::protobuf::RepeatedField<double>& field) {
   field.Add(matrix.entries.begin(), matrix.entries.end());
 }
 
-// Such as 12,345.
-std::string WithCommas(double count) {
-  std::string text = absl::StrFormat("%.0f", count);
-  for (size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
-  return text;
+Matrix Sandwich(const Matrix& inverse_hessian, const Matrix& variance) {
+  Matrix covariance = Product(Product(inverse_hessian, variance), inverse_hessian);
+  Symmetrise(covariance);
+  return covariance;
 }
 
-void AddDoubts(const Likelihood& likelihood, const Verdict& verdict, const Vector& errors,
-               v1::FitOutcome& outcome) {
+void AddDoubts(const Likelihood& likelihood, const Ending& ending, const Verdict& verdict,
+               const Vector& errors, v1::FitOutcome& outcome) {
   const size_t size = errors.size();
   if (const auto& undetermined = outcome.undetermined(); !undetermined.empty()) {
     const std::vector<uint32_t> positions(undetermined.begin(), undetermined.end());
@@ -51,11 +48,15 @@ void AddDoubts(const Likelihood& likelihood, const Verdict& verdict, const Vecto
     outcome.add_notes("within one error of a bound, so a profile says more than the error: " +
                       ListNames(likelihood, near));
   }
-  if (!verdict.local().exact) {
+  if (ending.from_values) {
+    outcome.add_notes(
+        "the errors are from the likelihood's values, since its Hessian disagrees with them, as it "
+        "does at a kink");
+  } else if (!verdict.local().exact) {
     outcome.add_notes(
         "the Hessian is from differences of the gradient, since no exact one is to be had");
   }
-  if (!likelihood.weighted) return;
+  if (!likelihood.sandwich) return;
   const auto is_unknown = [](const Part& part) { return part.form == v1::PART_FORM_EXPRESSION; };
   if (std::ranges::any_of(likelihood.parts, is_unknown)) {
     outcome.add_notes(
@@ -83,14 +84,23 @@ std::string ListNames(const Likelihood& likelihood, std::span<const uint32_t> po
   return text;
 }
 
-void AddErrors(const Likelihood& likelihood, const Verdict& verdict, v1::FitOutcome& outcome) {
+void AddErrors(const Likelihood& likelihood, const Ending& ending, const Matrix& noise, v1::FitOutcome& outcome) {
+  const Verdict& verdict = *ending.verdict;
   v1::FitErrors& out = *outcome.mutable_errors();
-  Matrix covariance = verdict.InverseHessian();
-  for (size_t k = 0; k < covariance.rows; ++k) out.add_hessian_variances(covariance[k][k]);
-  if (likelihood.weighted) {
+  out.set_unit(verdict.evidence().unit);
+  const Matrix inverse = verdict.InverseHessian();
+  for (size_t k = 0; k < inverse.rows; ++k) out.add_hessian_variances(inverse[k][k]);
+  Matrix covariance = inverse;
+  if (likelihood.sandwich) {
     out.set_sandwich(true);
-    covariance = Product(Product(covariance, verdict.evidence().variance), covariance);
-    Symmetrise(covariance);
+    Matrix variance = verdict.evidence().scatter;
+    AddScaled(variance.entries, 1, verdict.evidence().plain_hessian.entries);
+    covariance = Sandwich(inverse, variance);
+  }
+  if (noise.rows > 0) {
+    for (size_t k = 0; k < inverse.rows; ++k) out.add_data_variances(covariance[k][k]);
+    Assign(inverse, *out.mutable_inverse_hessian());
+    AddScaled(covariance.entries, 1, Sandwich(inverse, noise).entries);
   }
   Assign(covariance, *out.mutable_covariance());
   Assign(verdict.FlatDirections(), *out.mutable_flat_directions());
@@ -106,19 +116,7 @@ void AddErrors(const Likelihood& likelihood, const Verdict& verdict, v1::FitOutc
       out.add_without_error(k);
     }
   }
-  AddDoubts(likelihood, verdict, errors, outcome);
-}
-
-void AddSimulationSize(std::span<const EffectiveSizes> sizes, v1::FitOutcome& outcome) {
-  if (sizes.empty()) return;
-  outcome.set_effective_mc_size(
-      std::ranges::min(sizes, {}, &EffectiveSizes::simulation).simulation);
-  const auto [simulation, data] = std::ranges::max(
-      sizes, {}, [](const EffectiveSizes& each) { return each.data / each.simulation; });
-  if (!(simulation < kAmple * data)) return;
-  outcome.add_notes(absl::StrCat(
-      "the simulation is worth only ", WithCommas(simulation), " events against ", WithCommas(data),
-      " of data, and the errors leave its fluctuations out; a bootstrap of both includes them"));
+  AddDoubts(likelihood, ending, verdict, errors, outcome);
 }
 
 }  // namespace gradwire::fit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -37,24 +38,61 @@ absl::Status CheckSettings(const Parameter& parameter) {
   return absl::OkStatus();
 }
 
+// Whether it is a multiple of a logarithm that the fit moves, as a likelihood's term is.
+bool IsLogLikelihood(const Likelihood& likelihood, const Binding& binding) {
+  const auto is_free = [&](uint32_t variable) { return variable < likelihood.free_count(); };
+  if (binding.kernel.kernel == nullptr || std::ranges::none_of(binding.free, is_free)) return false;
+  const std::vector<ir::Value>& values = binding.kernel.kernel->values();
+  std::vector<bool> is_logarithm;
+  for (const ir::Value& value : values) {
+    const auto counts = [&](ir::ValueId id) -> bool { return is_logarithm[id]; };
+    const auto is_inert = [&](ir::ValueId id) {
+      return counts(id) || values[id].op == ir::Op::kRealConstant || values[id].op == ir::Op::kInput;
+    };
+    const bool adds = value.op == ir::Op::kNeg || value.op == ir::Op::kAdd || value.op == ir::Op::kSub;
+    const bool scales = value.op == ir::Op::kMul && std::ranges::all_of(value.operands, is_inert);
+    const bool of_events = value.value_class == ir::ValueClass::kEvent;
+    is_logarithm.push_back(value.op == ir::Op::kLog
+                               ? of_events && values[value.operands[0]].op != ir::Op::kInput
+                               : (adds || scales) && std::ranges::any_of(value.operands, counts));
+  }
+  return is_logarithm[binding.kernel.kernel->root()];
+}
+
 class Reader {
  public:
   Reader(const v1::Likelihood& message, const Finders& find) : message_(message), find_(find) {}
 
   absl::StatusOr<Likelihood> Read() && {
     if (message_.parts().empty()) return Malformed("the likelihood has no parts");
+    read_.errors = message_.errors();
     for (const auto& parameter : message_.parameters()) GW_RETURN_IF_ERROR(Add(parameter));
     GW_RETURN_IF_ERROR(AddEach("dataset", message_.datasets()));
     GW_RETURN_IF_ERROR(AddEach("integral", message_.integrals()));
     GW_RETURN_IF_ERROR(AddEach("part", message_.parts()));
-    for (const Integral& integral : read_.integrals) {
-      Dataset& dataset = read_.datasets[integral.dataset];
-      if (!dataset.is_data) dataset.is_simulation = true;
-    }
+    AssignRoles();
     return std::move(read_);
   }
 
  private:
+  // An integral's dataset is a simulation, unless an added expression sums a likelihood over it.
+  void AssignRoles() {
+    for (const Part& part : read_.parts) {
+      if (part.form != v1::PART_FORM_EXPRESSION) continue;
+      for (const uint32_t variable : part.binding.free) {
+        const size_t k = variable - read_.free_count();
+        if (k >= read_.integrals.size()) continue;
+        const Integral& integral = read_.integrals[k];
+        read_.datasets[integral.dataset].is_data |= IsLogLikelihood(read_, integral.binding);
+      }
+    }
+    for (const Integral& integral : read_.integrals) {
+      Dataset& dataset = read_.datasets[integral.dataset];
+      if (!dataset.is_data) dataset.is_simulation = true;
+    }
+    read_.has_data = std::ranges::any_of(read_.datasets, &Dataset::is_data);
+  }
+
   template <typename Messages>
   absl::Status AddEach(const char* what, const Messages& messages) {
     for (int k = 0; k < messages.size(); ++k) GW_RETURN_IF_ERROR(Within(what, k, Add(messages[k])));
@@ -80,7 +118,12 @@ class Reader {
 
   absl::Status Add(const v1::LikelihoodDataset& sent) {
     if (sent.shards().empty()) return Malformed("it has no shards");
-    Dataset dataset{{}, sent.weighted(), sent.origin()};
+    constexpr double kMostEvents = 1e18;
+    if (!(sent.origin_size() >= 0 && sent.origin_size() < kMostEvents)) {
+      return Malformed("its origin_size must be a number of events but is ", sent.origin_size());
+    }
+    Dataset dataset{{}, sent.weighted(), sent.counts(), sent.origin(), sent.origin_size()};
+    if (sent.has_exact()) dataset.said_exact = sent.exact();
     for (const v1::DatasetShard& shard : sent.shards()) {
       auto events = find_.dataset(shard.dataset());
       if (events != nullptr && (events->weights != nullptr) != sent.weighted()) {
@@ -130,7 +173,10 @@ class Reader {
       GW_RETURN_IF_ERROR(CheckDataset(sent.simulation()));
       read_.datasets[part.simulation.emplace(sent.simulation())].is_simulation = true;
     }
-    read_.weighted |= read_.IsWeighted(part);
+    if (has_data && read_.datasets[sent.data()].counts && read_.errors == v1::ERROR_METHOD_SANDWICH) {
+      return Malformed("its data are counts, and the sandwich would take each for one event");
+    }
+    read_.sandwich |= read_.TakesSandwich(part);
     read_.parts.push_back(std::move(part));
     return absl::OkStatus();
   }
@@ -191,6 +237,55 @@ std::string Parameter::Quoted() const {
   std::string text = ir::Quoted(name);
   text.front() = text[text.rfind('"')] = '\'';
   return text;
+}
+
+std::string Dataset::NameRow(uint64_t row) const {
+  const auto starts_later = [&](const Shard& shard) { return shard.sent.first_row() > row; };
+  const auto next = std::find_if(shards.begin() + 1, shards.end(), starts_later);
+  return runtime::NameRow(row, std::prev(next)->sent.dataset().id());
+}
+
+bool Likelihood::HasEventWeights(const Part& part) const {
+  return part.data && datasets[*part.data].weighted && !datasets[*part.data].counts;
+}
+
+bool Likelihood::TakesSandwich(const Part& part) const {
+  if (errors == v1::ERROR_METHOD_UNSPECIFIED) return HasEventWeights(part);
+  return errors == v1::ERROR_METHOD_SANDWICH && part.data;
+}
+
+bool Likelihood::has_noise() const { return std::ranges::any_of(datasets, &Dataset::is_random); }
+
+uint32_t Likelihood::VariableOf(const Binding& binding, const ir::Parameter& parameter) const {
+  return parameter.fixed ? varying_count() + binding.fixed[parameter.position]
+                         : binding.free[parameter.position];
+}
+
+std::vector<bool> Likelihood::VariablesOf(const Binding& binding) const {
+  std::vector<bool> read(varying_count());
+  const auto mark = [&](const Binding& reader) {
+    for (const uint32_t variable : reader.free) {
+      if (variable < read.size()) read[variable] = true;
+    }
+  };
+  mark(binding);
+  for (size_t k = integrals.size(); k-- > 0;) {
+    if (read[free_count() + k]) mark(integrals[k].binding);
+  }
+  return read;
+}
+
+std::vector<uint32_t> Likelihood::SimulationsOf(const Part& part) const {
+  std::set<uint32_t> found;
+  if (part.simulation) found.insert(*part.simulation);
+  if (part.binding.depth > 0) {
+    const std::vector<bool> read = VariablesOf(part.binding);
+    for (size_t k = 0; k < integrals.size(); ++k) {
+      const uint32_t dataset = integrals[k].dataset;
+      if (read[free_count() + k] && datasets[dataset].is_simulation) found.insert(dataset);
+    }
+  }
+  return {found.begin(), found.end()};
 }
 
 uint64_t Likelihood::TermCount() const {

@@ -44,11 +44,22 @@ struct Shard {
 };
 
 struct Dataset {
+  bool is_random() const { return is_simulation && !exact; }
+  // A row of the upload, as a message names it.
+  std::string NameRow(uint64_t row) const;
+
   std::vector<Shard> shards;
-  bool weighted;
+  bool weighted, counts;
   uint64_t origin;
-  bool is_data = false;        // Of some part.
+  double origin_size;
+  std::optional<bool> said_exact;
+  bool is_data = false;        // Of some part, or of a likelihood that is written as an integral.
   bool is_simulation = false;  // Of some part, or integrated over and not data.
+
+  // What an inspection finds of a simulation.
+  bool exact = false;
+  bool overlaps = false;  // It is random, and shares events with another.
+  uint64_t rows = 0;
 };
 
 // A kernel, and where the values of its parameters come from.
@@ -60,6 +71,7 @@ struct Binding {
   std::vector<uint32_t> free;   // A variable for each of the kernel's free parameters.
   std::vector<uint32_t> fixed;  // A position among the likelihood's fixed parameters for each.
   uint32_t depth = 0;           // How deeply the integrals that it reads are nested.
+  bool made = false;            // As in a Sum.
 };
 
 struct Integral {
@@ -69,20 +81,33 @@ struct Integral {
 
 struct Part {
   bool is_least_squares() const { return form == v1::PART_FORM_LEAST_SQUARES; }
+  const Binding& simulation_binding() const { return over_simulation ? *over_simulation : binding; }
 
   v1::PartForm form;
   Binding binding;
   std::optional<uint32_t> data, simulation;
   double scale;
+  // Only a wide likelihood has these. Its two kernels take the same arguments.
+  bool gives_logarithm = false;
+  std::optional<Binding> over_simulation;
 };
 
-// Immutable. It keeps its kernels and datasets alive.
+// Immutable once it has been inspected. It keeps its kernels and datasets alive.
 struct Likelihood {
   size_t free_count() const { return free.size(); }
   // Of the variables that have derivatives.
   size_t varying_count() const { return free.size() + integrals.size(); }
   const Parameter& Free(size_t position) const { return parameters[free[position]]; }
-  bool IsWeighted(const Part& part) const { return part.data && datasets[*part.data].weighted; }
+  // Whether the part's data have weights that are not marked as counts.
+  bool HasEventWeights(const Part& part) const;
+  // Whether the errors take the scatter of the part's gradient from its events' scores.
+  bool TakesSandwich(const Part& part) const;
+  bool has_noise() const;
+  uint32_t VariableOf(const Binding& binding, const ir::Parameter& parameter) const;
+  // For each variable that has derivatives, whether the kernel reads it, however indirectly.
+  std::vector<bool> VariablesOf(const Binding& binding) const;
+  // The datasets of the part's own simulation and of the integrals that it reads, but no data.
+  std::vector<uint32_t> SimulationsOf(const Part& part) const;
   // The sums for one value: one for each formula, and for each shard that is summed over.
   uint64_t TermCount() const;
 
@@ -92,7 +117,13 @@ struct Likelihood {
   std::vector<Dataset> datasets;
   std::vector<Integral> integrals;
   std::vector<Part> parts;
-  bool weighted = false;  // Whether any part's data are.
+  v1::ErrorMethod errors = v1::ERROR_METHOD_UNSPECIFIED;
+  bool sandwich = false;  // Whether any part takes it.
+  bool has_data = false;  // Whether any dataset is data.
+
+  // What an inspection finds.
+  absl::Status refusal;           // Why no fit of it could have the right errors.
+  std::string beyond_simulation;  // Where the data leave the simulation, if they do.
 };
 
 // Each gives something empty for what the server does not hold, and reports that by its own means.

@@ -25,7 +25,7 @@ class Round {
       const Integral& integral = likelihood.integrals[k];
       if (integral.binding.depth != depth) continue;
       owner.integrals[k] =
-          owner.Bind(integral.binding, integral.dataset, OrderOf(owner.query.want));
+          owner.Bind(integral.binding, integral.dataset, OrderFor(owner, integral.binding));
       Add(owner, owner.integrals[k]);
     }
     for (size_t k = 0; k < likelihood.parts.size(); ++k) {
@@ -58,6 +58,12 @@ class Round {
   }
 
  private:
+  // The noise needs second derivatives only where they tell how an integral moves the gradient.
+  static int OrderFor(const LikelihoodSums& owner, const Binding& binding) {
+    const bool audits = owner.query.want == Want::kAudit || owner.query.want == Want::kNoise;
+    return audits && binding.depth > 0 && owner.likelihood.has_noise() ? 2 : OrderOf(owner.query.want);
+  }
+
   static bool MayDifference(const LikelihoodSums& owner) {
     return owner.query.want != Want::kExactHessian;
   }
@@ -65,13 +71,15 @@ class Round {
   void AddPart(LikelihoodSums& owner, const Part& part, PartSums& sums) {
     const Want want = owner.query.want;
     if (want == Want::kConstraints && part.data) return;
-    const int order = OrderOf(want);
+    const int order = OrderFor(owner, part.binding);
     const bool judges = want == Want::kVerdict || want == Want::kSurvey;
     sums.main = owner.Bind(part.binding, part.data, order);
     sums.main.reduction =
         part.is_least_squares() ? Reduction::kSumOfHalfSquares : Reduction::kSumOfLogs;
-    sums.main.moments = judges && owner.likelihood.IsWeighted(part);
-    if (sums.main.moments && !part.is_least_squares()) {
+    if (part.gives_logarithm) sums.main.reduction = Reduction::kSum;
+    const bool weighted = owner.likelihood.HasEventWeights(part);
+    sums.main.moments = judges && (weighted || owner.likelihood.TakesSandwich(part));
+    if (judges && weighted && !part.is_least_squares()) {
       sums.negative = sums.main;
       sums.negative.weighting = Weighting::kNegative;
     }
@@ -81,7 +89,7 @@ class Round {
       sums.residual.moments = true;
       sums.residual.weighting = Weighting::kRoot;
     }
-    if (part.simulation) sums.simulation = owner.Bind(part.binding, part.simulation, order);
+    if (part.simulation) sums.simulation = owner.Bind(part.simulation_binding(), part.simulation, order);
     for (Sum* sum : {&sums.main, &sums.simulation, &sums.negative, &sums.residual}) {
       if (sum->kernel != nullptr) Add(owner, *sum);
     }
@@ -106,6 +114,7 @@ class Round {
 Sum LikelihoodSums::Bind(const Binding& binding, std::optional<uint32_t> dataset, int order) const {
   const Objective& objective = *query.objective;
   Sum sum{.kernel = &binding.kernel,
+          .made = binding.made,
           .order = order,
           .find_invalid = query.wants_faults(),
           .points = Matrix(query.points.size(), binding.free.size())};
@@ -113,8 +122,9 @@ Sum LikelihoodSums::Bind(const Binding& binding, std::optional<uint32_t> dataset
     const Dataset& events = *(sum.dataset = &likelihood.datasets[*dataset]);
     if (const auto& varied = objective.resampling;
         varied &&
-        ((varied->data && events.is_data) || (varied->simulation && events.is_simulation))) {
-      sum.bootstrap_seed = varied->key ^ events.origin;
+        ((varied->data && events.is_data) || (varied->simulation && events.is_random()))) {
+      const bool taken_for_counts = events.is_data && likelihood.errors == v1::ERROR_METHOD_HESSIAN;
+      sum.bootstrap = {varied->key ^ events.origin, events.counts || taken_for_counts};
     }
   }
   sum.fixed.reserve(binding.fixed.size());

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gradwire/status_macros.h"
+#include "server/fit/survey.h"
 
 namespace gradwire::fit {
 namespace {
@@ -25,6 +26,17 @@ void Add(const Shard& shard, std::span<const runtime::PointSum> points, Totals& 
 
 }  // namespace
 
+absl::Status LocalSums::Survey(std::span<WantedSurvey* const> surveys) {
+  for (WantedSurvey* wanted : surveys) {
+    for (const Shard& shard : wanted->dataset->shards) {
+      GW_ASSIGN_OR_RETURN(const v1::Survey survey, SurveyOf(runtime_, caller_, *shard.events,
+                                                            shard.sent.first_row(), wanted->request));
+      wanted->Add(survey, shard.events->row_count);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
   std::vector<runtime::Term> terms;
   std::vector<std::pair<Sum*, const Shard*>> owners;
@@ -38,10 +50,11 @@ absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
                        .use = sum->use(),
                        .first_row = shard.sent.first_row(),
                        .moments = sum->moments,
-                       .bootstrap_seed = sum->bootstrap_seed,
+                       .bootstrap = sum->bootstrap,
                        .skip_invalid_search = !sum->find_invalid,
                        .weighting = sum->weighting,
-                       .once = sum->once});
+                       .once = sum->once,
+.only_moments = sum->only_moments});
       owners.emplace_back(sum, &shard);
     }
   }

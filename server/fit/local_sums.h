@@ -10,6 +10,8 @@ class LocalSums final : public Sums {
  public:
   using Sums::Sums;
 
+  absl::Status Survey(std::span<WantedSurvey* const> surveys) override;
+
  private:
   absl::Status AddShards(std::span<Sum* const> sums) override;
 };

@@ -8,11 +8,11 @@ namespace {
 
 // Eigen stores column after column, so it sees our matrix as the transpose.
 Eigen::Map<Eigen::MatrixXd> Transposed(Matrix& matrix) {
-  return {matrix.entries.data(), Eigen::Index(matrix.columns), Eigen::Index(matrix.rows)};
+  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns), static_cast<Eigen::Index>(matrix.rows)};
 }
 
 Eigen::Map<const Eigen::MatrixXd> Transposed(const Matrix& matrix) {
-  return {matrix.entries.data(), Eigen::Index(matrix.columns), Eigen::Index(matrix.rows)};
+  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns), static_cast<Eigen::Index>(matrix.rows)};
 }
 
 }  // namespace
@@ -23,6 +23,12 @@ void Symmetrise(Matrix& matrix) {
       matrix[i][j] = matrix[j][i] = 0.5 * matrix[i][j] + 0.5 * matrix[j][i];
     }
   }
+}
+
+Matrix Transpose(const Matrix& matrix) {
+  Matrix transpose(matrix.columns, matrix.rows);
+  Transposed(transpose) = Transposed(matrix).transpose();
+  return transpose;
 }
 
 Matrix Product(const Matrix& left, const Matrix& right) {
@@ -49,7 +55,7 @@ bool Cholesky::Factor(const Matrix& matrix, double shift) {
 
 void Cholesky::Solve(std::span<double> vector) const {
   if (vector.empty()) return;
-  Eigen::Map<Eigen::VectorXd> column(vector.data(), Eigen::Index(vector.size()));
+  Eigen::Map<Eigen::VectorXd> column(vector.data(), static_cast<Eigen::Index>(vector.size()));
   const Eigen::Map<const Eigen::MatrixXd> factor = Transposed(factor_);
   factor.triangularView<Eigen::Lower>().solveInPlace(column);
   factor.transpose().triangularView<Eigen::Upper>().solveInPlace(column);

@@ -49,6 +49,7 @@ struct Matrix {
 // Replaces a square matrix with the mean of itself and its transpose.
 void Symmetrise(Matrix& matrix);
 
+Matrix Transpose(const Matrix& matrix);
 Matrix Product(const Matrix& left, const Matrix& right);
 // The transpose of `matrix` times itself.
 Matrix Gram(const Matrix& matrix);

@@ -1,20 +1,18 @@
 #include "server/fit/minimise.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <numbers>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "server/fit/descent.h"
+#include "server/fit/detours.h"
 
 namespace gradwire::fit {
 namespace {
 
 constexpr int kDescents = 5, kPolishes = 6, kHalvings = 20;
-constexpr double kAsLow = 0.01;   // Values that differ by less are the same minimum's.
 constexpr double kRunaway = 1e3;  // In natural scales of the start.
 
 // There is none on record if it was the sandwich's sums, or a bootstrap's tilt, that overflowed.
@@ -39,16 +37,43 @@ class Search {
       co_return Ending{v1::FIT_STATUS_INVALID, start_, kInfinity,
                        "the fit starts at an invalid point: " + MainFault(first)};
     }
-    Ending bold = co_await Attempt(first);
-    if (!MayBeAstray(bold)) co_return bold;
-    plan_.cautious = true;
-    Ending cautious = co_await Attempt(std::move(first));
-    const bool better =
-        cautious.verdict && (!bold.verdict || cautious.value < bold.value - kAsLow * plan_.unit);
-    co_return std::move(better ? cautious : bold);
+    Ending ending = co_await Attempt(first);
+    if (MayBeAstray(ending)) {
+      plan_.cautious = true;
+      Ending cautious = co_await Attempt(std::move(first));
+      if (IsBetter(cautious, ending)) ending = std::move(cautious);
+    }
+    ending = co_await TakeDetours(std::move(ending));
+    ending.unit = plan_.unit;
+    co_return ending;
   }
 
  private:
+  bool IsBetter(const Ending& later, const Ending& earlier) const {
+    if (!later.verdict || !earlier.verdict) return later.verdict.has_value();
+    return later.value < earlier.value - kAsLow * ScaleOfChanges(probe_.likelihood(), *earlier.verdict);
+  }
+
+  Task<Ending> TakeDetours(Ending ending) {
+    for (int count = 0; count < kDescents && ending.verdict; ++count) {
+      Local from;
+      if (!ending.verdict->on_bound().empty()) {
+        from = co_await CrossPeriods(probe_, *ending.verdict);
+      } else if (!ending.verdict->idle().empty()) {
+        Plateau plateau = co_await ExplorePlateau(probe_, *ending.verdict, start_);
+        ending.plateau = plateau.parameter;
+        from = std::move(plateau.lower);
+      }
+      if (!from.valid()) break;
+      Local examined = co_await probe_.At(from.point, Want::kVerdict);
+      Ending next = co_await Attempt(std::move(examined.valid() ? examined : from));
+      // A minimum just beyond a bound may be lower by very little.
+      if (!(next.value < ending.value) || (!next.verdict && !ending.plateau)) break;
+      ending = std::move(next);
+    }
+    co_return ending;
+  }
+
   // A flat direction is most often a symmetry of the model, which another attempt would meet too.
   // But one along a single parameter, or far out, or in a sum of squares, is often a plateau.
   bool MayBeAstray(const Ending& ending) const {
@@ -56,7 +81,7 @@ class Search {
       return ending.status == v1::FIT_STATUS_UNCONVERGED || ending.status == v1::FIT_STATUS_INVALID;
     }
     return HasRunOff(ending.point) ||
-           (ending.verdict->has_idle() && ending.verdict->on_bound().empty()) ||
+           (!ending.verdict->idle().empty() && ending.verdict->on_bound().empty()) ||
            std::ranges::any_of(probe_.likelihood().parts, &Part::is_least_squares);
   }
 
@@ -71,7 +96,7 @@ class Search {
       Verdict verdict = co_await Verdict::Of(probe_, box_, std::move(here));
       verdict = co_await Polish(std::move(verdict));
       if (verdict.is_minimum() && !verdict.on_bound().empty()) {
-        verdict = co_await TurnIdlePhases(std::move(verdict));
+        verdict = co_await TurnIdlePhases(probe_, std::move(verdict));
         here = verdict.local();
         if (!verdict.is_minimum() && descents < kDescents) continue;
       }
@@ -85,15 +110,6 @@ class Search {
       co_return Ending{v1::FIT_STATUS_UNCONVERGED, verdict.local().point, verdict.local().value,
                        std::move(note)};
     }
-  }
-
-  static Ending InSpike(const Local& local) {
-    return {v1::FIT_STATUS_SPIKE,
-            local.point,
-            local.value,
-            "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
-            std::nullopt,
-            local.evidence->spike};
   }
 
   Ending AtMinimum(Verdict verdict) const {
@@ -128,47 +144,6 @@ class Search {
       if (at_rounding && verdict.is_minimum()) break;
     }
     co_return verdict;
-  }
-
-  // A magnitude at its bound of 0 leaves its phase idle, and only seems to be pressed there: at the
-  // opposite phase its derivative has the other sign. This gives a point as low that is no minimum,
-  // if half a turn of some phases leads to one.
-  Task<Verdict> TurnIdlePhases(Verdict verdict) {
-    const Local& local = verdict.local();
-    Vector point = local.point;
-    size_t pressed = verdict.on_bound().size();
-    const std::vector<uint32_t> undetermined = verdict.Undetermined();
-    for (const uint32_t k : undetermined) {
-      const Vector before = point;
-      double least_push = kInfinity;
-      size_t most_pressed = pressed - 1;
-      // Its bounds may be a period, or a range of radians that is wider than one.
-      const double half = probe_.likelihood().Free(k).bounds.width() / 2;
-      const std::array turns = {half, -half, std::numbers::pi, -std::numbers::pi};
-      for (size_t t = 0; t < turns.size() && pressed > 0; ++t) {
-        Vector turned = before;
-        turned[k] += turns[t];
-        if (!box_.limits[k].Contains(turned[k])) continue;
-        const Local trial = co_await probe_.At(std::move(turned), Want::kGradient);
-        if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
-        size_t still = 0;
-        double push = 0;
-        for (const uint32_t held : verdict.on_bound()) {
-          push += trial.gradient[held] / local.gradient[held];
-          if (trial.gradient[held] * local.gradient[held] > 0) ++still;
-        }
-        if (still > most_pressed || !(push < least_push)) continue;
-        point = trial.point;
-        most_pressed = still;
-        least_push = push;
-      }
-      if (point != before) pressed = most_pressed;
-    }
-    if (pressed == verdict.on_bound().size()) co_return verdict;
-    Local there = co_await probe_.At(std::move(point), Want::kVerdict);
-    if (!there.valid() || there.evidence->spike) co_return verdict;
-    Verdict turned = co_await Verdict::Of(probe_, box_, std::move(there));
-    co_return std::move(turned.is_minimum() ? verdict : turned);
   }
 
   // A lower point, or an invalid one. A descent finds none from exactly on a saddle.
@@ -215,6 +190,15 @@ class Search {
 };
 
 }  // namespace
+
+Ending InSpike(const Local& local) {
+    return {v1::FIT_STATUS_SPIKE,
+            local.point,
+            local.value,
+            "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
+            std::nullopt,
+            local.evidence->spike};
+  }
 
 Task<Ending> Minimise(Probe& probe, const Box& box, Vector start) {
   Search search(probe, box, std::move(start));

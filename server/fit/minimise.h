@@ -19,7 +19,13 @@ struct Ending {
   std::string note;
   std::optional<Verdict> verdict;  // If it converged.
   std::optional<Spike> spike;
+  double unit = 1;                  // As in Evidence.
+  std::optional<uint32_t> plateau;  // As in Plateau.
+  bool from_values = false;         // Whether the verdict's Hessian is.
 };
+
+// `local` must have a spike among its evidence.
+Ending InSpike(const Local& local);
 
 // `start` must be within the box, to which the ending keeps a reference.
 Task<Ending> Minimise(Probe& probe, const Box& box, Vector start);

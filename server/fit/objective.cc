@@ -7,45 +7,16 @@
 #include "absl/strings/str_cat.h"
 #include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/addend.h"
 #include "server/fit/chain_rule.h"
 #include "server/fit/likelihood_sums.h"
-#include "server/fit/simulation_size.h"
+#include "server/fit/negative_density.h"
+#include "server/fit/noise.h"
 #include "server/fit/spikes.h"
+#include "server/fit/wide.h"
 
 namespace gradwire::fit {
 namespace {
-
-// One part at one point, before its scale, with derivatives by its kernel's arguments.
-struct Addend {
-  double value = 0;
-  Vector gradient, hessian;
-  // S'/S if a simulation normalises the part, which is then taken from each event's score.
-  Vector centre;
-};
-
-void AssignScaled(Vector& target, double factor, std::span<const double> source) {
-  target.resize(source.size());
-  std::ranges::transform(source, target.begin(), [&](double number) { return factor * number; });
-}
-
-// Adds W ln S, whose Hessian is W (S''/S - outer(S'/S, S'/S)). Each is divided by S first, since W
-// over a tiny S could overflow.
-void AddNormalisation(double weight_sum, const Totals& simulation, size_t k, Addend& addend) {
-  const double total = simulation.values[k];
-  addend.value += weight_sum * std::log(total);
-  for (const double derivative : simulation.gradients[k]) {
-    addend.centre.push_back(derivative / total);
-  }
-  AddScaled(addend.gradient, weight_sum, addend.centre);
-  const size_t side = addend.hessian.empty() ? 0 : addend.centre.size();
-  const std::span<const double> second = simulation.hessians[k];
-  for (size_t i = 0; i < side; ++i) {
-    for (size_t j = 0; j < side; ++j) {
-      addend.hessian[i * side + j] +=
-          weight_sum * (second[i * side + j] / total - addend.centre[i] * addend.centre[j]);
-    }
-  }
-}
 
 // The sum of w^2 outer(g - c, g - c), where g - c is an event's score.
 Vector ScoreVariance(std::span<const double> moments, size_t side, const Vector& centre) {
@@ -75,8 +46,10 @@ class Assembly {
     bool valid = std::isfinite(local.value) && AllFinite(local.gradient) &&
                  AllFinite(local.hessian.entries) && SumsAreUsable(k);
     if (valid && (want == Want::kVerdict || want == Want::kSurvey)) {
-      valid = AllFinite(local.evidence.emplace(Gather(chain, k)).variance.entries);
+      const Evidence& evidence = local.evidence.emplace(Gather(chain, k));
+      valid = AllFinite(evidence.scatter.entries) && AllFinite(evidence.plain_hessian.entries);
     }
+    if (Matrix none; want == Want::kSplitGradient) AddUpPlain(chain, k, local.plain_gradient, none);
     if (valid) return;
     local.value = kInfinity;
     std::ranges::fill(local.gradient, kNaN);
@@ -84,28 +57,27 @@ class Assembly {
     if (sums_.query.wants_faults()) local.faults = Faults(k);
   }
 
+  // Whether a sum or a typical density is so far from 1 that products in its derivatives may have
+  // been lost, though all that is left is finite.
+  bool IsExtreme(size_t k) const {
+    constexpr double kFar = 1e100, kFarLogarithm = 230;
+    const auto is_far = [k](const Sum& sum) {
+      const double size = sum.kernel == nullptr ? 1 : std::abs(sum.totals.values[k]);
+      return size > kFar || (size > 0 && size < 1 / kFar);
+    };
+    return std::ranges::any_of(sums_.integrals, is_far) ||
+           std::ranges::any_of(sums_.parts, [&](const PartSums& part) {
+             const Sum& main = part.main;
+             return is_far(part.simulation) ||
+                    (main.dataset != nullptr && main.reduction == backends::Reduction::kSumOfLogs &&
+                     std::abs(main.totals.values[k]) > kFarLogarithm * std::abs(main.totals.weight_sum));
+           });
+  }
+
  private:
   // It lasts until the next call.
   const Addend& AddendOf(size_t part, size_t k) {
-    const v1::PartForm form = likelihood_.parts[part].form;
-    const PartSums& sums = sums_.parts[part];
-    const Totals& main = sums.main.totals;
-    const bool of_logarithms = sums.main.dataset != nullptr && form != v1::PART_FORM_LEAST_SQUARES;
-    const double sign = of_logarithms ? -1 : 1;
-    addend_.value = sign * main.values[k];
-    AssignScaled(addend_.gradient, sign, main.gradients[k]);
-    AssignScaled(addend_.hessian, sign,
-                 sums.residual.kernel == nullptr
-                     ? main.hessians[k]
-                     : sums.residual.totals.moments[k].subspan(1 + sums.main.side()));
-    addend_.centre.clear();
-    const Totals& simulation = sums.simulation.totals;
-    if (form == v1::PART_FORM_NORMALISED) AddNormalisation(main.weight_sum, simulation, k, addend_);
-    if (form == v1::PART_FORM_EXTENDED) {
-      addend_.value += simulation.values[k];
-      AddScaled(addend_.gradient, 1, simulation.gradients[k]);
-      AddScaled(addend_.hessian, 1, simulation.hessians[k]);
-    }
+    addend_.Assign(likelihood_.parts[part], sums_.parts[part], k);
     return addend_;
   }
 
@@ -128,6 +100,11 @@ class Assembly {
     return value;
   }
 
+  void AddUpPlain(const ChainRule& chain, size_t k, Vector& gradient, Matrix& hessian) {
+    const auto plain = [&](size_t p) { return !likelihood_.TakesSandwich(likelihood_.parts[p]); };
+    AddUp(chain, k, plain, gradient, hessian);
+  }
+
   // These would not show in the value: dividing by an integral that overflowed gives an innocent 0.
   bool SumsAreUsable(size_t k) const {
     const auto finite = [k](const Sum& sum) { return std::isfinite(sum.totals.values[k]); };
@@ -140,35 +117,36 @@ class Assembly {
   Evidence Gather(const ChainRule& chain, size_t k) {
     Evidence evidence{.unit = kInfinity};
     // With no weights, the variance of a score is its expected curvature.
-    if (Vector gradient; likelihood_.weighted) {
-      const auto plain = [&](size_t p) { return !likelihood_.IsWeighted(likelihood_.parts[p]); };
-      AddUp(chain, k, plain, gradient, evidence.variance);
+    if (Vector gradient; likelihood_.sandwich) {
+      AddUpPlain(chain, k, gradient, evidence.plain_hessian);
+      evidence.scatter = Matrix(gradient.size(), gradient.size());
     }
     for (uint32_t p = 0; p < likelihood_.parts.size(); ++p) {
       const Part& part = likelihood_.parts[p];
       const PartSums& sums = sums_.parts[p];
-      if (!likelihood_.IsWeighted(part)) {
+      if (!evidence.spike && sums.negative.kernel != nullptr) {
+        if (auto beside = StepOutOfSpike(sums.main, sums.negative, k, AddendOf(p, k).hessian)) {
+          const std::span<const double> at = sums.main.points[k];
+          evidence.spike = Spike{p, {at.begin(), at.end()}, *std::move(beside)};
+        }
+      }
+      if (!likelihood_.TakesSandwich(part)) {
         evidence.unit = std::min({evidence.unit, part.scale, 1.0});
-        evidence.events += sums.main.totals.rows;
+        evidence.events += sums.main.totals.weight_sum;
         continue;
       }
       const Addend& addend = AddendOf(p, k);
       const std::span<const double> moments = sums.main.totals.moments[k];
       chain.AddMatrix(part.binding, part.scale * part.scale,
-                      ScoreVariance(moments, sums.main.side(), addend.centre), evidence.variance);
+                      ScoreVariance(moments, sums.main.side(), addend.centre), evidence.scatter);
       const double weight_sum = std::abs(sums.main.totals.weight_sum);
       if (const double unit = moments[0] / weight_sum; unit > 0) {
         evidence.unit = std::min(evidence.unit, part.scale * unit);
         evidence.events += weight_sum / unit;
       }
-      if (evidence.spike || sums.negative.kernel == nullptr) continue;
-      if (auto beside = StepOutOfSpike(sums.main, sums.negative, k, addend.hessian)) {
-        const std::span<const double> at = sums.main.points[k];
-        evidence.spike = Spike{p, {at.begin(), at.end()}, *std::move(beside)};
-      }
     }
     if (!(evidence.unit > 0 && evidence.unit < kInfinity)) evidence.unit = 1;
-    Symmetrise(evidence.variance);
+    Symmetrise(evidence.scatter);
     return evidence;
   }
 
@@ -239,9 +217,46 @@ absl::StatusOr<double> HessianCost(Sums& sums, const LikelihoodSums& taken) {
   return costs[2] / costs[1];
 }
 
-absl::Status Answer(Sums& sums, const LikelihoodSums& taken) {
+absl::Status AddAudit(Sums& sums, const LikelihoodSums& taken, size_t k, Local& local) {
+  const Want want = taken.query.want;
+  if (!local.valid() || (want != Want::kNoise && want != Want::kAudit)) return absl::OkStatus();
+  Audit& audit = local.audit.emplace();
+  GW_RETURN_IF_ERROR(FindNoise(sums, taken, k, audit));
+  if (want == Want::kNoise) return absl::OkStatus();
+  GW_ASSIGN_OR_RETURN(audit.negative_density, FindNegativeDensity(sums, taken, k));
+  return absl::OkStatus();
+}
+
+absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen);
+
+// Replaces `local` with the wide likelihood's answer, if that is valid or says why it is not.
+absl::StatusOr<bool> AnswerWidely(Sums& sums, const Query& query, Local& local) {
+  GW_ASSIGN_OR_RETURN(const auto wide, Widen(sums, *query.objective, local.point));
+  Local found{.point = local.point};
+  // Most invalid points are invalid either way, which the value shows with the least compiling.
+  for (const Want want : {Want::kValue, query.want}) {
+    Query own{&wide->objective, want, query.find_faults, {&found}};
+    LikelihoodSums taken(own);
+    GW_RETURN_IF_ERROR(TakeSums(sums, {&taken, 1}));
+    GW_RETURN_IF_ERROR(own.refusal);
+    GW_RETURN_IF_ERROR(Answer(sums, taken, /*may_widen=*/false));
+    if (!found.valid() && !query.wants_faults()) return false;
+    if (want == query.want) break;
+    found.faults.clear();
+  }
+  if (found.evidence && found.evidence->spike) {
+    Spike& spike = *found.evidence->spike;  // A client knows nothing of the offsets.
+    const size_t arguments = query.objective->likelihood->parts[spike.part].binding.free.size();
+    spike.at.resize(arguments);
+    spike.beside.resize(arguments);
+  }
+  if (!found.valid() && local.valid()) return false;
+  local = std::move(found);
+  return true;
+}
+
+absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen) {
   const Query& query = taken.query;
-  if (query.want == Want::kSizes) return FindEffectiveSizes(sums, taken);
   double hessian_cost = 0;
   if (query.want == Want::kSurvey) {
     GW_ASSIGN_OR_RETURN(hessian_cost, HessianCost(sums, taken));
@@ -252,6 +267,13 @@ absl::Status Answer(Sums& sums, const LikelihoodSums& taken) {
     Local& local = *query.points[k];
     assembly.Answer(k, local);
     if (local.evidence) local.evidence->hessian_cost = hessian_cost;
+    if (may_widen && (!local.valid() || assembly.IsExtreme(k))) {
+      may_widen = CanWiden(taken.likelihood);
+      const absl::StatusOr<bool> widened = may_widen ? AnswerWidely(sums, query, local) : false;
+      if (!widened.ok() && !IsRefusal(widened.status())) return widened.status();
+      if (widened.value_or(false)) continue;
+    }
+    GW_RETURN_IF_ERROR(AddAudit(sums, taken, k, local));
   }
   return absl::OkStatus();
 }
@@ -259,9 +281,10 @@ absl::Status Answer(Sums& sums, const LikelihoodSums& taken) {
 }  // namespace
 
 int OrderOf(Want want) {
+  constexpr Want kFirstOrder[] = {Want::kGradient, Want::kFaults, Want::kSplitGradient, Want::kNoise,
+                                  Want::kAudit};
   if (want == Want::kValue) return 0;
-  // The sizes need no gradient, but a fit has already compiled the code that gives one.
-  return want == Want::kGradient || want == Want::kFaults || want == Want::kSizes ? 1 : 2;
+  return std::ranges::find(kFirstOrder, want) != std::end(kFirstOrder) ? 1 : 2;
 }
 
 absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
@@ -269,7 +292,7 @@ absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
   GW_RETURN_IF_ERROR(TakeSums(sums, all));
   for (const LikelihoodSums& taken : all) {
     if (!taken.query.refusal.ok()) continue;
-    absl::Status status = Answer(sums, taken);
+    absl::Status status = Answer(sums, taken, /*may_widen=*/true);
     if (!status.ok() && !IsRefusal(status)) return status;
     taken.query.refusal = std::move(status);
   }
@@ -290,10 +313,17 @@ double BytesToEvaluate(const Likelihood& likelihood, int order, double points) {
   }
   for (const Part& part : likelihood.parts) {
     // Weights bring moments, and both again for the negative events.
-    const int sums = (likelihood.IsWeighted(part) ? 4 : 1) + (part.simulation ? 1 : 0);
+    const int sums = (likelihood.HasEventWeights(part) || likelihood.TakesSandwich(part) ? 4 : 1) + (part.simulation ? 1 : 0);
     total += sums * words(part.binding.free.size());
   }
   return points * kCopies * sizeof(double) * total + kBytesATerm * likelihood.TermCount();
+}
+
+double BytesToAudit(const Likelihood& likelihood) {
+  // The perturbed Jacobian, and the moments with their copies.
+  constexpr double kMatrices = 4;
+  const double side = likelihood.varying_count();
+  return likelihood.has_noise() ? kMatrices * sizeof(double) * side * side : 0;
 }
 
 }  // namespace gradwire::fit

@@ -33,6 +33,7 @@ enum class Want {
   kValue,
   kGradient,
   kFaults,         // The gradient, and why the point is invalid if it is.
+  kSplitGradient,  // The gradient, and Local::plain_gradient.
   kGaussNewton,    // The Hessian, less the residuals' own curvature in a sum of squares.
   kHessian,        //
   kHessianFaults,  // The same, and why the point is invalid if it is.
@@ -40,7 +41,8 @@ enum class Want {
   kConstraints,    // The Hessian of the parts that have no data.
   kVerdict,        // The Hessian, and all else that is needed to judge a minimum.
   kSurvey,         // That, and what a Hessian costs.
-  kSizes,          // Only the effective sizes.
+  kNoise,          // The gradient, and an Audit with only its noise and its size.
+  kAudit,          // The gradient, and a whole Audit.
 };
 
 // Why a point is invalid.
@@ -56,16 +58,18 @@ struct Spike {
   Vector at, beside;  // The arguments of that part's kernel.
 };
 
-// (sum of w I)^2 / sum of (w I)^2 for one normalisation, and the same of its data with I = 1.
-struct EffectiveSizes {
-  double simulation, data;
+// What the simulations say of a point. It needs a likelihood that has been inspected.
+struct Audit {
+  Matrix noise;  // As noise.h says. Empty if no simulation is random.
+  double effective_size = kInfinity;  // The least (sum of w f)^2 / sum of (w f)^2 of any that is.
+  std::string negative_density;       // Where there is one.
 };
 
 // What a fit needs, beside the Hessian, to judge a minimum and give its errors.
 struct Evidence {
-  // Of the gradient, between repetitions of the experiment. Empty without weights, since it is
-  // then the Hessian.
-  Matrix variance;
+  // They add up to the variance of the gradient between experiments: the scatter of the scores of
+  // the parts that take the sandwich, and the Hessian of the rest. Both are empty if none does.
+  Matrix scatter, plain_hessian;
   double unit = 1;    // The change in value that counts as 1 would with no weights.
   double events = 0;  // The effective size of the data.
   std::optional<Spike> spike;
@@ -79,11 +83,12 @@ struct Local {
   Vector point;
   double value = kInfinity;  // Also if a derivative is not finite.
   Vector gradient;
+  Vector plain_gradient;  // Of the parts that do not take the sandwich.
   Matrix hessian;
   bool exact = true;  // False if the Hessian is from differences.
   std::optional<Evidence> evidence;
   std::vector<Fault> faults;  // The main cause first. Only if they were looked for.
-  std::vector<EffectiveSizes> sizes;
+  std::optional<Audit> audit;
 };
 
 struct Query {
@@ -101,10 +106,13 @@ struct Query {
 
 int OrderOf(Want want);
 
-// Answers them all in one round of sums, and one more for each level of integrals.
+// Answers them all in one round of sums, and one more for each level of integrals. An audit takes
+// more, as does a point at which the densities leave the range of a double.
 absl::Status Evaluate(Sums& sums, std::span<Query> queries);
 
 // Roughly the memory that Evaluate takes for one query, its answers included.
 double BytesToEvaluate(const Likelihood& likelihood, int order, double points);
+// What an audit adds to that, whatever the points.
+double BytesToAudit(const Likelihood& likelihood);
 
 }  // namespace gradwire::fit

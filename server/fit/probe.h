@@ -8,7 +8,6 @@
 #include <span>
 #include <utility>
 
-#include "absl/status/status.h"
 #include "server/fit/objective.h"
 
 namespace gradwire::fit {
@@ -69,15 +68,10 @@ class Probe {
   uint32_t hessians() const { return hessians_; }
   // The last point that was found invalid. Empty if there has been none since it was cleared.
   Vector& obstacle() { return obstacle_; }
-  // Why the last question has no answer. Only a fit that asked for Want::kSizes outlives that.
-  const absl::Status& refusal() const { return refusal_; }
 
   // These are for a fit that has paused.
   Question& question() const { return *question_; }
-  void Resume(absl::Status refusal) {
-    refusal_ = std::move(refusal);
-    question_->fit_.resume();
-  }
+  void Resume() { question_->fit_.resume(); }
 
  private:
   void Finish(Local& local) {
@@ -93,7 +87,6 @@ class Probe {
   Objective own_{};
   Vector tilt_, origin_, obstacle_;
   Question* question_ = nullptr;
-  absl::Status refusal_;
   uint32_t steps_ = 0, hessians_ = 0;
 };
 

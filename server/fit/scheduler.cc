@@ -33,7 +33,7 @@ constexpr double kShareOfMemory = 0.125;
 double BytesPerFit(const Likelihood& likelihood) {
   constexpr double kMatrices = 12, kVectors = 192, kRecords = 4096;
   const double side = likelihood.free_count();
-  return BytesToEvaluate(likelihood, 2, 1) + kRecords +
+  return BytesToEvaluate(likelihood, 2, 1) + BytesToAudit(likelihood) + kRecords +
          sizeof(double) * side * (kMatrices * side + kVectors);
 }
 
@@ -198,11 +198,11 @@ absl::Status Scheduler::Round(Lane& lane) {
     GW_RETURN_IF_ERROR(lane.caller.cancellation.Check());
     std::unique_ptr<Fit>& fit = lane.fits[k];
     const Query& query = queries[query_of[k]];
-    if (!query.refusal.ok() && query.want != Want::kSizes) {
+    if (!query.refusal.ok()) {
       lane.End(fit, Failure(fit->probe.likelihood(), fit->task, query.refusal));
       continue;
     }
-    fit->probe.Resume(query.refusal);
+    fit->probe.Resume();
     if (fit->study.done()) lane.End(fit, fit->study.TakeResult());
   }
   std::erase(lane.fits, nullptr);

@@ -10,13 +10,16 @@
 #include "gradwire/status_macros.h"
 #include "server/fit/draws.h"
 #include "server/fit/errors.h"
-#include "server/fit/minimise.h"
+#include "server/fit/noise.h"
+#include "server/fit/profile.h"
+#include "server/fit/settle.h"
 
 namespace gradwire::fit {
 namespace {
 
 constexpr int kRetreats = 10;
 constexpr double kSameValue = 1e-3;
+constexpr double kDearAudit = 1e6;  // In nanoseconds.
 
 Vector StartOf(const Likelihood& likelihood, const v1::FitTask& task) {
   if (!task.start().empty()) return {task.start().begin(), task.start().end()};
@@ -46,12 +49,21 @@ absl::Status CheckProfile(const Likelihood& likelihood, const v1::ProfilePoint& 
   return CheckWithin(likelihood.parameters[profile.parameter()], "is held", profile.value());
 }
 
+absl::Status CheckInterval(const Likelihood& likelihood, const v1::ProfileInterval& interval) {
+  for (const double number : {interval.rise(), interval.step()}) {
+    if (number > 0 && number < kInfinity) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "an interval's rise and step must be positive and finite, but one is ", number));
+  }
+  return CheckProfile(likelihood, interval.centre());
+}
+
 absl::Status CheckBootstrap(const Likelihood& likelihood, const v1::BootstrapSample& sample) {
   if (!sample.data() && !sample.simulation()) {
     return absl::InvalidArgumentError("its bootstrap varies neither the data nor the simulation");
   }
   for (const Part& part : likelihood.parts) {
-    if (!sample.data() || !part.data || part.scale == 1 || likelihood.IsWeighted(part)) continue;
+    if (!sample.data() || !part.data || part.scale == 1 || likelihood.TakesSandwich(part)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "the likelihood's scale counts each unweighted event ", ir::ShortestText(part.scale),
         " times, but a bootstrap draws it once: remove the scale, or give the events weights"));
@@ -93,19 +105,14 @@ v1::FitOutcome WithoutErrors(const Ending& ending, const Vector& values) {
   return outcome;
 }
 
-Task<v1::FitOutcome> SizeSimulation(Probe& probe, Vector point, v1::FitOutcome outcome) {
-  const Likelihood& likelihood = probe.likelihood();
-  const auto is_simulated = [](const Part& part) { return part.simulation.has_value(); };
-  if (likelihood.integrals.empty() && std::ranges::none_of(likelihood.parts, is_simulated)) {
-    co_return outcome;
+// With no data, nothing tells a simulation among the integrals' datasets from the rest.
+v1::Simulation SimulationOf(const Likelihood& likelihood) {
+  const auto is_exact = [](const Dataset& dataset) { return dataset.is_simulation && dataset.exact; };
+  if (!likelihood.has_data) return v1::SIMULATION_NONE;
+  if (std::ranges::any_of(likelihood.datasets, is_exact)) {
+    return likelihood.has_noise() ? v1::SIMULATION_MIXED : v1::SIMULATION_EXACT;
   }
-  const Local local = co_await probe.At(std::move(point), Want::kSizes);
-  if (probe.refusal().ok()) {
-    AddSimulationSize(local.sizes, outcome);
-  } else {
-    outcome.add_notes(absl::StrCat("the simulation was not sized: ", probe.refusal().message()));
-  }
-  co_return outcome;
+  return likelihood.has_noise() ? v1::SIMULATION_RANDOM : v1::SIMULATION_NONE;
 }
 
 Task<Vector> ValidRandomStart(Probe& probe, const Box& box, Vector refuge, const v1::Draw& draw) {
@@ -126,7 +133,13 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
   if (task.has_random_start()) {
     start = co_await ValidRandomStart(probe, box, std::move(start), task.random_start());
   }
-  const Ending ending = co_await Minimise(probe, box, std::move(start));
+  Ending ending = co_await Settle(probe, box, std::move(start), Purpose::kErrors);
+  if (ending.verdict && ending.plateau) {
+    ending.status = v1::FIT_STATUS_UNCONVERGED;
+    ending.verdict.reset();
+    ending.note = absl::StrCat("the fit ended on a plateau: ", likelihood.Free(*ending.plateau).Quoted(),
+                               " has no effect here, though it has at other values");
+  }
   Vector values = Wrapped(likelihood, ending.point);
   if (!ending.verdict) co_return WithoutErrors(ending, values);
 
@@ -142,16 +155,34 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
     }
   }
   v1::FitOutcome outcome = Bare(ending, values);
-  AddErrors(likelihood, *ending.verdict, outcome);
+  outcome.set_simulation(SimulationOf(likelihood));
+  Audit audit;
+  if (task.may_leave_out_simulation() && outcome.simulation() != v1::SIMULATION_NONE &&
+      CostOfAudit(likelihood) > kDearAudit) {
+    outcome.set_simulation(v1::SIMULATION_LEFT_OUT);
+  } else if (outcome.simulation() != v1::SIMULATION_NONE) {
+    Local there = co_await probe.At(ending.point, Want::kAudit);
+    if (!there.audit || !AllFinite(there.audit->noise.entries)) {
+      outcome.set_status(v1::FIT_STATUS_INVALID);
+      outcome.set_simulation(v1::SIMULATION_NONE);
+      outcome.add_notes("the fit ended where the noise of the simulation is not finite");
+      co_return outcome;
+    }
+    audit = *std::move(there.audit);
+    outcome.set_effective_mc_size(audit.effective_size);
+  }
+  for (const std::string& fault : {likelihood.beyond_simulation, audit.negative_density}) {
+    if (fault.empty()) continue;
+    outcome.set_status(v1::FIT_STATUS_IMPOSSIBLE);
+    outcome.add_notes(fault);
+  }
+  AddErrors(likelihood, ending, audit.noise, outcome);
   if (!ending.note.empty()) outcome.add_notes(ending.note);
   if (!unwrapped.empty()) {
     outcome.add_notes(
         "left outside their bounds, because the likelihood does not repeat with the period that "
         "they declare: " +
         ListNames(likelihood, unwrapped));
-  }
-  if (task.size_simulation()) {
-    outcome = co_await SizeSimulation(probe, std::move(values), std::move(outcome));
   }
   co_return outcome;
 }
@@ -171,33 +202,27 @@ Task<v1::FitOutcome> FitBootstrapSample(Probe& probe, Vector best,
   resampled.resampling = {BootstrapKey(task.draw()), task.data(), task.simulation()};
   probe.Change(std::move(resampled));
   const Box box(likelihood);
-  const Ending ending = co_await Minimise(probe, box, std::move(best));
+  const Ending ending = co_await Settle(probe, box, std::move(best), Purpose::kValues);
   co_return WithoutErrors(ending, Wrapped(likelihood, ending.point));
 }
 
-// A free parameter is held by the box and stays free in the kernels, so nothing is compiled.
 Task<v1::FitOutcome> FitProfilePoint(Probe& probe, Vector best, const v1::ProfilePoint& task) {
-  const Parameter& held = probe.likelihood().parameters[task.parameter()];
-  const size_t place = held.position;
-  Box box(probe.likelihood());
-  Vector guess = best;
-  if (held.fixed) {
-    Objective changed = probe.objective();
-    changed.fixed[place] = task.value();
-    probe.Change(std::move(changed));
-  } else {
-    box.Hold(place, task.value());
-    // The others follow as their correlations say.
-    const Vector covariance(task.covariance().begin(), task.covariance().end());
-    if (!covariance.empty() && covariance[place] > 0) {
-      AddScaled(guess, (task.value() - best[place]) / covariance[place], covariance);
-    }
-    best[place] = task.value();
-  }
-  guess = AllFinite(guess) ? box.Clipped(std::move(guess)) : best;
-  Ending ending = co_await Minimise(probe, box, guess);
-  if (!ending.verdict && guess != best) ending = co_await Minimise(probe, box, best);
+  Profile profile(probe, task);
+  const Ending ending = co_await profile.At(task.value(), std::move(best));
   co_return WithoutErrors(ending, ending.point);
+}
+
+Task<v1::FitOutcome> FindInterval(Probe& probe, Vector best, const v1::ProfileInterval& task) {
+  Profile profile(probe, task.centre());
+  const auto [lowest, ends] = co_await profile.FindInterval(std::move(best), task);
+  v1::FitOutcome outcome = WithoutErrors(lowest, lowest.point);
+  outcome.mutable_interval()->set_low(ends.low);
+  outcome.mutable_interval()->set_high(ends.high);
+  co_return outcome;
+}
+
+Task<v1::FitOutcome> Refuse(const Likelihood& likelihood, const v1::FitTask& task) {
+  co_return Failure(likelihood, task, likelihood.refusal);
 }
 
 }  // namespace
@@ -217,15 +242,17 @@ absl::Status CheckTask(const Likelihood& likelihood, const v1::FitTask& task) {
     GW_RETURN_IF_ERROR(CheckWithin(likelihood.Free(k), "starts", start[k]));
   }
   if (task.has_bootstrap()) return CheckBootstrap(likelihood, task.bootstrap());
+  if (task.has_interval()) return CheckInterval(likelihood, task.interval());
   return task.has_profile() ? CheckProfile(likelihood, task.profile()) : absl::OkStatus();
 }
 
 Task<v1::FitOutcome> RunStudy(Probe& probe, const v1::FitTask& task) {
+  if (!probe.likelihood().refusal.ok()) return Refuse(probe.likelihood(), task);
   Vector start = StartOf(probe.likelihood(), task);
   if (task.has_minimum()) return FindMinimum(probe, std::move(start), task.minimum());
   if (task.has_bootstrap()) return FitBootstrapSample(probe, std::move(start), task.bootstrap());
   if (task.has_profile()) return FitProfilePoint(probe, std::move(start), task.profile());
-  return SizeSimulation(probe, std::move(start), {});
+  return FindInterval(probe, std::move(start), task.interval());
 }
 
 v1::FitOutcome Failure(const Likelihood& likelihood, const v1::FitTask& task,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/fit/survey.h"
 #include "server/overload.h"
 
 namespace gradwire::fit {
@@ -30,6 +31,22 @@ void Sum::Clear() {
             .invalid = std::vector<InvalidRows>(find_invalid ? count : 0)};
 }
 
+Sum Sum::AtOnly(size_t point) const {
+  Sum one{.kernel = kernel, .made = made, .dataset = dataset, .reduction = reduction, .order = order,
+          .weighting = weighting, .bootstrap = bootstrap, .points = Matrix(1, side()), .fixed = fixed};
+  std::ranges::copy(points[point], one.points.entries.begin());
+  return one;
+}
+
+void WantedSurvey::Add(const v1::Survey& survey, uint64_t row_count) {
+  rows += row_count;
+  if (shards++ == 0) {
+    found = survey;
+  } else {
+    Merge(found, survey);
+  }
+}
+
 bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
          (absl::IsResourceExhausted(status) && !WaitingMayHelp(status));
@@ -54,6 +71,25 @@ absl::Status Sums::Take(std::span<Sum* const> sums) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Sums::TakeOne(Sum& sum) {
+  Sum* const wanted = &sum;
+  GW_RETURN_IF_ERROR(Take({&wanted, 1}));
+  return sum.totals.refusal;
+}
+
+absl::StatusOr<runtime::KnownKernel> Sums::Made(
+    const std::string& key, absl::FunctionRef<ir::ValueId(KernelWriter&)> write) {
+  // They may outlive their place in the cache, where their memory is counted.
+  constexpr size_t kMostKept = 64;
+  if (const auto kept = made_.find(key); kept != made_.end()) return kept->second;
+  KernelWriter writer(runtime_.limits);
+  const ir::ValueId root = write(writer);
+  GW_ASSIGN_OR_RETURN(ir::Kernel kernel, writer.Finish(root));
+  GW_ASSIGN_OR_RETURN(runtime::KnownKernel known, runtime_.kernels.Add(caller_, std::move(kernel)));
+  if (made_.size() == kMostKept) made_.clear();
+  return made_[key] = std::move(known);
 }
 
 // The points may be those of many fits, and none is to be refused because of the others.
@@ -118,7 +154,7 @@ absl::StatusOr<double> Sums::Cost(const Sum& sum, int order) {
 bool Sums::HasExactHessian(const Sum& sum) const {
   return sum.kernel->kernel->form() == ir::Form::kScalar &&
          (sum.dataset == nullptr || runtime_.backend.has_hessians()) &&
-         !refused_hessians_.contains(KeyOf(sum));
+         (refused_hessians_.empty() || !refused_hessians_.contains(KeyOf(sum)));
 }
 
 }  // namespace gradwire::fit

@@ -3,13 +3,16 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <set>
 #include <span>
 #include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/fit/kernel_writer.h"
 #include "server/fit/likelihood.h"
 #include "server/fit/matrix.h"
 #include "server/runtime/runtime.h"
@@ -49,18 +52,33 @@ struct Sum {
   size_t side() const { return points.columns; }
   // Sizes the totals, and sets them to zero.
   void Clear();
+  // The same sum at one of its points, yet to be taken.
+  Sum AtOnly(size_t point) const;
 
   const runtime::KnownKernel* kernel = nullptr;
+  bool made = false;  // The kernel is from Sums::Made, so no client or other server has it.
   const Dataset* dataset = nullptr;  // Null for the value of a kernel that reads no column.
   backends::Reduction reduction = backends::Reduction::kSum;
   int order = 0;  // Of the derivatives.
-  bool moments = false, find_invalid = false, once = false;
+  bool moments = false, only_moments = false, find_invalid = false, once = false;
   runtime::Weighting weighting = runtime::Weighting::kPlain;
-  std::optional<uint64_t> bootstrap_seed;
+  std::optional<runtime::Bootstrap> bootstrap;
   Matrix points;
   Vector fixed;
 
   Totals totals;
+};
+
+// One survey of all a dataset's shards.
+struct WantedSurvey {
+  // Takes in the next shard's.
+  void Add(const v1::Survey& survey, uint64_t row_count);
+
+  const Dataset* dataset = nullptr;
+  v1::SurveyRequest request;
+
+  v1::Survey found;
+  uint64_t rows = 0, shards = 0;
 };
 
 // Whether a failure is one sum's own, and would recur, so that other fits can go on.
@@ -75,6 +93,14 @@ class Sums {
 
   // Fills in their totals. It fails only for what ends the whole call, as an overload does.
   absl::Status Take(std::span<Sum* const> sums);
+  // It fails for a refusal too.
+  absl::Status TakeOne(Sum& sum);
+
+  virtual absl::Status Survey(std::span<WantedSurvey* const> surveys) = 0;
+
+  // The kernel whose root `write` returns. It is not called if `key` has been seen of late.
+  absl::StatusOr<runtime::KnownKernel> Made(const std::string& key,
+                                            absl::FunctionRef<ir::ValueId(KernelWriter&)> write);
 
   // Roughly the nanoseconds that a point of a sum which has been taken costs at some order. It is
   // counted and not timed, so that a fit may depend on it.
@@ -94,13 +120,14 @@ class Sums {
   const runtime::Caller& caller_;
 
  private:
-  using Key = std::tuple<const runtime::KnownKernel*, const Dataset*, backends::Reduction>;
+  using Key = std::tuple<std::string, const Dataset*, backends::Reduction>;
 
-  static Key KeyOf(const Sum& sum) { return {sum.kernel, sum.dataset, sum.reduction}; }
+  static Key KeyOf(const Sum& sum) { return {sum.kernel->id, sum.dataset, sum.reduction}; }
   absl::Status Interpret(Sum& sum);
   absl::Status TakePointByPoint(Sum& sum);
 
   std::set<Key> refused_hessians_;
+  std::map<std::string, runtime::KnownKernel> made_;
 };
 
 }  // namespace gradwire::fit

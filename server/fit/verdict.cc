@@ -9,8 +9,9 @@ namespace {
 
 constexpr double kDistance =
     1e-4;  // Minuit's own goal for the fall that is left: 0.014 of an error.
-// Eigenvalues that are rounding, in an exact Hessian and in one from differences.
-constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6;
+// Eigenvalues that may be rounding, in an exact Hessian and in one from differences. Down to the
+// last of these, which a double resolves, the gradient is asked whether one is real.
+constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6, kResolved = 1e-15;
 // A flat direction is curved in proportion to the gradient. It can have this eigenvalue at
 // kDistance from the minimum, and shows for what it is only at kLeastGradient.
 constexpr double kSuspect = 1e-4, kLeastGradient = 1e-12;
@@ -18,6 +19,8 @@ constexpr double kSurelyCurved = 1e-9;
 constexpr double kSaddle = 1e-6;    // A negative eigenvalue that is not a flat direction's.
 constexpr double kOnBound = 1e-3;   // The fall that is left between a parameter and its bound.
 constexpr double kInvolved = 1e-4;  // A parameter's share of a flat direction.
+constexpr double kHiddenVariance = 0.02;  // What a flat direction may add to a variance unseen.
+constexpr double kNoPush = 1e-10;  // The change that a gradient makes over a parameter's range.
 // A parameter is tested for idleness if its error is this many times its value. It is idle if a
 // step of one error changes the value by less than the second.
 constexpr double kVague = 100, kNoChange = 1e-3;
@@ -27,30 +30,35 @@ constexpr double kVague = 100, kNoChange = 1e-3;
 Verdict::Verdict(const Box& box, Local local)
     : box_(&box),
       local_(std::move(local)),
-      flat_below_(local_.exact ? kFlat : kFlatFromDifferences) {
+      flat_below_(local_.exact ? kFlat : kFlatFromDifferences),
+      surely_curved_(kSurelyCurved) {
   const double unit = evidence().unit;
   for (uint32_t k = 0; k < local_.point.size(); ++k) {
     if (box.IsHeld(k)) continue;
-    const double curvature = std::abs(local_.hessian[k][k]) / unit;
-    const double steepness = std::abs(local_.gradient[k]) / unit;
-    const double room = std::abs(BoundAhead(k) - local_.point[k]);
-    if (steepness > 0 && room * curvature <= steepness && room * steepness < kOnBound) {
+    if (IsPressedOnBound(k)) {
       on_bound_.push_back(k);
     } else {
       loose_.push_back(k);
-      scales_.push_back(1 / std::sqrt(curvature));
+      scales_.push_back(1 / std::sqrt(std::abs(local_.hessian[k][k]) / unit));
     }
   }
+}
+
+// A parameter that changes almost nothing has almost no fall left, however far away its bound is.
+bool Verdict::IsPressedOnBound(size_t k) const {
+  const double curvature = std::abs(local_.hessian[k][k]) / evidence().unit;
+  const double steepness = std::abs(local_.gradient[k]) / evidence().unit;
+  const double room = std::abs(BoundAhead(k) - local_.point[k]);
+  const double range = std::min(box_->limits[k].width(), NaturalScale(local_.point[k]));
+  return steepness * range > kNoPush && room * curvature <= steepness &&
+         room * steepness < kOnBound && room < kOnBound * range;
 }
 
 // The curvature of a parameter that changes nothing is only rounding, which the values expose.
 Task<Verdict> Verdict::Of(Probe& probe, const Box& box, Local local) {
   Verdict verdict(box, std::move(local));
   const Local& centre = verdict.local_;
-  // Residuals may be in any unit, and so all be far below 1.
-  const bool of_squares = std::ranges::all_of(probe.likelihood().parts, &Part::is_least_squares);
-  const double scale =
-      std::min(verdict.evidence().unit, of_squares ? std::abs(centre.value) : kInfinity);
+  const double scale = ScaleOfChanges(probe.likelihood(), verdict);
   std::vector<bool> idle(verdict.loose_.size());
   for (size_t a = 0; a < idle.size(); ++a) {
     const size_t k = verdict.loose_[a];
@@ -66,15 +74,51 @@ Task<Verdict> Verdict::Of(Probe& probe, const Box& box, Local local) {
     idle[a] = most >= 0 && most <= kNoChange * scale;
   }
   verdict.Decompose(idle);
+  if (verdict.near_flat_) co_await verdict.ConfirmSmallCurvatures(probe);
   co_return verdict;
+}
+
+// A polynomial in raw powers of a mass has real eigenvalues near 1e-13. Along such a direction the
+// gradient changes as the eigenvalue says, where along a symmetry it does not change at all.
+Task<bool> Verdict::ConfirmSmallCurvatures(Probe& probe) {
+  constexpr double kLengths[] = {1e-1, 1e-2, 1e-3}, kTolerance = 0.05;  // In errors.
+  for (size_t row = flat_count(); row-- > 0 && local_.exact;) {
+    const double size = directions_.values[row];
+    if (!(size > kResolved)) co_return false;
+    bool confirmed = false;
+    for (size_t k = 0; k < std::size(kLengths) && !confirmed; ++k) {
+      const Vector step = Along(row, kLengths[k] / std::sqrt(size));
+      double change = 0;
+      for (int side = -1; side <= 1; side += 2) {
+        Vector point = local_.point;
+        AddScaled(point, side, step);
+        if (point != box_->Clipped(point)) break;
+        const Local beside = co_await probe.At(std::move(point), Want::kGradient);
+        change += beside.valid() ? side * Dot(beside.gradient, step) / evidence().unit : kNaN;
+      }
+      confirmed = std::abs(change / (2 * kLengths[k] * kLengths[k]) - 1) < kTolerance;
+    }
+    if (!confirmed) co_return false;
+    flat_below_ = surely_curved_ = std::min(flat_below_, 0.999 * size);
+  }
+  co_return true;
+}
+
+Vector Verdict::Along(size_t row, double length) const {
+  Vector step(local_.point.size());
+  for (size_t a = 0; a < loose_.size(); ++a) {
+    step[loose_[a]] = directions_.vectors[row][a] * scales_[a] * length;
+  }
+  return step;
 }
 
 void Verdict::Decompose(const std::vector<bool>& idle) {
   const size_t size = loose_.size();
   const double unit = evidence().unit;
   for (size_t a = 0; a < size; ++a) {
-    if (idle[a]) scales_[a] = NaturalScale(local_.point[loose_[a]]);
-    has_idle_ |= idle[a];
+    if (!idle[a]) continue;
+    scales_[a] = NaturalScale(local_.point[loose_[a]]);
+    idle_.push_back(loose_[a]);
   }
   Matrix scaled(size, size);
   Vector gradient(size);
@@ -102,7 +146,7 @@ void Verdict::Decompose(const std::vector<bool>& idle) {
 
 // Where polishing has left some gradient, an eigenvalue as small as that may be a flat direction's.
 size_t Verdict::flat_count() const {
-  const double least = std::max(flat_below_, std::min(gradient_length_, kSurelyCurved));
+  const double least = std::max(flat_below_, std::min(gradient_length_, surely_curved_));
   return std::ranges::count_if(directions_.values, [&](double size) { return size < least; });
 }
 
@@ -144,24 +188,27 @@ Vector Verdict::Downhill(double length, int side) const {
   return box_->Clipped(std::move(point));
 }
 
+// A direction that is only too flat to resolve moves a parameter very little, yet may hold most of
+// its variance. A symmetry moves the parameters that it leaves alone only by rounding.
 std::vector<uint32_t> Verdict::Undetermined() const {
   std::vector<uint32_t> found;
   const size_t flat = flat_count();
-  for (size_t a = 0; a < loose_.size(); ++a) {
-    double squares = 0;
-    for (size_t row = 0; row < flat; ++row) squares += std::pow(directions_.vectors[row][a], 2);
-    if (squares > kInvolved * kInvolved) found.push_back(loose_[a]);
+  const double least = local_.exact ? kResolved : kFlatFromDifferences;
+  for (size_t a = 0; a < loose_.size() && flat > 0; ++a) {
+    double squares = 0, hidden = 0, seen = 0;
+    for (size_t row = 0; row < loose_.size(); ++row) {
+      const double square = std::pow(directions_.vectors[row][a], 2);
+      if (row < flat) squares += square;
+      (row < flat ? hidden : seen) += square / std::max(std::abs(directions_.values[row]), least);
+    }
+    if (squares > kInvolved * kInvolved || hidden > kHiddenVariance * seen) found.push_back(loose_[a]);
   }
   return found;
 }
 
 Matrix Verdict::FlatDirections() const {
   Matrix flat(flat_count(), local_.point.size());
-  for (size_t row = 0; row < flat.rows; ++row) {
-    for (size_t a = 0; a < loose_.size(); ++a) {
-      flat[row][loose_[a]] = directions_.vectors[row][a] * scales_[a];
-    }
-  }
+  for (size_t row = 0; row < flat.rows; ++row) std::ranges::copy(Along(row, 1), flat[row].begin());
   return flat;
 }
 
@@ -179,16 +226,25 @@ Matrix Verdict::StepsOffBounds() const {
   return steps;
 }
 
-Matrix Verdict::InverseHessian() const {
+Matrix Verdict::ErrorSteps() const {
   const size_t flat = flat_count();
-  Matrix root(loose_.size() - flat, local_.point.size());
-  for (size_t row = 0; row < root.rows; ++row) {
-    const double length = 1 / std::sqrt(directions_.values[flat + row] * evidence().unit);
-    for (size_t a = 0; a < loose_.size(); ++a) {
-      root[row][loose_[a]] = directions_.vectors[flat + row][a] * scales_[a] * length;
-    }
+  Matrix steps(loose_.size() - flat, local_.point.size());
+  for (size_t row = 0; row < steps.rows; ++row) {
+    const double length = 1 / std::sqrt(directions_.values[flat + row]);
+    std::ranges::copy(Along(flat + row, length), steps[row].begin());
   }
-  return Gram(root);
+  return steps;
+}
+
+Matrix Verdict::InverseHessian() const {
+  Matrix inverse = Gram(ErrorSteps());
+  for (double& entry : inverse.entries) entry /= evidence().unit;
+  return inverse;
+}
+
+double ScaleOfChanges(const Likelihood& likelihood, const Verdict& verdict) {
+  const bool of_squares = std::ranges::all_of(likelihood.parts, &Part::is_least_squares);
+  return std::min(verdict.evidence().unit, of_squares ? std::abs(verdict.local().value) : kInfinity);
 }
 
 }  // namespace gradwire::fit

@@ -14,17 +14,20 @@
 
 namespace gradwire::fit {
 
+inline constexpr double kAsLow = 0.01;  // Values that differ by less are the same minimum's.
+
 class Verdict {
  public:
   // `local` must have its Evidence. The verdict keeps a reference to the box.
   static Task<Verdict> Of(Probe& probe, const Box& box, Local local);
 
   const Local& local() const { return local_; }
+  const Box& box() const { return *box_; }
   const Evidence& evidence() const { return *local_.evidence; }
   // The parameters that the gradient presses against a bound, rising.
   const std::vector<uint32_t>& on_bound() const { return on_bound_; }
-  // Whether some parameter changes nothing.
-  bool has_idle() const { return has_idle_; }
+  // The parameters that change nothing, rising.
+  const std::vector<uint32_t>& idle() const { return idle_; }
 
   double gradient_length() const { return gradient_length_; }
   // How much further the value should fall, in units of Evidence::unit.
@@ -47,25 +50,37 @@ class Verdict {
   Matrix StepsOffBounds() const;
   // Leaves out the flat directions and the parameters that cannot move. Only for a minimum.
   Matrix InverseHessian() const;
+  // A row for each direction that is not flat: a step that should raise the value by half a unit.
+  // They are conjugate, so their rises add. Only for a minimum.
+  Matrix ErrorSteps() const;
 
  private:
   Verdict(const Box& box, Local local);
 
   // `idle` has a flag for each loose parameter.
   void Decompose(const std::vector<bool>& idle);
+  Task<bool> ConfirmSmallCurvatures(Probe& probe);
+  bool IsPressedOnBound(size_t k) const;
+  // Direction `row` times `length`, in the parameters' own units.
+  Vector Along(size_t row, double length) const;
   size_t flat_count() const;
   double BoundAhead(size_t k) const { return box_->Ahead(k, -local_.gradient[k]); }
 
   const Box* box_;
   Local local_;
   double flat_below_;
-  std::vector<uint32_t> on_bound_, loose_;
+  std::vector<uint32_t> on_bound_, loose_, idle_;
   Vector scales_;  // Of the loose parameters, as are the directions.
   // Eigenvectors, or if nothing is near flat, any directions that make the Hessian the identity.
   Eigensystem directions_;
   Vector derivatives_;  // Along each.
   double gradient_length_ = 0;
-  bool has_idle_ = false, near_flat_ = false;
+  double surely_curved_;
+  bool near_flat_ = false;
 };
+
+// Evidence::unit, or less for a sum of squares that is itself less, since residuals may be in any
+// unit.
+double ScaleOfChanges(const Likelihood& likelihood, const Verdict& verdict);
 
 }  // namespace gradwire::fit

@@ -71,18 +71,23 @@ absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const
 
 std::string EventSource::NameOfWeights(Weighting weighting) const {
   const std::string name = absl::StrCat("/weights/", static_cast<int>(weighting));
-  return seed_ ? absl::StrCat(name, "/", *seed_, "/", first_row_) : name;
+  if (!bootstrap_) return name;
+  return absl::StrCat(name, bootstrap_->counts ? "/counts/" : "/", bootstrap_->seed, "/", first_row_);
 }
 
 absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Weights(
     Weighting weighting) const {
   const auto fill = [&](Made& made, int64_t first, int64_t end) {
-    PoissonCounts counts(seed_.value_or(0));
+    PoissonCounts counts(bootstrap_ ? bootstrap_->seed : 0);
     const double* weights = dataset_.weights ? dataset_.weights->data() : nullptr;
     double* out = made.plane.data();
     for (int64_t k = first; k < end; ++k) {
-      const int count = seed_ ? counts.Of(dataset_.RowOf(k, first_row_)) : 1;
-      out[k] = Apply(weighting, (weights != nullptr ? weights[k] : 1.0) * count);
+      double weight = weights != nullptr ? weights[k] : 1.0;
+      if (bootstrap_) {
+        const uint64_t row = dataset_.RowOf(k, first_row_);
+        weight = bootstrap_->counts ? counts.InPlaceOf(weight, row) : weight * counts.Of(row);
+      }
+      out[k] = Apply(weighting, weight);
     }
     made.sum = std::accumulate(out + first, out + end, made.sum);
   };
@@ -110,7 +115,7 @@ absl::StatusOr<SharedPlane> EventSource::RowNumbers() const {
 
 absl::StatusOr<backends::Events> EventSource::For(const ir::Kernel& kernel) const {
   SuppliedInputs supplied{.weights = dataset_.weights};
-  if (seed_ && Reads(kernel, ir::kWeightInput)) {
+  if (bootstrap_ && Reads(kernel, ir::kWeightInput)) {
     GW_ASSIGN_OR_RETURN(const auto made, Weights(Weighting::kPlain));
     supplied.weights = SharedPlane(made, &made->plane);
   } else if (!supplied.weights && Reads(kernel, ir::kWeightInput)) {
@@ -145,9 +150,9 @@ absl::StatusOr<double> EventSource::WeightSum() const {
 }
 
 std::string EventSource::Key(const ir::Kernel& kernel, bool with_weights) const {
-  const bool resampled = seed_ && (with_weights || Reads(kernel, ir::kWeightInput));
+  const bool resampled = bootstrap_ && (with_weights || Reads(kernel, ir::kWeightInput));
   const bool numbered = resampled || Reads(kernel, ir::kRowInput);
-  const uint64_t words[] = {resampled ? 1U : 0U, resampled ? *seed_ : 0, numbered ? first_row_ : 0,
+  const uint64_t words[] = {resampled ? (bootstrap_->counts ? 2U : 1U) : 0U, resampled ? bootstrap_->seed : 0, numbered ? first_row_ : 0,
                             with_weights ? static_cast<uint64_t>(weighting_) : 0};
   return {reinterpret_cast<const char*>(words), sizeof(words)};
 }

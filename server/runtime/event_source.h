@@ -21,21 +21,26 @@ enum class Weighting {
   kRoot,  // sqrt(|w|).
 };
 
+struct Bootstrap {
+  uint64_t seed;
+  bool counts = false;  // Whether the weights are counts, and not the weights of single events.
+};
+
 // The planes that it makes, for other weights and for the supplied inputs, go in the cache of
 // stored columns. Those of a batch, and those with no room there, count as the call's memory. Keeps
 // references to its arguments.
 class EventSource {
  public:
   EventSource(Runtime& runtime, const Caller& caller, const Dataset& dataset,
-              uint64_t first_row = 0, std::optional<uint64_t> bootstrap_seed = std::nullopt,
+              uint64_t first_row = 0, std::optional<Bootstrap> bootstrap = std::nullopt,
               Weighting weighting = Weighting::kPlain)
       : runtime_(runtime),
         caller_(caller),
         dataset_(dataset),
         first_row_(first_row),
-        seed_(bootstrap_seed),
+        bootstrap_(bootstrap),
         // Each weighting but one leaves a weight of 1 as it is.
-        weighting_(dataset.weights || seed_ || weighting == Weighting::kNegative
+        weighting_(dataset.weights || bootstrap_ || weighting == Weighting::kNegative
                        ? weighting
                        : Weighting::kPlain) {}
 
@@ -55,7 +60,7 @@ class EventSource {
   // The weights after any bootstrap, and then `weighting`.
   absl::StatusOr<std::shared_ptr<const Made>> Weights(Weighting weighting) const;
   std::string NameOfWeights(Weighting weighting) const;
-  bool changes_weights() const { return seed_ || weighting_ != Weighting::kPlain; }
+  bool changes_weights() const { return bootstrap_ || weighting_ != Weighting::kPlain; }
   absl::StatusOr<backends::SharedPlane> Ones() const;
   absl::StatusOr<backends::SharedPlane> RowNumbers() const;
 
@@ -63,7 +68,7 @@ class EventSource {
   const Caller& caller_;
   const Dataset& dataset_;
   const uint64_t first_row_;
-  const std::optional<uint64_t> seed_;
+  const std::optional<Bootstrap> bootstrap_;
   const Weighting weighting_;
 };
 

@@ -1,5 +1,6 @@
 #include "server/runtime/poisson_counts.h"
 
+#include <cmath>
 #include <iterator>
 
 #include "absl/numeric/int128.h"
@@ -44,6 +45,20 @@ int PoissonCounts::Of(uint64_t row) {
   for (int k = 0; k < kCommon; ++k) count += word >= kThresholds[k] ? 1 : 0;
   while (count >= kCommon && count < std::ssize(kThresholds) && word >= kThresholds[count]) ++count;
   return count;
+}
+
+double PoissonCounts::InPlaceOf(double count, uint64_t row) {
+  const int drawn = Of(row);
+  if (count <= 0) return count * drawn;
+  if (count >= 1) return count + std::sqrt(count) * (drawn - 1);
+  // That would go below 0 for a smaller count, which is drawn from its own Poisson distribution.
+  double left = std::ldexp(words_[row % 4] >> 11, -53), chance = std::exp(-count);
+  int small = 0;
+  while (left >= chance && small < std::ssize(kThresholds)) {
+    left -= chance;
+    chance *= count / ++small;
+  }
+  return small;
 }
 
 }  // namespace gradwire::runtime

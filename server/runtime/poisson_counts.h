@@ -17,6 +17,8 @@ class PoissonCounts {
   explicit PoissonCounts(uint64_t seed) : seed_(seed) {}
 
   int Of(uint64_t row);
+  // A count n drawn anew, with mean and variance n. For n = 1 it is Of(row).
+  double InPlaceOf(double count, uint64_t row);
 
  private:
   const uint64_t seed_;

@@ -37,7 +37,7 @@ bool SamePoints(const backends::Points& a, const backends::Points& b) {
 // None may that needs a plane made for it, since the call would hold all those planes at once.
 bool MayShare(const Term& term) {
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
-  return !term.moments && !term.bootstrap_seed && term.weighting == Weighting::kPlain &&
+  return !term.moments && !term.bootstrap && term.weighting == Weighting::kPlain &&
          std::ranges::none_of(term.kernel.kernel->inputs(), supplied);
 }
 
@@ -201,7 +201,7 @@ absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
 }
 
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {
-  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed,
+  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap,
                      term.weighting)
       .WeightSum();
 }

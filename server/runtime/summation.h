@@ -27,10 +27,11 @@ struct Term {
   uint64_t first_row = 0;
   bool moments = false;
   std::optional<MatrixRows> matrix_rows;  // Of the Hessian and the moments. Absent for all.
-  std::optional<uint64_t> bootstrap_seed;
+  std::optional<Bootstrap> bootstrap;
   bool skip_invalid_search = false;  // Leaves PointSum::invalid empty.
   Weighting weighting = Weighting::kPlain;
   bool once = false;  // It will not be repeated, so it stores no columns.
+  bool only_moments = false;  // With `moments`: all else is left at zero.
 };
 
 struct PointSum {

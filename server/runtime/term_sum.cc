@@ -48,16 +48,21 @@ TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time 
       term_(term),
       began_(began),
       kernel_(*term.kernel.kernel),
-      source_(runtime, caller, *term.dataset, term.first_row, term.bootstrap_seed, term.weighting),
+      source_(runtime, caller, *term.dataset, term.first_row, term.bootstrap, term.weighting),
       memory_(runtime.call_memory.Of(caller.tenant)) {}
 
 absl::Status TermSum::Check() {
   GW_RETURN_IF_ERROR(CheckTerm(term_, runtime_.call_limits));
   GW_RETURN_IF_ERROR(CheckPoints(kernel_, term_.points));
-  return term_.bootstrap_seed ? absl::OkStatus() : NeedEvents();
+  return term_.bootstrap ? absl::OkStatus() : NeedEvents();
 }
 
 absl::StatusOr<std::vector<PointSum>> TermSum::Run() {
+  if (term_.moments && term_.only_moments) {
+    const size_t matrix = PointsOf(term_).hessian_rows.count * compiler::GradientParts(kernel_);
+    const size_t head = compiler::OutputParts(kernel_) + compiler::GradientParts(kernel_);
+    return Finish(Numbers(term_.points.count * (head + matrix)));
+  }
   GW_ASSIGN_OR_RETURN(const Numbers results, Results(term_.use, PointsOf(term_)));
   return Finish(results);
 }

@@ -33,6 +33,7 @@ using FitStream = Stream<v1::FitRequest, v1::FitResponse>;
 using LikelihoodStream = Stream<v1::EvaluateLikelihoodRequest, v1::EvaluateLikelihoodResponse>;
 
 // kernel_calls.cc
+absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kernel& message);
 absl::Status Handle(const Call&, const v1::CompileRequest&, v1::CompileResponse&);
 absl::Status Handle(const Call&, const v1::ExplainRequest&, v1::ExplainResponse&);
 

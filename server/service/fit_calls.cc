@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gradwire/status_macros.h"
+#include "server/fit/inspection.h"
 #include "server/fit/local_sums.h"
 #include "server/fit/objective.h"
 #include "server/fit/scheduler.h"
@@ -50,7 +51,9 @@ struct Asked {
   std::vector<fit::Local> locals;
 };
 
-fit::Want WantOf(v1::Derivatives derivatives) {
+fit::Want WantOf(const v1::LikelihoodQuery& query) {
+  const v1::Derivatives derivatives = query.derivatives();
+  if (query.noise()) return fit::Want::kNoise;
   if (derivatives == v1::DERIVATIVES_HESSIAN) return fit::Want::kExactHessian;
   return derivatives == v1::DERIVATIVES_GRADIENT ? fit::Want::kGradient : fit::Want::kValue;
 }
@@ -76,11 +79,12 @@ absl::Status ReserveAnswers(const v1::EvaluateLikelihoodRequest& request,
   uint64_t points = 0;
   for (int k = 0; k < request.queries_size(); ++k) {
     const v1::LikelihoodQuery& query = request.queries(k);
-    const int order = fit::OrderOf(WantOf(query.derivatives()));
+    const int order = query.noise() ? 2 : fit::OrderOf(WantOf(query));
     const double count = query.points().count(), side = asked[k].likelihood.free_count();
     const double numbers = 1 + (order > 0 ? side : 0) + (order > 1 ? side * side : 0);
     response += count * (numbers * sizeof(double) + (query.find_faults() ? kFaultBytes : 0));
     working += fit::BytesToEvaluate(asked[k].likelihood, order, count);
+    if (query.noise()) working += fit::BytesToAudit(asked[k].likelihood);
     points += query.points().count();
   }
   GW_RETURN_IF_ERROR(CheckPointCount(points, limits));
@@ -88,9 +92,14 @@ absl::Status ReserveAnswers(const v1::EvaluateLikelihoodRequest& request,
   return memory.ResizeBytes(working + kResponseCopies * response);
 }
 
-void WriteAnswer(const std::vector<fit::Local>& locals, v1::LikelihoodValues& out) {
-  for (uint32_t k = 0; k < locals.size(); ++k) {
-    const fit::Local& local = locals[k];
+void WriteAnswer(const fit::Query& query, v1::LikelihoodValues& out) {
+  for (uint32_t k = 0; k < query.points.size(); ++k) {
+    const fit::Local& local = *query.points[k];
+    if (query.want == fit::Want::kNoise) {
+      fit::Vector noise = local.audit ? local.audit->noise.entries : fit::Vector();
+      noise.resize(local.point.size() * local.point.size(), local.valid() ? 0 : fit::kNaN);
+      out.mutable_noise()->Add(noise.begin(), noise.end());
+    }
     out.add_values(local.value);
     out.mutable_gradients()->Add(local.gradient.begin(), local.gradient.end());
     out.mutable_hessians()->Add(local.hessian.entries.begin(), local.hessian.entries.end());
@@ -108,11 +117,16 @@ void WriteAnswer(const std::vector<fit::Local>& locals, v1::LikelihoodValues& ou
 
 // A relayed request is run again from the start each time, on the results that it has brought.
 absl::Status Evaluate(const Call& call, const v1::EvaluateLikelihoodRequest& request,
-                      std::span<fit::Query> queries, v1::EvaluateLikelihoodResponse& response) {
+                      std::span<fit::Likelihood* const> to_inspect, std::span<fit::Query> queries,
+                      v1::EvaluateLikelihoodResponse& response) {
   const runtime::Work work(call.runtime.backend, call.caller);
+  const auto run = [&](fit::Sums& sums) -> absl::Status {
+    GW_RETURN_IF_ERROR(fit::Inspect(sums, to_inspect));
+    return fit::Evaluate(sums, queries);
+  };
   if (!request.relayed()) {
     fit::LocalSums sums(call.runtime, work.caller());
-    return fit::Evaluate(sums, queries);
+    return run(sums);
   }
   auto next = request.relayed_sums().begin();
   const auto fetch = [&](RelayedSums::Terms& terms) -> absl::StatusOr<v1::RelayedSums> {
@@ -125,7 +139,7 @@ absl::Status Evaluate(const Call& call, const v1::EvaluateLikelihoodRequest& req
     return answer;
   };
   RelayedSums sums(call.runtime, work.caller(), fetch);
-  const absl::Status status = fit::Evaluate(sums, queries);
+  const absl::Status status = run(sums);
   if (!absl::IsAborted(status)) GW_RETURN_IF_ERROR(status);
   if (next == request.relayed_sums().end()) return absl::OkStatus();
   return absl::InvalidArgumentError("relayed_sums does not match the terms that were wanted");
@@ -150,27 +164,32 @@ absl::Status Answer(const Call& call, const v1::EvaluateLikelihoodRequest& reque
     GW_RETURN_IF_ERROR(Blame("query", k, count, likelihood.status()));
     GW_RETURN_IF_ERROR(
         Blame("query", k, count, CheckPoints(*likelihood, ReadPoints(query.points()))));
+    if (query.noise() && query.derivatives() != v1::DERIVATIVES_GRADIENT) {
+      return Blame("query", k, count, absl::InvalidArgumentError("the noise comes only with the gradient"));
+    }
     asked.emplace_back().likelihood = *std::move(likelihood);
   }
   GW_RETURN_IF_ERROR(lookup.status());
   GW_RETURN_IF_ERROR(ReserveAnswers(request, asked, limits, memory));
 
   std::vector<fit::Query> queries;
+  std::vector<fit::Likelihood*> to_inspect;
   for (int k = 0; k < count; ++k) {
     const v1::LikelihoodQuery& sent = request.queries(k);
     const backends::Points points = ReadPoints(sent.points());
     asked[k].objective.fixed.assign(points.fixed.begin(), points.fixed.end());
     asked[k].locals.resize(points.count);
-    queries.push_back({&asked[k].objective, WantOf(sent.derivatives()), sent.find_faults()});
+    if (sent.noise()) to_inspect.push_back(&asked[k].likelihood);
+    queries.push_back({&asked[k].objective, WantOf(sent), sent.find_faults()});
     for (size_t p = 0; p < points.count; ++p) {
       asked[k].locals[p].point.assign(points[p].free.begin(), points[p].free.end());
       queries.back().points.push_back(&asked[k].locals[p]);
     }
   }
-  GW_RETURN_IF_ERROR(Evaluate(call, request, queries, response));
+  GW_RETURN_IF_ERROR(Evaluate(call, request, to_inspect, queries, response));
   for (int k = 0; k < count && response.wanted().empty(); ++k) {
     GW_RETURN_IF_ERROR(Blame("query", k, count, queries[k].refusal));
-    WriteAnswer(asked[k].locals, *response.add_answers());
+    WriteAnswer(queries[k], *response.add_answers());
   }
   return absl::OkStatus();
 }
@@ -230,6 +249,16 @@ absl::StatusOr<v1::RelayedSums> Fetch(FitStream& stream, RelayedSums::Terms& ter
                                                  " relayed results for ", count, " terms"));
 }
 
+absl::Status InspectAll(const Call& call, const fit::Scheduler::MakeSums& relay,
+                        std::span<fit::Likelihood> likelihoods) {
+  const runtime::Work work(call.runtime.backend, call.caller);
+  const std::unique_ptr<fit::Sums> sums =
+      relay ? relay(work.caller()) : std::make_unique<fit::LocalSums>(call.runtime, work.caller());
+  std::vector<fit::Likelihood*> all;
+  for (fit::Likelihood& likelihood : likelihoods) all.push_back(&likelihood);
+  return fit::Inspect(*sums, all);
+}
+
 absl::Status WriteOutcomes(FitStream& stream, std::vector<v1::FitOutcome> outcomes, uint64_t steps,
                            bool ends_call) {
   v1::FitResponse response;
@@ -267,7 +296,7 @@ absl::Status Handle(const Call& call, FitStream& stream) {
     return absl::InvalidArgumentError("the call must begin with a header");
   }
   const v1::FitHeader& header = first.header();
-  GW_ASSIGN_OR_RETURN(const std::vector<fit::Likelihood> likelihoods, ReadHeader(call, header));
+  GW_ASSIGN_OR_RETURN(std::vector<fit::Likelihood> likelihoods, ReadHeader(call, header));
 
   uint64_t steps = 0;
   fit::Scheduler::MakeSums relay;
@@ -277,6 +306,7 @@ absl::Status Handle(const Call& call, FitStream& stream) {
           call.runtime, caller, [&](auto& terms) { return Fetch(stream, terms, steps); });
     };
   }
+  GW_RETURN_IF_ERROR(InspectAll(call, relay, likelihoods));
   fit::Scheduler scheduler(call.runtime, call.caller, likelihoods, header.tasks(), relay);
   GW_RETURN_IF_ERROR(scheduler.Reserve());
 

@@ -34,6 +34,8 @@ void WriteGpuFunctions(const std::string& cubin, v1::ExplainResponse& response) 
   }
 }
 
+}  // namespace
+
 // A large kernel takes long to validate and hash, so that waits for a slot as its compile will.
 absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kernel& message) {
   constexpr int kMostQuickValues = 10'000;
@@ -44,8 +46,6 @@ absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kerne
   GW_ASSIGN_OR_RETURN(ir::Kernel kernel, ir::FromProto(message, call.runtime.limits));
   return kernels.Add(call.caller, std::move(kernel));
 }
-
-}  // namespace
 
 absl::Status Handle(const Call& call, const v1::CompileRequest& request,
                     v1::CompileResponse& response) {

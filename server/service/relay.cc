@@ -1,11 +1,14 @@
 #include "server/service/relay.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "gradwire/ir/proto.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/survey.h"
 
 namespace gradwire::service {
 namespace {
@@ -26,7 +29,11 @@ void Write(const RelayedSums::Piece& piece, v1::Term& term) {
   const fit::Sum& sum = *piece.sum;
   const fit::Shard& shard = *piece.shard;
   using backends::Reduction;
-  term.set_kernel_id(sum.kernel->id);
+  if (sum.made) {
+    *term.mutable_kernel() = ir::ToProto(*sum.kernel->kernel);
+  } else {
+    term.set_kernel_id(sum.kernel->id);
+  }
   *term.mutable_dataset() = shard.sent.dataset();
   term.set_first_row(shard.sent.first_row());
   v1::Points& points = *term.mutable_points();
@@ -41,7 +48,11 @@ void Write(const RelayedSums::Piece& piece, v1::Term& term) {
     term.set_derivatives(sum.order == 1 ? v1::DERIVATIVES_GRADIENT : v1::DERIVATIVES_HESSIAN);
   }
   term.set_moments(sum.moments);
-  if (sum.bootstrap_seed) term.mutable_bootstrap()->set_seed(*sum.bootstrap_seed);
+  term.set_only_moments(sum.only_moments);
+  if (sum.bootstrap) {
+    term.mutable_bootstrap()->set_seed(sum.bootstrap->seed);
+    term.mutable_bootstrap()->set_counts(sum.bootstrap->counts);
+  }
   term.set_skip_invalid_search(!sum.find_invalid);
   term.set_weighting(static_cast<v1::Weighting>(sum.weighting));
   term.set_once(sum.once);
@@ -100,7 +111,59 @@ absl::Status RefusalOf(const v1::RelayedSums& answer) {
   return absl::InvalidArgumentError(message);
 }
 
+absl::Status CheckSurvey(const v1::Survey& survey, const v1::SurveyRequest& request) {
+  const auto is_short = [](const v1::ColumnEnds& ends) {
+    const auto finite = [](double value) { return std::isfinite(value); };
+    return std::max(ends.lowest_size(), ends.highest_size()) <= fit::kEndsKept &&
+           std::ranges::all_of(ends.lowest(), finite) && std::ranges::all_of(ends.highest(), finite);
+  };
+  if (survey.ends_size() == request.columns_size() && std::ranges::all_of(survey.ends(), is_short) &&
+      std::max(survey.row_sketch_size(), survey.value_sketch_size()) <= fit::kSketchSize) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("a relayed result is not the survey that was wanted");
+}
+
 }  // namespace
+
+absl::StatusOr<v1::RelayedSums> RelayedSums::Ask(Terms& terms) {
+  GW_RETURN_IF_ERROR(caller_.cancellation.Rest());
+  GW_ASSIGN_OR_RETURN(v1::RelayedSums answer, fetch_(terms));
+  GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+  return answer;
+}
+
+absl::Status RelayedSums::Survey(std::span<fit::WantedSurvey* const> surveys) {
+  Terms terms;
+  std::vector<fit::WantedSurvey*> owners;
+  double bytes = 0;
+  const auto ask = [&]() -> absl::Status {
+    if (owners.empty()) return absl::OkStatus();
+    GW_ASSIGN_OR_RETURN(const v1::RelayedSums answer, Ask(terms));
+    if (answer.failure_code() != 0) return RefusalOf(answer);
+    for (size_t k = 0; k < owners.size(); ++k) {
+      const v1::TermResult& result = answer.results(static_cast<int>(k));
+      GW_RETURN_IF_ERROR(CheckSurvey(result.survey(), owners[k]->request));
+      owners[k]->Add(result.survey(), result.row_count());
+    }
+    terms.Clear();
+    owners.clear();
+    bytes = 0;
+    return absl::OkStatus();
+  };
+  for (fit::WantedSurvey* wanted : surveys) {
+    for (const fit::Shard& shard : wanted->dataset->shards) {
+      v1::Term& term = *terms.Add();
+      *term.mutable_dataset() = shard.sent.dataset();
+      term.set_first_row(shard.sent.first_row());
+      *term.mutable_survey() = wanted->request;
+      owners.push_back(wanted);
+      bytes += term.ByteSizeLong() + fit::MostSurveyBytes(wanted->request);
+      if (bytes > kMostBytes) GW_RETURN_IF_ERROR(ask());
+    }
+  }
+  return ask();
+}
 
 absl::Status RelayedSums::AddShards(std::span<fit::Sum* const> sums) {
   const double most_bytes = std::min<double>(kMostBytes, runtime_.call_limits.result_bytes);
@@ -112,7 +175,8 @@ absl::Status RelayedSums::AddShards(std::span<fit::Sum* const> sums) {
     for (const fit::Shard& shard : sum->dataset->shards) {
       for (size_t first = 0; first < sum->points.rows && sum->totals.refusal.ok(); first += most) {
         const size_t count = std::min(most, sum->points.rows - first);
-        const double more = kFramingBytes + count * each + sizeof(double) * sum->fixed.size();
+        const double more = kFramingBytes + count * each + sizeof(double) * sum->fixed.size() +
+                            (sum->made ? sum->kernel->kernel->SizeInBytes() : 0);
         if (bytes + more > kMostBytes) {
           GW_RETURN_IF_ERROR(AddAtOnce(std::exchange(pieces, {})));
           bytes = 0;
@@ -129,9 +193,7 @@ absl::Status RelayedSums::AddAtOnce(std::span<const Piece> pieces) {
   if (pieces.empty()) return absl::OkStatus();
   Terms terms;
   for (const Piece& piece : pieces) Write(piece, *terms.Add());
-  GW_RETURN_IF_ERROR(caller_.cancellation.Rest());
-  GW_ASSIGN_OR_RETURN(const v1::RelayedSums answer, fetch_(terms));
-  GW_RETURN_IF_ERROR(caller_.cancellation.Check());
+  GW_ASSIGN_OR_RETURN(const v1::RelayedSums answer, Ask(terms));
   if (answer.failure_code() == 0) {
     auto result = answer.results().begin();
     for (const Piece& piece : pieces) GW_RETURN_IF_ERROR(Add(*result++, piece));

@@ -27,7 +27,10 @@ class RelayedSums final : public fit::Sums {
   RelayedSums(runtime::Runtime& runtime, const runtime::Caller& caller, Fetch fetch)
       : Sums(runtime, caller), fetch_(std::move(fetch)) {}
 
+  absl::Status Survey(std::span<fit::WantedSurvey* const> surveys) override;
+
  private:
+  absl::StatusOr<v1::RelayedSums> Ask(Terms& terms);
   absl::Status AddShards(std::span<fit::Sum* const> sums) override;
   absl::Status AddAtOnce(std::span<const Piece> pieces);
 

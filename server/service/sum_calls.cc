@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "gradwire/status_macros.h"
+#include "server/fit/survey.h"
 #include "server/runtime/summation.h"
 #include "server/runtime/work.h"
 #include "server/service/calls.h"
@@ -16,19 +18,49 @@ namespace {
 constexpr double kResultCopies = 3;
 
 // A few bytes can ask for billions of numbers, so this is in floating point, which cannot wrap.
-absl::Status ReserveResults(const std::vector<runtime::Term>& terms,
+absl::Status ReserveResults(const v1::SumRequest& request, const std::vector<runtime::Term>& terms,
                             const runtime::CallLimits& limits, runtime::Reservation& memory) {
   constexpr double kFramingBytes = 96;  // Of a term, or of a point.
   double bytes = 0;
   uint64_t points = 0;
-  for (const runtime::Term& term : terms) {
-    const double each = kFramingBytes + runtime::NumbersPerPoint(term) * sizeof(double);
-    bytes += kFramingBytes + term.points.count * each;
-    points += term.points.count;
+  for (int k = 0; k < request.terms_size(); ++k) {
+    if (request.terms(k).has_survey()) {
+      bytes += fit::MostSurveyBytes(request.terms(k).survey());
+      continue;
+    }
+    const double each = kFramingBytes + runtime::NumbersPerPoint(terms[k]) * sizeof(double);
+    bytes += kFramingBytes + terms[k].points.count * each;
+    points += terms[k].points.count;
   }
   GW_RETURN_IF_ERROR(CheckPointCount(points, limits));
   GW_RETURN_IF_ERROR(CheckResultBytes(bytes, limits));
   return memory.ResizeBytes(kResultCopies * bytes);
+}
+
+// That of a survey has no kernel.
+absl::StatusOr<runtime::Term> ReadTerm(const Call& call, const v1::Term& sent, Lookup& lookup) {
+  runtime::Term term{.points = ReadPoints(sent.points()),
+                     .use = ReadSumUse(sent.summand(), sent.derivatives()),
+                     .first_row = sent.first_row(),
+                     .moments = sent.moments(),
+                     .skip_invalid_search = sent.skip_invalid_search(),
+                     .weighting = static_cast<runtime::Weighting>(sent.weighting()),
+                     .once = sent.once(),
+                     .only_moments = sent.only_moments()};
+  if (sent.has_kernel() + sent.has_survey() + !sent.kernel_id().empty() > 1) {
+    return absl::InvalidArgumentError("a term has only one of kernel_id, kernel and survey");
+  }
+  if (sent.has_kernel()) {
+    GW_ASSIGN_OR_RETURN(term.kernel, AddKernel(call, sent.kernel()));
+  } else if (!sent.has_survey()) {
+    term.kernel = lookup.Kernel(sent.kernel_id());
+  }
+  term.dataset = lookup.Dataset(sent.dataset());
+  if (sent.has_bootstrap()) term.bootstrap = {sent.bootstrap().seed(), sent.bootstrap().counts()};
+  if (sent.has_matrix_rows()) {
+    term.matrix_rows = {sent.matrix_rows().first(), sent.matrix_rows().count()};
+  }
+  return term;
 }
 
 void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::PointSum& out) {
@@ -66,42 +98,57 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
   }
   Lookup lookup(call.runtime, call.caller);
   std::vector<runtime::Term> terms;
-  for (const v1::Term& term : request.terms()) {
-    terms.push_back({lookup.Kernel(term.kernel_id()), lookup.Dataset(term.dataset()),
-                     ReadPoints(term.points()), ReadSumUse(term.summand(), term.derivatives()),
-                     term.first_row(), term.moments()});
-    terms.back().skip_invalid_search = term.skip_invalid_search();
-    terms.back().weighting = static_cast<runtime::Weighting>(term.weighting());
-    terms.back().once = term.once();
-    if (term.has_bootstrap()) terms.back().bootstrap_seed = term.bootstrap().seed();
-    if (term.has_matrix_rows()) {
-      terms.back().matrix_rows = {term.matrix_rows().first(), term.matrix_rows().count()};
-    }
-  }
-  GW_RETURN_IF_ERROR(lookup.status());
   const auto blame = [&](size_t term, const absl::Status& status) {
-    if (terms.size() == 1 || status.ok()) return status;
+    if (request.terms_size() == 1 || status.ok()) return status;
     const std::string message = absl::StrCat("term ", term, ": ", status.message());
     return WaitingMayHelp(status) ? Overloaded(message) : absl::Status(status.code(), message);
   };
-  for (size_t k = 0; k < terms.size(); ++k)
-    GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k], limits)));
-  GW_RETURN_IF_ERROR(ReserveResults(terms, limits, memory));
+  for (const v1::Term& sent : request.terms()) {
+    absl::StatusOr<runtime::Term> term = ReadTerm(call, sent, lookup);
+    GW_RETURN_IF_ERROR(blame(terms.size(), term.status()));
+    terms.push_back(*std::move(term));
+  }
+  GW_RETURN_IF_ERROR(lookup.status());
+  const auto is_survey = [](const runtime::Term& term) { return term.kernel.kernel == nullptr; };
+  for (size_t k = 0; k < terms.size(); ++k) {
+    if (!is_survey(terms[k])) GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k], limits)));
+  }
+  GW_RETURN_IF_ERROR(ReserveResults(request, terms, limits, memory));
 
   const runtime::Work work(call.runtime.backend, call.caller);
-  const auto write = [&](const runtime::Term& term,
-                         std::span<const runtime::PointSum> sums) -> absl::Status {
-    GW_ASSIGN_OR_RETURN(const double weights,
-                        runtime::WeightSum(call.runtime, work.caller(), term));
+  const auto add_result = [&](const runtime::Term& term, double weights) -> v1::TermResult& {
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);
     result.set_weight_sum(weights);
+    return result;
+  };
+  const auto write = [&](const runtime::Term& term,
+                         std::span<const runtime::PointSum> sums) -> absl::Status {
+    GW_ASSIGN_OR_RETURN(const double weights,
+                        runtime::WeightSum(call.runtime, work.caller(), term));
+    v1::TermResult& result = add_result(term, weights);
     for (const runtime::PointSum& sum : sums) WriteSum(term, sum, *result.add_points());
     return absl::OkStatus();
   };
-  const absl::Status summed = runtime::SumEach(call.runtime, work.caller(), terms, write);
-  return blame(response.terms_size(), summed);
+  // One survey, or all the sums up to the next.
+  const auto answer_more = [&]() -> absl::Status {
+    const auto next = terms.begin() + response.terms_size();
+    if (!is_survey(*next)) {
+      const auto end = std::find_if(next, terms.end(), is_survey);
+      return runtime::SumEach(call.runtime, work.caller(), {next, end}, write);
+    }
+    GW_ASSIGN_OR_RETURN(v1::Survey survey,
+                        fit::SurveyOf(call.runtime, work.caller(), *next->dataset, next->first_row,
+                                      request.terms(response.terms_size()).survey()));
+    *add_result(*next, next->dataset->weight_sum).mutable_survey() = std::move(survey);
+    return absl::OkStatus();
+  };
+  while (response.terms_size() < request.terms_size()) {
+    const absl::Status status = answer_more();
+    GW_RETURN_IF_ERROR(blame(response.terms_size(), status));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -195,9 +195,12 @@ v1::FitTask MakeTask(Choices& choices, const v1::Likelihood& likelihood) {
       if (!parameter.fixed()) task.mutable_profile()->add_covariance(choices.Real());
     }
   } else if (choices.OneIn(8)) {
-    task.mutable_simulation_size();
+    v1::ProfileInterval& interval = *task.mutable_interval();
+    interval.mutable_centre()->set_parameter(choices.Below(likelihood.parameters_size() + 1));
+    interval.set_rise(choices.OneIn(8) ? choices.Real() : 0.5);
+    interval.set_step(choices.OneIn(8) ? choices.Real() : 1);
   } else {
-    task.mutable_minimum()->set_size_simulation(choices.OneIn(2));
+    task.mutable_minimum()->set_may_leave_out_simulation(choices.OneIn(2));
     if (choices.OneIn(3)) *task.mutable_minimum()->mutable_random_start() = draw;
   }
   return task;

@@ -66,7 +66,7 @@ TEST(Devices, BootstrapWeightsOnTheHostHaveACapOfTheirOwn) {
                      {1, point},
                      {Reduction::kSum, Yield::kValue}};
   for (uint64_t seed = 0; seed < 5; ++seed) {
-    term.bootstrap_seed = seed;
+    term.bootstrap = {seed};
     ASSERT_TRUE(runtime::Sum(engine.runtime(), {}, term).ok());
     EXPECT_GE(engine.runtime().host_columns.bytes(), 8000);
     EXPECT_LE(engine.runtime().host_columns.bytes(), 20'000);

@@ -187,7 +187,7 @@ TEST_F(SharedPass, GivesNoTermWhatItsNeighbourAskedFor) {
   others[5].use.yield = Yield::kValue;
   others[6].use.yield = Yield::kHessianProduct;
   others[7].moments = true;
-  others[8].bootstrap_seed = 1;
+  others[8].bootstrap = {1};
   for (const Term& other : others) {
     for (int compiled = 0; compiled < 2; ++compiled) {
       ExpectAsAlone(engine, {plain, other, other, plain, plain});

@@ -59,7 +59,7 @@ class Clients {
     std::iota(points.begin(), points.end(), 1);
     runtime::Term term{
         kernel, dataset, {points.size(), points}, {Reduction::kSum, Yield::kGradient}};
-    if (task.bootstrap) term.bootstrap_seed = 5;
+    if (task.bootstrap) term.bootstrap = {5};
     GW_ASSIGN_OR_RETURN(const auto sums, runtime::Sum(server, caller, term));
     Numbers all;
     for (const auto& sum : sums) all.insert(all.end(), sum.parts.begin(), sum.parts.end());

@@ -90,6 +90,8 @@ class Client:
         source: object,
         *,
         weights: ArrayLike | str | Unset | None = Unset.UNSET,
+        counts: ArrayLike | str | None = None,
+        exact: bool | None = None,
         model: Expression | Kernel | Sequence[Expression | Kernel] | None = None,
         columns: Iterable[str] | None = None,
         tree: str | None = None,
@@ -101,15 +103,25 @@ class Client:
         `source` is a dict of arrays, a path, a glob, a data frame, an Arrow table or a list of
         these. Only what `model` reads and `columns` names is sent, or else all that can be.
         `weights` is an array, a column's name or None, and must be given if a file or a table has a
-        column named "weight". `tree` chooses among a ROOT file's trees. `progress` turns the bar on
-        or off; by default a long upload shows one on a terminal. `shards` is the number of pieces
-        to spread over replicas, if not the one that the row count implies.
+        column named "weight". `counts` takes its place where each row stands for that many events,
+        as in a histogram. `exact` says whether a simulation is a quadrature rule, with no noise; by
+        default a fit judges by its spacing. `tree` chooses among a ROOT file's trees. `progress`
+        turns the bar on or off; by default a long upload shows one on a terminal. `shards` is the
+        number of pieces to spread over replicas, if not the one that the row count implies.
         """
         shards = checked_shard_count(shards)
+        if exact is not None and not isinstance(exact, bool):
+            raise InvalidArgumentError(f"exact must be True, False or None but is {exact!r:.80}")
+        if counts is not None:
+            if weights is not None and weights is not Unset.UNSET:
+                raise InvalidArgumentError("give weights or counts, but not both")
+            weights = counts
         origin = plan_upload(source, weights, model, columns, tree, progress)
         cluster = self._cluster
         pieces = upload_shards(cluster, origin, shards)
-        return Dataset(cluster, pieces, origin, origin.id, self._datasets)
+        dataset = Dataset(cluster, pieces, origin, origin.id, self._datasets)
+        dataset._declare(counts=counts is not None, exact=exact)
+        return dataset
 
     def likelihood(
         self,

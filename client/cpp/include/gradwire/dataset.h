@@ -25,6 +25,10 @@ struct Access;
 struct UploadOptions {
   // One finite double for each event. Without them, each event counts as 1.
   std::optional<Array> weights;
+  // In place of weights, where each row stands for that many events, as in a histogram.
+  std::optional<Array> counts;
+  // Whether, as a simulation, it is a quadrature rule with no noise. Absent, a fit judges.
+  std::optional<bool> exact;
   // What messages call the dataset, beside its id. It is not sent.
   std::string name;
   // How long the server keeps the dataset unused. Zero asks for as long as it allows.
@@ -70,7 +74,7 @@ class Dataset {
   absl::StatusOr<Dataset> Where(const Kernel& cache_kernel,
                                 const DeriveOptions& options = {}) const;
   // These events, with their weights multiplied by the kernel's one output, a real. A weight of 0
-  // stays 0, and any other product that is not finite is an error.
+  // stays 0, and any other product that is not finite is an error. Counts cannot be reweighted.
   absl::StatusOr<Dataset> Reweight(const Kernel& cache_kernel,
                                    const DeriveOptions& options = {}) const;
 

@@ -34,12 +34,25 @@ enum class FitStatus : int {
   kUnconverged,  // No minimum was reached.
   kInvalid,      // The start is invalid, or the Hessian at the end is.
   kFailed,       // A server refused the fit. Only FitMany gives this.
+  kImpossible,   // The density is negative on the simulation, or the data lie beyond it.
+  kUndercut,     // A minimum of FitMany above a start that reached none. It is not on the wire.
 };
 
 // The word that Python has for it, such as "minimum".
 const char* ToString(FitStatus status);
 
+// As an option, kNone chooses by the weights, and refuses those that could be counts. kHessian
+// takes them for counts, and kSandwich for the weights of single events.
 enum class ErrorMethod : int { kNone, kHessian, kSandwich };
+
+// What the errors hold of the simulation's noise. The numbers are those of the wire.
+enum class Simulation : int {
+  kNone,
+  kRandom,   // It is included.
+  kExact,    // It is a grid or a quadrature rule, which has none.
+  kMixed,    // There are some of each kind.
+  kLeftOut,  // As for a minimum of FitMany that is far above the best.
+};
 
 struct Estimate {
   double value = 0, error = 0;
@@ -52,6 +65,7 @@ struct Spread {
   std::vector<double> flat_directions;    // A row for each.
   std::vector<double> hessian_variances;  // The diagonal of the inverse Hessian.
   std::vector<double> steps_off_bounds;   // For each parameter at a bound, about one error inward.
+  double unit = 1;  // The change in the objective that counts as 1 would with no weights.
 };
 
 // Where a fit ended. Its lists are in the order of `likelihood.parameters().names()`.
@@ -59,7 +73,7 @@ struct FitResult {
   // Whether this is a minimum at which the data determine every parameter.
   bool valid() const { return status == FitStatus::kMinimum; }
   // Whether this is a minimum, perhaps with flat directions.
-  bool converged() const { return valid() || status == FitStatus::kSingular; }
+  bool converged() const { return valid() || status == FitStatus::kSingular || status == FitStatus::kUndercut; }
   // The value and error of a free parameter.
   absl::StatusOr<Estimate> Find(const std::string& name) const;
 
@@ -71,6 +85,8 @@ struct FitResult {
   ErrorMethod error_method = ErrorMethod::kNone;
   // NaN for a parameter that is undetermined or at a bound, and for all if the method is kNone.
   std::vector<double> errors;
+  std::vector<double> data_errors;  // The same, without the simulation's noise.
+  Simulation simulation = Simulation::kNone;
   // Row after row, with NaN for those parameters. It and `spread` are empty if the method is kNone.
   std::vector<double> covariance;
   Spread spread;
@@ -79,6 +95,7 @@ struct FitResult {
   std::vector<std::string> notes;           // Every reason to distrust the values or the errors.
   absl::Status failure;                     // The refusal, with kFailed.
   uint32_t steps = 0;                       // At how many points it asked for the likelihood.
+  ErrorMethod errors_asked = ErrorMethod::kNone;  // The option that the fit was given.
 };
 
 struct FitOptions {
@@ -86,6 +103,7 @@ struct FitOptions {
   std::optional<Point> start;
   // Values for fixed parameters, in place of the likelihood's.
   NamedValues fixed;
+  ErrorMethod errors = ErrorMethod::kNone;
   OnProgress on_progress;
 };
 
@@ -108,13 +126,16 @@ struct FitManyOptions {
   std::optional<uint64_t> seed;
   // Values for fixed parameters, which every likelihood must have.
   NamedValues fixed;
+  ErrorMethod errors = ErrorMethod::kNone;
   OnProgress on_progress;
 };
 
 // The fits of one likelihood.
 struct FitSet {
-  // The lowest of `results` that converged, or null. Only it has an effective_mc_size.
+  // The lowest of `results` that converged, or null.
   const FitResult* best() const;
+  // The lowest fit at each distinct minimum, lowest first.
+  std::vector<const FitResult*> solutions() const;
 
   std::vector<FitResult> results;            // One for each start.
   std::vector<FitResult> bootstrap_samples;  // With no errors. Empty if there is no best fit.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22,21 +23,22 @@ struct ProfileOptions {
 };
 
 struct Scan {
-  // Where `delta` first rises by sigmas^2 / 2 on either side of its minimum. An end is the
-  // parameter's bound if the scan gets there first, and NaN if it reaches neither.
+  // Where the profile has risen by sigmas^2 / 2 on either side of its lowest minimum. The ends are
+  // found by more fits, beyond the scan if need be. One is the parameter's bound if the profile
+  // gets there first, infinite if it never rises enough, and NaN if those fits fail. It fails if
+  // they find a minimum below both `fit` and `lower_minimum`.
   absl::StatusOr<std::pair<double, double>> Interval(double sigmas = 1) const;
 
+  FitResult fit;  // That was profiled.
+  std::string name;
   std::vector<double> values;  // Of the parameter, rising.
   std::vector<double> delta;   // `scale` times the rise above the fit. NaN where none converged.
   std::vector<Point> points;   // The free parameters at each value.
-  // 1 without weights. With them, what makes a rise of 0.5 the sandwich's error.
-  double scale = 1;
+  double scale = 1;  // What makes a rise of 0.5 one error, under weights or a simulation's noise.
   bool calibrated = true;  // Whether a rise of 0.5 is one standard deviation.
+  // A fit from the scan's lowest point, if that is below `fit`.
+  std::optional<FitResult> lower_minimum;
   std::vector<std::string> notes;
-
-  double fitted = 0;  // The fit's value of the parameter, where `delta` is 0.
-  bool was_free = true;
-  std::pair<double, double> bounds;  // Infinite for a periodic parameter.
 };
 
 // Fits again at each value of the parameter `name`, free or fixed. It compiles nothing. `result`

@@ -23,6 +23,7 @@ class Query(NamedTuple):
     points: Points
     derivatives: service_pb2.Derivatives
     find_faults: bool = False
+    noise: bool = False
 
 
 class Values(NamedTuple):
@@ -32,6 +33,7 @@ class Values(NamedTuple):
     gradients: Array | None
     hessians: Array | None
     faults: dict[int, str]  # By point, if they were asked for.
+    noise: Array | None
 
 
 class StepCall:
@@ -98,6 +100,7 @@ def evaluate(queries: Sequence[Query]) -> list[Values]:
                 points=points,
                 derivatives=query.derivatives,
                 find_faults=query.find_faults,
+                noise=query.noise,
             )
         inputs = Inputs.of([piece.query.likelihood for piece in sent])
         for piece, answer in zip(sent, _ask(inputs, request), strict=True):
@@ -166,4 +169,5 @@ def _joined(query: Query, answers: Sequence[service_pb2.LikelihoodValues]) -> Va
         read("gradients", count, side) if query.derivatives else None,
         read("hessians", count, side, side) if hessian else None,
         faults,
+        read("noise", count, side, side) if query.noise else None,
     )

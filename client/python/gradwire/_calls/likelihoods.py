@@ -64,7 +64,7 @@ class Inputs:
         for message in wanted:
             kernel = kernels.get(message.kernel_id)
             shard = shards.get((message.dataset.id, message.first_row))
-            if kernel is None or shard is None:
+            if shard is None or (kernel is None and message.kernel_id):
                 raise Error(
                     f"the server wants a sum of kernel {message.kernel_id[:12]} over dataset "
                     f"{message.dataset.id[:12]}, which is no part of the likelihood"
@@ -83,15 +83,14 @@ class SentLikelihood:
     side: int  # How many free parameters it has.
     terms: int  # How many sums over a shard it takes at a point.
 
-    def with_fixed(self, values: Sequence[float]) -> SentLikelihood:
-        """The same, with other values for the fixed parameters."""
-        if not values:
+    def changed(self, fixed: Sequence[float], errors: fit_pb2.ErrorMethod) -> SentLikelihood:
+        """The same, with this method for its errors, and these values if any for those fixed."""
+        if not fixed and not errors:
             return self
         message = fit_pb2.Likelihood()
         message.CopyFrom(self.message)
-        for parameter, value in zip(
-            (p for p in message.parameters if p.fixed), values, strict=True
-        ):
+        message.errors = errors
+        for parameter, value in zip((p for p in message.parameters if p.fixed), fixed, strict=False):
             parameter.value = value
         return replace(self, message=message)
 

@@ -22,6 +22,7 @@ _MATRIX_BYTES = 16 << 20
 _OTHER_BYTES = 16 << 20
 # Bounds on the bytes that each takes in a request and its response, beside its numbers.
 TERM_FRAMING, POINT_FRAMING = 512, 128
+_SURVEY_BYTES = 32 << 10
 
 
 class Load(NamedTuple):
@@ -72,9 +73,18 @@ class Ask(NamedTuple):
 class Term:
     """A sum over one shard, which must be asked of the server that has it."""
 
-    def __init__(self, kernel: SentKernel, shard: Shard, message: service_pb2.Term) -> None:
+    def __init__(self, kernel: SentKernel | None, shard: Shard, message: service_pb2.Term) -> None:
+        """There is no `kernel` for a survey, nor for a message that has its own."""
         self.kernel, self.shard, self.message = kernel, shard, message
-        side, count = len(kernel.signature.free_parameters), message.points.count
+        count = message.points.count
+        if kernel is None:
+            side = len(message.points.free_values) // max(count, 1)
+            matrices = (message.derivatives == service_pb2.DERIVATIVES_HESSIAN) + message.moments
+            other = TERM_FRAMING + message.ByteSize() + count * _point_bytes(side)
+            other += _SURVEY_BYTES * message.HasField("survey")
+            self.load = Load(count * matrices * 8 * side**2, other, count, 1)
+            return
+        side = len(kernel.signature.free_parameters)
         rows = message.matrix_rows.count if message.HasField("matrix_rows") else side
         self.load = Load(
             count * rows * _row_bytes(kernel, message.derivatives, message.moments),
@@ -87,7 +97,7 @@ class Term:
         return self.shard.home()
 
     def needs(self) -> Sequence[Resendable]:
-        return self.kernel, self.shard
+        return (self.shard,) if self.kernel is None else (self.kernel, self.shard)
 
 
 def _row_bytes(kernel: SentKernel, derivatives: service_pb2.Derivatives, moments: bool) -> int:

@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the fit")
     group.add_argument("--extended", action="store_true", help="fit the yield too; needs --mc")
     group.add_argument(
+        "--errors",
+        choices=["hessian", "sandwich"],
+        help="take the data's weights for counts of events (hessian) or for the weights of single "
+        "events (sandwich); needed if they could be either",
+    )
+    group.add_argument(
         "--starts", type=at_least(1), metavar="N", help="fit from N starts, and keep the best"
     )
     group.add_argument(
@@ -106,9 +112,9 @@ def _check_options(options: argparse.Namespace, model: Expression) -> None:
 
 def _minimise(likelihood: Likelihood, options: argparse.Namespace) -> FitResult | FitSet:
     if not (options.starts or options.bootstrap):
-        return fit(likelihood)
+        return fit(likelihood, errors=options.errors)
     starts, bootstrap, seed = options.starts or 1, options.bootstrap or 0, options.seed or 0
-    return fit_many(likelihood, starts=starts, bootstrap=bootstrap, seed=seed)
+    return fit_many(likelihood, starts=starts, bootstrap=bootstrap, seed=seed, errors=options.errors)
 
 
 def _deliver(

@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.result import FitResult
+from gradwire._fitting.solutions import Solution, describe, group
 from gradwire._fitting.tables import table
 from gradwire._handles.dataset import Dataset
 from gradwire._model.expression import Expression, Operand
@@ -24,8 +25,6 @@ from gradwire._model.tags import Components
 
 if TYPE_CHECKING:
     from gradwire._client import Client
-
-SAME = 1e-3  # Objectives that are closer than this are taken for one minimum.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +41,15 @@ class FitSet:
     def best(self) -> FitResult | None:
         """The lowest of the fits that converged, which a spike never has. None if none did."""
         return lowest_converged(self.results)
+
+    @property
+    def solutions(self) -> tuple[FitResult, ...]:
+        """The lowest fit at each distinct minimum, lowest first."""
+        return tuple(solution.fits[0] for solution in self._solutions)
+
+    @cached_property
+    def _solutions(self) -> list[Solution]:
+        return group(self.results, self._periods)
 
     @property
     def bootstrap_values(self) -> Array:
@@ -118,18 +126,16 @@ class FitSet:
             unknown = np.isnan(best._propagated(near[:1], gradients)) & bool(best.undetermined)
             return np.where(unknown | quantities.set_by_bounds(near, spread), math.nan, spread)
 
-        return quantities.Basis([*probes, *points], best.parameter_names, errors)
+        noise = replace(best._noise, of_parameters=self.resampled == "data")
+        return quantities.Basis([*probes, *points], best.parameter_names, errors, noise)
 
     def _summary(self) -> Iterator[str]:
         yield f"{len(self.results)} starts: {_tally(self.results)}"
         if self.best is None:
             return
-        gaps = sorted(r.objective - self.best.objective for r in self.results if r.converged)
-        reached = sum(gap < SAME for gap in gaps)
-        runner_up = f", and the next is {gaps[reached]:.3g} higher" if gaps[reached:] else ""
-        yield f"{reached} reached the lowest minimum{runner_up}"
         if self.replicas:
             yield f"{len(self.replicas)} replicas of {self.resampled}: {_tally(self.replicas)}"
+        yield from describe(self._solutions)
 
     def __repr__(self) -> str:
         best = self.best

@@ -13,30 +13,38 @@ parts them. A part that adds outside the square is odd too, and must stay at 1.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._fitting.quantities import Basis, Estimate
+from gradwire._fitting.noise import weighted_sum
+from gradwire._fitting.quantities import Basis, Estimate, frozen
 from gradwire._fitting.storage import plain
 from gradwire._fitting.tables import table
 from gradwire._handles.chain import integrate
 from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._handles.integrals import integral
 from gradwire._handles.kernel import Kernel, use_message
+from gradwire._model import functions as f
 from gradwire._model.expression import REAL, Expression, floating
-from gradwire._model.graph import rewrite
+from gradwire._model.graph import rewrite, walk
 from gradwire._model.leaves import parameter
 from gradwire._model.points import Points
-from gradwire._model.tags import Components, component_tags, switched
+from gradwire._model.tags import Components, component_tags, scaled_parts, switched
 from gradwire.v1.service_pb2 import DERIVATIVES_GRADIENT
 
 UNTAGGED = "(untagged)"
 _ROUNDING = 1e-10  # Of a fraction.
+_SHARES_A_PASS = 200  # For their noise, whose cost grows as the square of this.
+
+Setting: TypeAlias = tuple[int, ...]  # Of the switches.
+Share: TypeAlias = list[tuple[float, Setting]]  # Sums to add, each with its factor.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,13 +105,14 @@ class _Sums:
         self._kernel = Kernel(over._cluster, intensity, [use_message("value", gradient=True)])
         self._kernel._check_columns(over)
         self._places = [self._kernel._space.place[name] for name in names]
-        self._over, self._basis = over, basis
+        self._over, self._basis, self._names = over, basis, names
+        self._frozen = frozen(numbered, basis.points[0], "@at ")
+        self._jets: dict[Setting, Array] = {}  # Indexed by point, and value and then gradient.
 
-    def switches(self, on: Iterable[int]) -> Array:
-        return np.isin(np.arange(len(self.tags)), list(on)).astype(np.float64)
+    def setting(self, on: Collection[int], signs: Sequence[int] | None = None) -> Setting:
+        return tuple((signs[k] if signs else 1) * (k in on) for k in range(len(self.tags)))
 
-    def at(self, settings: Sequence[Array], *, whole_first: bool = False) -> Array:
-        """Indexed by setting, point, and value and then gradient, so that adding adds both."""
+    def take(self, settings: Sequence[Setting], *, whole_first: bool = False) -> None:
         space = self._kernel._space
         base = self._basis.at(space)
         free = np.repeat(base.free[None], len(settings), axis=0)
@@ -116,7 +125,35 @@ class _Sums:
             cause = faults.get(0) or f"its sum is {sums.value[0]}"
             raise InvalidArgumentError(f"the model has no fractions over this dataset: {cause}")
         jets = np.column_stack([sums.value, self._basis.widened(sums.gradient, space)])
-        return jets.reshape(len(settings), len(base.free), -1)
+        self._jets.update(zip(settings, jets.reshape(len(settings), len(base.free), -1), strict=True))
+
+    def of(self, share: Share) -> Array:
+        """Its sums must have been taken."""
+        total: Array = np.sum([factor * self._jets[setting] for factor, setting in share], axis=0)
+        return total
+
+    def noise(self, shares: Sequence[Share], values: Array, gradients: Array) -> Array:
+        """What simulations add to the variance of each share's fraction, and last of the total."""
+        noise, over = self._basis.noise, self._over
+        has_integrals = any(node._operation == "integral" for node in walk(self._frozen))
+        variances = np.zeros(len(values))
+        if not (has_integrals or noise.of_parameters) and over._is_exact(self._frozen.column_names):
+            return variances
+
+        @cache
+        def integrand(setting: Setting) -> Expression:
+            return scaled_parts(self._frozen, dict(zip(self._names, setting, strict=True)))
+
+        for first in range(0, len(shares), _SHARES_A_PASS):
+            chosen = shares[first : first + _SHARES_A_PASS]
+            rows = [*range(first, first + len(chosen)), -1]
+            integrands = [f.add(*(factor * integrand(s) for factor, s in share)) for share in chosen]
+            # A fraction moves with its share, and against the total.
+            mixture = np.eye(len(rows)) / values[-1]
+            mixture[:, -1] = [*(-values[rows[:-1]] / values[-1]), 1]
+            term = integral(weighted_sum([*integrands, self._frozen]), over)
+            variances[rows] = noise.variances(over._cluster, term, mixture, gradients[rows])
+        return variances
 
 
 def fractions(model: Expression, over: Dataset, components: Components, basis: Basis) -> Fractions:
@@ -133,26 +170,32 @@ def fractions(model: Expression, over: Dataset, components: Components, basis: B
     }
     pairs = [(a, b) for a, b in combinations(parts, 2) if not parts[a] & parts[b]]
     every = range(len(sums.tags))
-    chosen = [every, (), *parts.values(), *(parts[a] | parts[b] for a, b in pairs)]
-    whole, rest, *others = sums.at([sums.switches(on) for on in chosen], whole_first=True)
-    s = dict(zip([*parts, *pairs], others, strict=True))
-    shares: dict[Any, Any] = {name: s[name] - rest for name in parts}
-    shares |= {(a, b): s[a, b] - s[a] - s[b] + rest for a, b in pairs}
+    all_on, all_off = sums.setting(every), sums.setting(())
+    s = {name: sums.setting(on) for name, on in parts.items()}
+    both = {(a, b): sums.setting(parts[a] | parts[b]) for a, b in pairs}
+    sums.take([all_on, all_off, *s.values(), *both.values()], whole_first=True)
+    whole, rest = sums.of([(1, all_on)]), sums.of([(1, all_off)])
+    shares: dict[Any, Share] = {name: [(1, s[name]), (-1, all_off)] for name in parts}
+    shares |= {(a, b): [(1, both[a, b]), (-1, s[a]), (-1, s[b]), (1, all_off)] for a, b in pairs}
     if abs(rest[0, 0]) > _ROUNDING * whole[0, 0]:
-        shares[UNTAGGED] = rest
-        alone = sums.at([sign * sums.switches([k]) for k in every for sign in (1, -1)])
-        even = alone[:, 0, 0].reshape(-1, 2).mean(axis=1) - rest[0, 0]
-        signs = np.where(np.abs(even) > _ROUNDING * whole[0, 0], -1, 1)
-        flipped = sums.at([signs * sums.switches(on) for on in parts.values()])
-        for (name, on), other in zip(parts.items(), flipped, strict=True):
-            if any(signs[k] < 0 for k in on):
-                shares[name, UNTAGGED] = (s[name] - other) / 2
-                shares[name] = shares[name] - shares[name, UNTAGGED]
+        shares[UNTAGGED] = [(1, all_off)]
+        alone = [(sums.setting([k]), sums.setting([k], [-1] * len(every))) for k in every]
+        sums.take([setting for pair in alone for setting in pair])
+        even = [sums.of([(0.5, up), (0.5, down), (-1, all_off)])[0, 0] for up, down in alone]
+        signs = [-1 if abs(part) > _ROUNDING * whole[0, 0] else 1 for part in even]
+        flipped = {name: sums.setting(on, signs) for name, on in parts.items()}
+        sums.take(list(flipped.values()))
+        for name, other in flipped.items():
+            if other != s[name]:
+                shares[name, UNTAGGED] = [(0.5, s[name]), (-0.5, other)]
+                shares[name] = [(0.5, s[name]), (0.5, other), (-1, all_off)]
 
-    stacked = np.stack(list(shares.values()), axis=1) / whole[:, None, :1]
+    stacked = np.stack([sums.of(share) for share in shares.values()], axis=1) / whole[:, None, :1]
     stacked[..., 1:] -= stacked[..., :1] * (whole[:, None, 1:] / whole[:, None, :1])
     stacked = np.concatenate([stacked, whole[:, None]], axis=1)
-    *found, grand = basis.estimates(stacked[..., 0], stacked[0, :, 1:])
+    values, gradients = stacked[..., 0], stacked[0, :, 1:]
+    noise = sums.noise(list(shares.values()), values[0], gradients)
+    *found, grand = basis.estimates(values, gradients, noise)
     by_key = dict(zip(shares, found, strict=True))
     return Fractions(
         {key: e for key, e in by_key.items() if isinstance(key, str)},

@@ -27,14 +27,15 @@ class Binner:
     """Weights each event by its own weight times `factor`. Weight 0 hides all else of an event."""
 
     def __init__(
-        self, role: str, dataset: Dataset, expression: Expression, factor: Expression | None = None
+        self, role: str, dataset: Dataset, expression: Expression, factor: Expression | None = None, *, counts: bool
     ) -> None:
+        """With `counts`, a weight is a number of events, and its own variance."""
         factor = constant(1.0) if factor is None else factor
         for name in (*expression.column_names, *factor.column_names):
             if name not in dataset.column_names:
                 raise unknown_name(f"{role} column", name, dataset.column_names)
         outputs = {"x": expression, "factor": factor, "weight": weight(), "row": row()}
-        self._role, self._dataset = role, dataset
+        self._role, self._dataset, self._counts = role, dataset, counts
         self._kernel = Kernel(dataset._cluster, outputs, [use_message(None, gradient=False)])
 
     def span(self) -> tuple[float, float]:
@@ -67,7 +68,7 @@ class Binner:
                     slots = np.searchsorted(edges, block["x"], side="right")
                     slots[block["x"] == edges[-1]] -= 1  # As in NumPy, the last bin is closed.
                     filled.sums[curve] += np.bincount(slots, weights, size)
-                    filled.squares[curve] += np.bincount(slots, weights**2, size)
+                    filled.squares[curve] += np.bincount(slots, weights * (block["factor"] if self._counts else weights), size)
                 filled.counts[curve] += np.bincount(slots, minlength=size)
             return filled
 

@@ -13,7 +13,7 @@ import numpy as np
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting.fit_set import FitSet
-from gradwire._fitting.result import Errors, FitResult, Spread, Status
+from gradwire._fitting.result import Errors, FitResult, Simulation, Spread, Status
 from gradwire._fitting.storage import RESULT_FORMAT, SET_FORMAT, VERSION
 
 
@@ -23,10 +23,13 @@ def load_result(path: str | os.PathLike[str]) -> Any:
         whole = json.loads(Path(path).read_bytes())
         if not isinstance(whole, dict) or whole.get("format") not in (RESULT_FORMAT, SET_FORMAT):
             raise ValueError("it is not a saved fit")
-        if whole["version"] != VERSION:
+        if whole["version"] not in (1, VERSION):
             raise ValueError(
-                f"its format has version {whole['version']!r:.20}, and only {VERSION} is known"
+                f"its format has version {whole['version']!r:.20}, and only those up to {VERSION} "
+                "are known"
             )
+        if whole["version"] == 1:
+            _migrate(whole)
         return _result(whole) if whole["format"] == RESULT_FORMAT else _fit_set(whole)
     except OSError as error:
         cause = error.strerror or str(error)
@@ -35,6 +38,17 @@ def load_result(path: str | os.PathLike[str]) -> Any:
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         cause = str(error)
     raise InvalidArgumentError(f"cannot load {os.fspath(path)!r}: {cause}")
+
+
+def _migrate(whole: dict[str, Any]) -> None:
+    """Version 1 had the data's errors alone. Only the best fit showed that it had a simulation."""
+    results = [whole]
+    if whole["format"] == SET_FORMAT:
+        results = [r for key in ("results", "replicas") for r in _typed(whole[key], list, key)]
+    simulated = any(_typed(r, dict, "results")["effective_mc_size"] is not None for r in results)
+    for fields in results:
+        left_out = simulated and fields["spread"] is not None
+        fields |= {"simulation": "left out" if left_out else None, "unit": 1.0}
 
 
 def _fit_set(fields: dict[str, Any]) -> FitSet:
@@ -69,7 +83,12 @@ def _result(fields: dict[str, Any]) -> FitResult:
             _matrix([stored["hessian_variances"]], 1, side, "hessian_variances")[0],
             _matrix(stored.get("held", []), None, side, "held"),
         )
-        errors = Errors(covariance, spread)
+        errors = Errors(covariance, spread, unit=_number(fields["unit"], "unit"))
+        if not errors.unit > 0:
+            raise ValueError("'unit' must be positive")
+        if fields["simulation"] in ("random", "mixed"):
+            own = _numbers(fields, "data_errors")
+            errors = errors._replace(data_variances=np.array([own[name] for name in names]) ** 2)
     size = fields["effective_mc_size"]
     return FitResult(
         status=_one_of(fields, "status", get_args(Status)),
@@ -80,6 +99,7 @@ def _result(fields: dict[str, Any]) -> FitResult:
         undetermined=_texts(fields, "undetermined"),
         effective_mc_size=None if size is None else _number(size, "effective_mc_size"),
         notes=_texts(fields, "notes"),
+        simulation=_one_of(fields, "simulation", (None, *get_args(Simulation))),
         _errors=errors,
     )
 

@@ -1,4 +1,4 @@
-"""Restarts and bootstraps of many likelihoods, in two rounds of fits."""
+"""Restarts and bootstraps of many likelihoods, in a few rounds of fits."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from gradwire._base.errors import Error, InvalidArgumentError, UnavailableError
 from gradwire._base.progress import Bar
 from gradwire._calls.dealing import Study
 from gradwire._calls.likelihoods import SentLikelihood
-from gradwire._fitting.fit_set import SAME, FitSet, lowest_converged
+from gradwire._fitting.fit_set import FitSet, lowest_converged
 from gradwire._fitting.objectives import Objective, as_likelihoods
 from gradwire._fitting.outcomes import Reader, fitter_with_bar
-from gradwire._fitting.result import FitResult
+from gradwire._fitting.result import ErrorChoice, FitResult
+from gradwire._fitting.solutions import AS_LOW, group, rise
 from gradwire._fitting.starts import resolve_starts, start_count
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import TermPart
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 Resample: TypeAlias = Literal["data", "mc", "both"]
 
 _MOST_LOST = 0.1  # The share of a bootstrap's fits that may fail to converge with no note.
+# A minimum that is further above the lowest is no answer, and is not worth a pass over a simulation.
+_EXCLUDED = 10
 # The server gives a fit with sandwich errors the same note.
 _UNKNOWN_TERM = (
     "the errors take each added expression for -ln L of a separate measurement; "
@@ -47,6 +50,7 @@ def fit_many(  # type: ignore[overload-overlap]  # Only a vector expression can 
     bootstrap: int = ...,
     resample: Resample = ...,
     seed: int | None = ...,
+    errors: ErrorChoice = ...,
     progress: bool | None = ...,
     client: Client | None = ...,
 ) -> FitSet: ...
@@ -58,6 +62,7 @@ def fit_many(
     bootstrap: int = ...,
     resample: Resample = ...,
     seed: int | None = ...,
+    errors: ErrorChoice = ...,
     progress: bool | None = ...,
     client: Client | None = ...,
 ) -> list[FitSet]: ...
@@ -68,6 +73,7 @@ def fit_many(
     bootstrap: int = 0,
     resample: Resample = "data",
     seed: int | None = None,
+    errors: ErrorChoice = None,
     progress: bool | None = None,
     client: Client | None = None,
 ) -> FitSet | list[FitSet]:
@@ -75,15 +81,15 @@ def fit_many(
 
     `starts` is a count, of which all but the first are random, or the points themselves. Replicas
     `resample` the data, the simulation or both. Returns a FitSet for each likelihood. A fit that
-    fails says why in its own result, and spoils no other. Expressions and `client` are as for
-    `gw.fit`.
+    fails says why in its own result, and spoils no other. Expressions, `errors` and `client` are
+    as for `gw.fit`.
     """
     one = isinstance(likelihoods, Expression | Mapping) or not isinstance(likelihoods, Iterable)
     _check_options(bootstrap, resample, seed)
     given: Any = [likelihoods] if one else likelihoods
     listed = as_likelihoods(list(given), client, "gw.fit_many")
     seed = secrets.randbits(32) if seed is None else int(seed)
-    searches = [_Search(nll, k, starts, _draw_seed(seed)) for k, nll in enumerate(listed)]
+    searches = [_Search(nll, k, starts, _draw_seed(seed), errors) for k, nll in enumerate(listed)]
     if not searches:
         return []
     if bootstrap and resample == "mc" and not all(map(_has_simulation, listed)):
@@ -92,9 +98,9 @@ def fit_many(
     count = sum(search.start_count + bootstrap for search in searches)
     with fitter_with_bar(listed[0]._cluster, progress, "Fitting", count) as (fitter, bar):
         fitter.run([study for search in searches for study in search.first_round(bar)])
-        fitter.run(
-            [s for search in searches for s in search.second_round(bootstrap, resample, bar)]
-        )
+        while studies := [study for search in searches for study in search.completions()]:
+            fitter.run(studies)
+        fitter.run([s for search in searches for s in search.bootstrap(bootstrap, resample, bar)])
     sets = [search.fit_set(resample if bootstrap else None, seed) for search in searches]
     failed = [r for s in sets for r in (*s.results, *s.replicas) if r.status == "failed"]
     if failed:
@@ -133,23 +139,23 @@ def _has_simulation(likelihood: Likelihood) -> bool:
 class _Search:
     """The fits of one likelihood: one from each start, and then those from the best of these."""
 
-    def __init__(self, likelihood: Likelihood, place: int, starts: object, seed: int) -> None:
+    def __init__(self, likelihood: Likelihood, place: int, starts: object, seed: int, errors: ErrorChoice) -> None:
         self._likelihood, self._place, self._seed = likelihood, place, seed
         count = start_count(starts)
         self._starts = None if count else resolve_starts(likelihood._space, starts)
         self.start_count = count or 0 if self._starts is None else len(self._starts.free)
-        self._reader = Reader(likelihood, None if self._starts is None else self._starts.fixed)
+        self._reader = Reader(likelihood, None if self._starts is None else self._starts.fixed, errors)
         self._sent: SentLikelihood | None = None
         self._results: dict[int, FitResult] = {}
         self._samples: dict[int, FitResult] = {}  # Of the bootstrap.
-        self._best: FitResult | None = None
-        self._size: fit_pb2.FitOutcome | Error | None = None
+        free = likelihood._space.free
+        self._periods = {p.name: p.bounds[1] - p.bounds[0] for p in free if p.periodic}
 
     def first_round(self, bar: Bar) -> Iterator[Study]:
         starts = self._starts
 
         def describe(task: fit_pb2.FitTask, number: int) -> None:
-            task.minimum.SetInParent()
+            task.minimum.may_leave_out_simulation = self.start_count > 1
             if starts is not None:
                 task.start.extend(starts.free[number].tolist())
             elif number:
@@ -170,46 +176,59 @@ class _Search:
             return
         yield Study(self._sent, self.start_count, describe, take)
 
-    def second_round(self, bootstrap: int, resample: Resample, bar: Bar) -> Iterator[Study]:
-        """The bootstrap's fits and, after them, the sizing of any simulation."""
-        self._best = lowest_converged(_in_order(self._results))
-        if self._best is None or self._sent is None:
-            bar.update(bootstrap)
+    def completions(self) -> Iterator[Study]:
+        """Fits again from each minimum that matters, if its simulation was left out.
+
+        The new result takes the place of all that reached that minimum.
+        """
+        if self._sent is None or all(r.simulation != "left out" for r in self._results.values()):
             return
-        best, message = list(self._best.values.values()), self._sent.message
-        sized = bool(message.integrals) or any(s.mc is not None for s in self._likelihood.samples)
-        simulated = bootstrap > 0 and resample != "data" and _has_simulation(self._likelihood)
+        solutions = [solution.fits for solution in group(self._results.values(), self._periods)]
+        wanted = [
+            fits
+            for fits in solutions
+            if any(fit.simulation == "left out" for fit in fits)
+            and rise(solutions[0][0], fits[0]) < _EXCLUDED
+        ]
+        numbers = {id(result): number for number, result in self._results.items()}
+        places = [[numbers[id(fit)] for fit in fits] for fits in wanted]
+
+        def describe(task: fit_pb2.FitTask, number: int) -> None:
+            task.minimum.SetInParent()
+            task.start.extend(wanted[number][0].values.values())
+
+        def take(number: int, outcome: fit_pb2.FitOutcome | Error) -> None:
+            result = self._reader.result(outcome, wanted[number][0].values.values())
+            self._results.update((place, replace(result)) for place in places[number])
+
+        if wanted:
+            yield Study(self._sent, len(wanted), describe, take)
+
+    def bootstrap(self, count: int, resample: Resample, bar: Bar) -> Iterator[Study]:
+        lowest = lowest_converged(_in_order(self._results)) if count else None
+        if lowest is None or self._sent is None:
+            bar.update(count)
+            return
+        best = list(lowest.values.values())
+        simulated = resample != "data" and _has_simulation(self._likelihood)
 
         def describe(task: fit_pb2.FitTask, number: int) -> None:
             task.start.extend(best)
-            if number == bootstrap:
-                task.simulation_size.SetInParent()
-                return
             task.bootstrap.data, task.bootstrap.simulation = resample != "mc", simulated
             self._name_draw(task.bootstrap.draw, number)
 
         def take(number: int, outcome: fit_pb2.FitOutcome | Error) -> None:
-            if number == bootstrap:
-                self._size = outcome
-                return
             self._samples[number] = self._reader.result(outcome, best)
             bar.update()
 
-        if bootstrap or sized:
-            yield Study(self._sent, bootstrap + sized, describe, take)
+        yield Study(self._sent, count, describe, take)
 
     def fit_set(self, resampled: Resample | None, seed: int) -> FitSet:
         results, samples = _in_order(self._results), _in_order(self._samples)
-        if (best := self._best) is not None:
-            judged = best
-            if doubts := tuple(_doubts(best, results, samples)):
-                judged = replace(best, notes=best.notes + doubts)
-            if self._size is not None:
-                judged = self._reader.with_simulation_size(judged, self._size)
+        if (best := lowest_converged(results)) and (doubts := tuple(_doubts(best, samples))):
+            judged = replace(best, notes=best.notes + doubts)
             results = tuple(judged if result is best else result for result in results)
-        free = self._likelihood._space.free
-        periods = {p.name: p.bounds[1] - p.bounds[0] for p in free if p.periodic}
-        return FitSet(results, samples, resampled, seed, periods)
+        return FitSet(_with_undercut(results), samples, resampled, seed, self._periods)
 
     def _name_draw(self, draw: fit_pb2.Draw, number: int) -> None:
         draw.seed, draw.likelihood, draw.number = self._seed, self._place, number
@@ -219,16 +238,26 @@ def _in_order(results: Mapping[int, FitResult]) -> tuple[FitResult, ...]:
     return tuple(results[number] for number in range(len(results)))
 
 
-def _doubts(
-    best: FitResult, restarts: Sequence[FitResult], samples: Sequence[FitResult]
-) -> Iterator[str]:
-    """The reasons for distrust that only the other fits show."""
-    falls = [best.objective - result.objective for result in restarts]
-    if lower := [fall for fall in falls if fall > SAME]:
-        yield (
-            f"{len(lower)} of {len(restarts)} starts went lower, by up to {max(lower):.3g}, but "
-            "into a spike or to no minimum, so this may be a false minimum far from the true one"
-        )
+def _with_undercut(results: tuple[FitResult, ...]) -> tuple[FitResult, ...]:
+    """The starts near the true minimum may all fall into a spike, and leave a false one the best."""
+    if (best := lowest_converged(results)) is None:
+        return results
+    astray = (result for result in results if result.status in ("spike", "unconverged", "invalid"))
+    if not (lower := [result.objective for result in astray if rise(best, result) < -AS_LOW]):
+        return results
+    note = (
+        f"{len(lower)} of {len(results)} starts went lower, by up to "
+        f"{best.objective - min(lower):.3g}, but into a spike or to no minimum, so this may be a "
+        "false minimum far from the true one"
+    )
+    return tuple(
+        replace(result, status="undercut", notes=(*result.notes, note)) if result.converged else result
+        for result in results
+    )
+
+
+def _doubts(best: FitResult, samples: Sequence[FitResult]) -> Iterator[str]:
+    """The reasons to distrust a bootstrap."""
     lost = sum(not sample.converged for sample in samples)
     if lost > _MOST_LOST * len(samples):
         yield (

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Literal
 
 import grpc
 
-from gradwire._base.errors import Error, from_code
+from gradwire._base.errors import Error, InvalidArgumentError, from_code
 from gradwire._base.progress import Bar, may_show, progress_bar
 from gradwire._calls.fit_calls import Fitter
 from gradwire._calls.likelihoods import SentLikelihood
 from gradwire._calls.sums import wrong_size
-from gradwire._fitting.result import FitResult, Status
+from gradwire._fitting.result import ErrorChoice, FitResult, Simulation, Status
 from gradwire._handles.dataset import locate_rows, with_rows_located
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._transport.cluster import Cluster
@@ -28,6 +27,18 @@ _STATUSES: dict[int, Status] = {
     fit_pb2.FIT_STATUS_UNCONVERGED: "unconverged",
     fit_pb2.FIT_STATUS_INVALID: "invalid",
     fit_pb2.FIT_STATUS_FAILED: "failed",
+    fit_pb2.FIT_STATUS_IMPOSSIBLE: "impossible",
+}
+_SIMULATIONS: dict[int, Simulation] = {
+    fit_pb2.SIMULATION_RANDOM: "random",
+    fit_pb2.SIMULATION_EXACT: "exact",
+    fit_pb2.SIMULATION_MIXED: "mixed",
+    fit_pb2.SIMULATION_LEFT_OUT: "left out",
+}
+_METHODS = {
+    None: fit_pb2.ERROR_METHOD_UNSPECIFIED,
+    "hessian": fit_pb2.ERROR_METHOD_HESSIAN,
+    "sandwich": fit_pb2.ERROR_METHOD_SANDWICH,
 }
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -47,15 +58,17 @@ def fitter_with_bar(
 class Reader:
     """Reads the outcomes of one likelihood."""
 
-    def __init__(self, likelihood: Likelihood, fixed: tuple[float, ...] | None) -> None:
+    def __init__(self, likelihood: Likelihood, fixed: tuple[float, ...] | None, errors: ErrorChoice) -> None:
         """`fixed` are the values at which the fits hold parameters, if not the declared ones."""
-        space = likelihood._space
+        if not isinstance(errors, str | None) or errors not in _METHODS:
+            raise InvalidArgumentError(f"errors must be 'hessian', 'sandwich' or None but is {errors!r:.80}")
+        space, self._choice = likelihood._space, errors
         self._likelihood, self._names, self._given = likelihood, space.names, fixed
         self._fixed = dict(zip(space.fixed_names, fixed or space.fixed_values, strict=True))
 
     def sent(self) -> SentLikelihood:
         """The likelihood to fit."""
-        return self._likelihood._sent().with_fixed(self._given or ())
+        return self._likelihood._sent().changed(self._given or (), _METHODS[self._choice])
 
     def result(
         self, outcome: fit_pb2.FitOutcome | Error, start: Iterable[float] | None = None
@@ -92,8 +105,10 @@ class Reader:
             tuple([names[k] for k in outcome.undetermined[:]]),
             outcome.effective_mc_size if outcome.HasField("effective_mc_size") else None,
             self._located(outcome.notes[:]),
+            _SIMULATIONS.get(outcome.simulation),
             errors,
             self._likelihood,
+            self._choice,
         )
 
     def result_or_raise(self, outcome: fit_pb2.FitOutcome | Error) -> FitResult:
@@ -107,18 +122,6 @@ class Reader:
             return self.result(outcome)
         locate_rows(error, self._likelihood._datasets)
         raise error
-
-    def with_simulation_size(
-        self, result: FitResult, outcome: fit_pb2.FitOutcome | Error
-    ) -> FitResult:
-        """Adds the answer to a SimulationSize task."""
-        if isinstance(outcome, Error) or outcome.status == fit_pb2.FIT_STATUS_FAILED:
-            cause = outcome if isinstance(outcome, Error) else "; ".join(outcome.notes)
-            notes = self._located([f"the simulation was not sized: {cause}"])
-            return replace(result, notes=result.notes + notes)
-        size = outcome.effective_mc_size if outcome.HasField("effective_mc_size") else None
-        notes = self._located(outcome.notes[:])
-        return replace(result, effective_mc_size=size, notes=result.notes + notes)
 
     def _located(self, notes: Iterable[str]) -> tuple[str, ...]:
         return tuple([with_rows_located(note, self._likelihood._datasets) for note in notes])

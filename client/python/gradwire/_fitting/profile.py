@@ -6,6 +6,7 @@ The parameter is held by the minimiser and stays free in the kernel, so nothing 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,13 +16,14 @@ from numpy.typing import ArrayLike
 from gradwire._base.arrays import Array, real_array
 from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
 from gradwire._calls.dealing import Study
+from gradwire._calls.fit_calls import fit_one
 from gradwire._fitting.outcomes import Reader, fitter_with_bar
 from gradwire._fitting.result import FitResult
+from gradwire._fitting.single import fit
+from gradwire._fitting.solutions import AS_LOW, rise
 from gradwire._fitting.tables import table
 from gradwire._model.leaves import Parameter
 from gradwire.v1 import fit_pb2
-
-_BELOW = 1e-3  # A fall that is more than the fits' own tolerance.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,81 +31,79 @@ class Profile:
     name: str
     values: Array  # Of the parameter, rising.
     delta: Array  # `scale` times the rise above the fit. NaN where no fit converged.
-    scale: float  # 1 without weights. With them, what makes a rise of 0.5 the sandwich's error.
+    scale: float  # What makes a rise of 0.5 one error, under weights or a simulation's noise.
     calibrated: bool  # Whether a rise of 0.5 is one standard deviation.
     points: Array  # The free parameters at each value.
-    _fitted: float  # The fit's value of the parameter, where `delta` is 0.
-    _free: bool  # Whether the fit varied it.
-    _bounds: tuple[float, float]
+    _search: _Search
+
+    @property
+    def lower_minimum(self) -> FitResult | None:
+        """A fit from the lowest point that was seen, if that is below the profiled fit."""
+        return self._search.lower
 
     def interval(self, sigmas: float = 1.0) -> tuple[float, float]:
-        """Where `delta` first rises by sigmas**2 / 2 on either side of its minimum.
+        """Where the profile has risen by sigmas**2 / 2 on either side of its lowest minimum.
 
-        An end is the parameter's bound if the scan gets there first, and NaN if it reaches neither.
+        The ends are found by more fits, beyond the scan if need be. One is the parameter's bound if
+        the profile gets there first, infinite if it never rises enough, and NaN if those fits fail.
         """
         if not self.calibrated:
             raise InvalidArgumentError("the profile is not calibrated, so it gives no interval")
         if not 0 < sigmas < math.inf:
             raise InvalidArgumentError(f"sigmas must be positive but is {sigmas!r}")
-        values, delta = self._with_minimum()
-        if np.isnan(delta).all():
-            return math.nan, math.nan
-        lowest = int(np.nanargmin(delta))
-        # The root of a parabola is straight, which makes interpolating exact for one.
-        heights = np.sqrt(2 * (delta - delta[lowest]))
-
-        def crossing(outward: range, last: float, bound: float) -> float:
-            for k in outward:
-                inner = k - outward.step
-                if not heights[k] < sigmas:
-                    share = (sigmas - heights[inner]) / (heights[k] - heights[inner])
-                    return float(values[inner] + share * (values[k] - values[inner]))
-            return bound if last == bound else math.nan
-
-        return (
-            crossing(range(lowest - 1, -1, -1), values[0], self._bounds[0]),
-            crossing(range(lowest + 1, len(values)), values[-1], self._bounds[1]),
-        )
-
-    def _with_minimum(self) -> tuple[Array, Array]:
-        """The scan with a point at its minimum, which may lie between two of `values`.
-
-        It is all NaN if the minimum lies beyond them.
-        """
-        values, delta = self.values, self.delta
-        distances = np.abs(values - self._fitted)
-        if distances.min() > 1e-6 * distances.max():
-            place = np.searchsorted(values, self._fitted)
-            values, delta = np.insert(values, place, self._fitted), np.insert(delta, place, 0)
-        if np.isnan(delta).all() or (self._free and not (delta < -_BELOW).any()):
-            return values, delta
-        k = int(np.nanargmin(delta))
-        if values[k] in self._bounds:
-            return values, delta
-        if k in (0, len(values) - 1) or np.isnan(delta[k - 1 : k + 2]).any():
-            return values, np.full(len(values), math.nan)
-        (left, right), rises = values[[k - 1, k + 1]] - values[k], delta[[k - 1, k + 1]] - delta[k]
-        curvature = (rises[1] / right - rises[0] / left) / (right - left)
-        if not curvature > 0:
-            return values, delta
-        shift = (right - rises[1] / right / curvature) / 2
-        place = k + (shift > 0)
-        return (
-            np.insert(values, place, values[k] + shift),
-            np.insert(delta, place, delta[k] - curvature * shift**2),
-        )
+        return self._search.interval(sigmas)
 
     def _footnotes(self) -> Iterator[str]:
         if not self.calibrated:
             yield "note: NOT calibrated: with weights, a rise of 0.5 is not one standard deviation"
         elif self.scale != 1:
-            yield f"note: rescaled by {self.scale:.4g} for the weights"
-        if self._free and (self.delta < -_BELOW).any():
-            yield "note: the scan went below the fit, which is therefore not the lowest minimum"
+            yield f"note: rescaled by {self.scale:.4g} for the weights or the simulation's noise"
+        if self.lower_minimum is not None:
+            yield f"note: {self._search.warning()}"
 
     def __repr__(self) -> str:
         rows = ([f"{v:.8g}", f"{d:.4f}"] for v, d in zip(self.values, self.delta, strict=True))
         return table([], [self.name, "delta"], rows, self._footnotes())
+
+
+class _Search:
+    """Has the server find intervals, each about the lowest point that is known by then."""
+
+    def __init__(
+        self, result: FitResult, name: str, start: fit_pb2.FitTask, step: float, scale: float
+    ) -> None:
+        """`start` is the task of the lowest point."""
+        self._result, self._name, self._start = result, name, start.SerializeToString()
+        self._step, self._scale = step, scale
+        self._intervals: dict[float, tuple[float, float]] = {}
+        self.lower: FitResult | None = None
+
+    def interval(self, sigmas: float) -> tuple[float, float]:
+        if sigmas not in self._intervals:
+            start, reader = fit_pb2.FitTask.FromString(self._start), _reader_of(self._result)
+            task = fit_pb2.FitTask(start=start.start)
+            task.interval.centre.CopyFrom(start.profile)
+            task.interval.rise, task.interval.step = sigmas**2 / 2 / self._scale, sigmas * self._step
+            outcome = fit_one(reader.sent(), task, None)
+            self.consider(reader.result_or_raise(outcome))
+            assert not isinstance(outcome, Error)
+            self._intervals[sigmas] = outcome.interval.low, outcome.interval.high
+        return self._intervals[sigmas]
+
+    def consider(self, found: FitResult) -> None:
+        """Reports it if it is below every minimum that is known."""
+        known = self.lower or self._result
+        if self._name in known.values and found.converged and rise(known, found) < -AS_LOW:
+            self.lower = fit(known.likelihood, found.point, errors=known._choice, progress=False)
+            warnings.warn(self.warning(), stacklevel=4)
+
+    def warning(self) -> str:
+        assert self.lower is not None
+        return (
+            f"the scan went below the fit, by {self._result.objective - self.lower.objective:.3g} "
+            f"at {self._name} = {self.lower.values[self._name]:.6g}; .lower_minimum is the fit from "
+            "there, and intervals are about it"
+        )
 
 
 def profile(
@@ -125,23 +125,38 @@ def profile(
         parameter=space.parameters.index(settings),
         covariance=spread.covariance[k].tolist() if error > 0 else (),
     )
-    fits = _refits(Reader(likelihood, best.fixed), best.free[0].tolist(), point, grid, progress)
+    fits = _refits(_reader_of(result), best.free[0].tolist(), point, grid, progress)
     weighted = result.error_method == "sandwich"
-    scale = float(spread.hessian_variances[k] / error**2) if weighted and error > 0 else 1.0
-    rises = [fit.objective - result.objective if fit.converged else math.nan for fit in fits]
-    points = np.array([list(fit.values.values()) for fit in fits])
+    widened = weighted or result.simulation in ("random", "mixed")
+    scale = float(spread.hessian_variances[k] / error**2) if widened and error > 0 else 1.0
+    rises = np.array([r.objective - result.objective if r.converged else math.nan for r in fits])
+    points = np.array([list(r.values.values()) for r in fits])
     for j, parameter in enumerate(space.free):  # A phase is followed across its bounds.
         if parameter.periodic:
             period = parameter.bounds[1] - parameter.bounds[0]
             points[:, j] -= period * np.round((points[:, j] - best.free[0, j]) / period)
     if free:
         points[:, k] = grid
-    fitted = result.point[name]
+    point.value, start = result.point[name], best.free[0].copy()
     if settings.periodic:  # In the period that was scanned.
         period = settings.bounds[1] - settings.bounds[0]
-        fitted += period * round(((grid[0] + grid[-1]) / 2 - fitted) / period)
-    delta, calibrated = scale * np.array(rises), not weighted or error > 0
-    return Profile(name, grid, delta, scale, calibrated, points, fitted, free, _limits(settings))
+        point.value += period * round(((grid[0] + grid[-1]) / 2 - point.value) / period)
+    lowest = int(np.argmin(np.nan_to_num(rises, nan=math.inf)))
+    if rises[lowest] < -AS_LOW * result._unit:
+        point.value, start = grid[lowest], points[lowest].copy()
+    if free:
+        start[k] = point.value
+    step = error if error > 0 else float(np.ptp(grid)) / len(grid) or 1.0
+    search = _Search(result, name, fit_pb2.FitTask(start=start.tolist(), profile=point), step, scale)
+    search.consider(fits[lowest])
+    if calibrated := not weighted or error > 0:
+        search.interval(1.0)  # So that it outlasts the client.
+    return Profile(name, grid, scale * rises, scale, calibrated, points, search)
+
+
+def _reader_of(result: FitResult) -> Reader:
+    likelihood = result.likelihood
+    return Reader(likelihood, likelihood._space.resolve(result.point).fixed, result._choice)
 
 
 def _refits(

@@ -38,9 +38,9 @@ class Projection:
     label: str  # Of the horizontal axis.
     edges: Array  # One more than there are bins. A bin has its lower edge, and the last has both.
     data: Array  # Sums of weights.
-    data_errors: Array  # The roots of sums of squared weights.
+    data_errors: Array  # The roots of sums of squared weights, or of counts.
     model: Array
-    model_errors: Array  # From the size of the simulation, and not from the parameters' errors.
+    model_errors: Array  # The simulation's noise, which is 0 for a grid. Not the parameters'.
     components: dict[str, Array]  # On the scale of `model`. Interference is in none of them.
     pulls: Array  # (data - model) / error. NaN for a bin that is empty in both.
     data_outside: tuple[float, float]  # The sums of weights below and above the edges.
@@ -121,14 +121,17 @@ def project(
     for name, tags in curves.items():
         settings.append((f"component {name!r}", {s: float(t in tags) for t, s in switches.items()}))
 
-    data_binner = Binner("data", data, variable)
+    data_binner = Binner("data", data, variable, counts=data._nature.counts or result._choice == "hessian")
     edges = bin_edges(bins, range)
     if edges is None:
         edges = bin_edges(bins, _widened(*data_binner.span()))
         assert edges is not None
     seen = data_binner.fill(edges, [("a weight", {})])
     intensity = switched(model, keep) if keep else model
-    fitted = Binner("simulation", simulation, variable, intensity).fill(edges, settings)
+    binner = Binner("simulation", simulation, variable, intensity, counts=simulation._nature.counts)
+    fitted = binner.fill(edges, settings)
+    if simulation._is_exact((*model.column_names, *variable.column_names)):
+        fitted.squares[:] = 0
 
     total = fitted.sums[0].sum()
     if not total > 0:

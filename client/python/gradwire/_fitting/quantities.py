@@ -11,6 +11,7 @@ import numpy as np
 from gradwire._base.arrays import Array
 from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
 from gradwire._calls.likelihood_calls import Query, evaluate
+from gradwire._fitting.noise import Noise, weighted_sum
 from gradwire._handles.dataset import locate_rows, with_rows_located
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import TermPart
@@ -43,6 +44,7 @@ class Basis(NamedTuple):
     names: tuple[str, ...]  # The fit's free parameters.
     # Takes values[point, quantity] and, at the fit's point, gradients[quantity, name].
     errors: Callable[[Array, Array], Array]
+    noise: Noise
 
     def bound(self, expression: Expression, extra: Collection[str] = ()) -> Expression:
         """Fixes what the fit had fixed, at its value. A fixed parameter that it lacks stays so."""
@@ -82,8 +84,11 @@ class Basis(NamedTuple):
                 wide[..., k] = gradients[..., space.place[name]]
         return wide
 
-    def estimates(self, values: Array, gradients: Array) -> list[Estimate]:
-        return list(map(Estimate, values[0].tolist(), self.errors(values, gradients).tolist()))
+    def estimates(self, values: Array, gradients: Array, noise: Array) -> list[Estimate]:
+        """`noise` is added to the variances, and may be negative."""
+        errors = self.errors(values, gradients)
+        errors = np.where(noise == 0, errors, np.sqrt(np.maximum(errors**2 + noise, 0)))
+        return list(map(Estimate, values[0].tolist(), errors.tolist()))
 
 
 def set_by_bounds(values: Array, errors: Array) -> Array:
@@ -153,5 +158,11 @@ def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: B
         assert differentiated.gradients is not None
         values.append(np.where(np.isfinite(plain.values), plain.values, math.nan))
         gradients.append(basis.widened(differentiated.gradients[0], quantity._space))
-    found = basis.estimates(np.stack(values, 1), np.stack(gradients))
+    # One that is not finite with its gradient has no error, and must not spoil the others'.
+    usable = np.isfinite(gradients).all(axis=1)
+    noise = np.zeros(len(named))
+    if usable.any():
+        kept = [frozen(e, basis.points[0], "@at ") for e, ok in zip(expressions, usable, strict=True) if ok]
+        noise[usable] = basis.noise.variances(cluster, weighted_sum(kept), np.eye(len(kept)), np.stack(gradients)[usable])
+    found = basis.estimates(np.stack(values, 1), np.stack(gradients), noise)
     return dict(zip(named, found, strict=True)) if isinstance(given, Mapping) else found[0]

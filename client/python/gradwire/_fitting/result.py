@@ -16,11 +16,13 @@ from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
+from gradwire._fitting.noise import Noise
 from gradwire._fitting.projections import Projection, project
 from gradwire._fitting.tables import table
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._model.expression import Expression, Operand
+from gradwire._model.points import FittedName
 from gradwire._model.tags import Components
 from gradwire.v1 import fit_pb2
 
@@ -28,12 +30,22 @@ if TYPE_CHECKING:
     from gradwire._client import Client
     from gradwire._fitting.profile import Profile
 
-Status: TypeAlias = Literal["minimum", "singular", "spike", "unconverged", "invalid", "failed"]
+Status: TypeAlias = Literal[
+    "minimum", "singular", "undercut", "impossible", "spike", "unconverged", "invalid", "failed"
+]
+Simulation: TypeAlias = Literal["random", "exact", "mixed", "left out"]
+ErrorChoice: TypeAlias = Literal["hessian", "sandwich"] | None
 
 _METHODS = {
     "hessian": "errors from the Hessian",
     "sandwich": "sandwich errors, for weighted data",
     "none": "no errors",
+}
+_SIMULATIONS = {
+    "random": "the errors include the noise of the simulation",
+    "mixed": "the errors include the noise of the random simulations, and the grids add none",
+    "exact": "the simulation is taken for a grid or a quadrature rule, which adds no noise",
+    "left out": "the errors leave out the noise of the simulation",
 }
 
 
@@ -51,6 +63,9 @@ class Errors(NamedTuple):
 
     covariance: Array  # NaN for a parameter that has no error.
     spread: Spread
+    data_variances: Array | None = None  # If the simulation adds to them.
+    unit: float = 1.0  # The change in the objective that counts as 1 would with no weights.
+    inverse_hessian: Array | None = None  # If the simulation adds to them. It is not saved.
 
     @staticmethod
     def decoded(encoded: bytes, side: int) -> Errors:
@@ -68,7 +83,11 @@ class Errors(NamedTuple):
         covariance, unknown = finite.copy(), sent.without_error[:]
         if unknown:
             covariance[unknown, :] = covariance[:, unknown] = math.nan
-        return Errors(covariance, Spread(finite, flat, variances[0], held))
+        errors = Errors(covariance, Spread(finite, flat, variances[0], held), unit=sent.unit)
+        if not sent.data_variances:
+            return errors
+        inverse = np.array(sent.inverse_hessian).reshape(side, side)
+        return errors._replace(data_variances=np.array(sent.data_variances), inverse_hessian=inverse)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,9 +102,11 @@ class FitResult:
     undetermined: tuple[str, ...] = ()  # The parameters that a flat direction moves.
     effective_mc_size: float | None = None  # Of the smallest simulation, weighted by the fit.
     notes: tuple[str, ...] = ()  # Reasons to distrust the values or the errors.
+    simulation: Simulation | None = None  # What the errors hold of its noise.
     # Most of many fits are never looked into, so these stay as they came until they are used.
     _errors: Errors | bytes | None = None
     _likelihood: Likelihood | None = None
+    _choice: ErrorChoice = None  # The `errors` that the fit was given.
 
     @property
     def valid(self) -> bool:
@@ -95,7 +116,7 @@ class FitResult:
     @property
     def converged(self) -> bool:
         """Whether this is a minimum, perhaps with flat directions."""
-        return self.status in ("minimum", "singular")
+        return self.status in ("minimum", "singular", "undercut")
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -103,8 +124,8 @@ class FitResult:
 
     @property
     def point(self) -> dict[str, float]:
-        """The values of all the parameters, free and fixed."""
-        return self.values | self.fixed
+        """The values of all the parameters, free and fixed. Any part of the model accepts it."""
+        return {FittedName(name): value for name, value in (self.values | self.fixed).items()}
 
     @property
     def covariance(self) -> Array:
@@ -116,6 +137,14 @@ class FitResult:
     @cached_property
     def errors(self) -> dict[str, float]:
         return dict(zip(self.values, np.sqrt(self.covariance.diagonal()).tolist(), strict=True))
+
+    @property
+    def data_errors(self) -> dict[str, float]:
+        """The errors without the noise of the simulation."""
+        if self._decoded is None or self._decoded.data_variances is None:
+            return dict(self.errors)
+        variances = np.where(np.isnan(self.covariance.diagonal()), math.nan, self._decoded.data_variances)
+        return dict(zip(self.values, np.sqrt(variances).tolist(), strict=True))
 
     @property
     def correlation(self) -> Array:
@@ -209,7 +238,17 @@ class FitResult:
 
     @property
     def _basis(self) -> quantities.Basis:
-        return quantities.Basis(self._probes, self.parameter_names, self._propagated)
+        return quantities.Basis(self._probes, self.parameter_names, self._propagated, self._noise)
+
+    @property
+    def _unit(self) -> float:
+        return 1.0 if self._decoded is None else self._decoded.unit
+
+    @property
+    def _noise(self) -> Noise:
+        inverse = None if self._decoded is None else self._decoded.inverse_hessian
+        likelihood = None if inverse is None else self._likelihood
+        return Noise(self.point, self.parameter_names, likelihood, inverse)
 
     @property
     def _probes(self) -> list[dict[str, float]]:
@@ -236,7 +275,9 @@ class FitResult:
         yield f"{verdict}, objective {self.objective:.12g}, {_METHODS[self.error_method]}"
 
     def _footnotes(self) -> Iterable[str]:
-        if self.effective_mc_size is not None:
+        if self.simulation is not None:
+            yield _SIMULATIONS[self.simulation]
+        if self.effective_mc_size is not None and self.effective_mc_size < math.inf:
             yield f"effective size of the simulation: {self.effective_mc_size:,.0f} events"
         yield from (f"note: {note}" for note in self.notes)
 

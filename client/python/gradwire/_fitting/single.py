@@ -11,7 +11,7 @@ from gradwire._base.progress import may_show, progress_bar
 from gradwire._calls.fit_calls import fit_one
 from gradwire._fitting.objectives import Objective, as_likelihoods
 from gradwire._fitting.outcomes import Reader
-from gradwire._fitting.result import FitResult
+from gradwire._fitting.result import ErrorChoice, FitResult
 from gradwire._fitting.spikes import spike_event
 from gradwire._fitting.starts import check_starts
 from gradwire._model.points import Point
@@ -25,27 +25,29 @@ def fit(
     likelihood: Objective,
     start: Point = None,
     *,
+    errors: ErrorChoice = None,
     progress: bool | None = None,
     client: Client | None = None,
 ) -> FitResult:
     """Minimises from `start` or the start values, and raises if that point is invalid.
 
-    The errors come from the exact Hessian or, if any data are weighted, from the sandwich. They
-    leave out the fluctuations of the simulation, whose effective size the result gives.
+    The errors come from the exact Hessian or, if any data are weighted, from the sandwich, and
+    include the noise of the simulation. Weights that could be counts need `errors`: "hessian" takes
+    them for counts, and "sandwich" for the weights of single events.
 
     Any real expression of parameters and integrals can be fitted too, as if it were -ln L. It goes
     to the server that has its integrals' datasets, or to `client`, or else to a private one.
     """
     (nll,) = as_likelihoods([likelihood], client, "gw.fit")
     task = fit_pb2.FitTask()
-    task.minimum.size_simulation = True
+    task.minimum.SetInParent()
     fixed = None
     if start is not None:
         first = nll._space.one(start, "a fit")
         check_starts(nll._space, first.free)
         task.start.extend(first.free[0].tolist())
         fixed = first.fixed
-    reader = Reader(nll, fixed)
+    reader = Reader(nll, fixed, errors)
     outcome: fit_pb2.FitOutcome | Error
     try:
         if may_show(progress):

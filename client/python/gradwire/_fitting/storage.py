@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gradwire._fitting.fit_set import FitSet
     from gradwire._fitting.result import FitResult
 
-VERSION = 1
+VERSION = 2
 RESULT_FORMAT, SET_FORMAT = "gradwire.fit_result", "gradwire.fit_set"
 
 
@@ -67,11 +67,14 @@ def _fields(result: FitResult) -> dict[str, Any]:
         "parameter_names": result.parameter_names,
         "values": result.values,
         "errors": result.errors,
+        "data_errors": result.data_errors,
+        "simulation": result.simulation,
         "fixed": result.fixed,
         "error_method": result.error_method,
         "covariance": result.covariance if known else None,
         "undetermined": result.undetermined,
         "effective_mc_size": result.effective_mc_size,
         "notes": result.notes,
+        "unit": result._unit,
         "spread": result._spread and result._spread._asdict(),
     }

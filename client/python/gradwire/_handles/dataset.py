@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gradwire._base.errors import Error, InvalidArgumentError
+from gradwire._calls import surveys
 from gradwire._calls.ids import derived_id
 from gradwire._calls.recipes import Step
 from gradwire._calls.shards import Shard, derive_shards, release_shards
@@ -47,6 +48,14 @@ class Family:
                 dataset._let_go()
 
 
+class Nature(NamedTuple):
+    """What an upload is, as LikelihoodDataset says. All that is derived from it is the same."""
+
+    counts: bool = False
+    exact: bool | None = None
+    origin_size: float = 0
+
+
 class Dataset:
     """Events on the server, held until `release`, the end of a `with`, or garbage collection.
 
@@ -70,6 +79,7 @@ class Dataset:
         self._info = shards[0].info
         self._row_count = self._uploaded_row_count = sum(s.info.row_count for s in shards)
         self._weight_sum: float = reduce(add, (shard.info.weight_sum for shard in shards))
+        self._nature = Nature()
 
     @property
     def id(self) -> str:
@@ -153,6 +163,11 @@ class Dataset:
 
     def reweight(self, factor: Operand, point: Point = None) -> Dataset:
         """A new dataset with each weight multiplied by `factor`. A weight of 0 stays 0."""
+        if self._nature.counts:
+            raise InvalidArgumentError(
+                "counts cannot be reweighted, since their errors would be lost; put the factor in "
+                "the model"
+            )
         kernel = self._compile({"factor": floating("reweight", factor, REAL)})
         return self._derived("reweight", kernel, _one_point("reweight", kernel, point))
 
@@ -179,6 +194,23 @@ class Dataset:
         self._let_go()
         self._cluster.flush_releases()
 
+    def _declare(self, counts: bool, exact: bool | None) -> None:
+        """For a new upload, which is let go if its counts are not such."""
+        self._nature = Nature(counts, exact, self._weight_sum if counts else self._row_count)
+        if not counts:
+            return
+        with self.where(leaves.weight() < 0) as negative:
+            if negative.row_count:
+                place = self.locate(negative.evaluate(leaves.row())[0])
+                self._let_go()
+                raise InvalidArgumentError(f"counts cannot be negative, but that of {place} is")
+
+    def _is_exact(self, columns: Iterable[str]) -> bool:
+        """Whether a fit takes a sum that reads these columns to have no noise."""
+        if self._nature.exact is not None or self._nature.counts:
+            return bool(self._nature.exact)
+        return surveys.are_even(self._cluster, self._shards, columns)
+
     def _compile(self, outputs: Mapping[str, Operand]) -> Kernel:
         from gradwire._handles.kernel import Kernel  # That module imports this one.
 
@@ -197,7 +229,7 @@ class Dataset:
             raise
         new_id = derived_id(step, self.id, kernel.id, point)
         derived = Dataset(self._cluster, shards, self._origin, new_id, self._family)
-        derived._uploaded_row_count = self._uploaded_row_count
+        derived._uploaded_row_count, derived._nature = self._uploaded_row_count, self._nature
         return derived
 
     def __reduce__(self) -> NoReturn:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gradwire._calls.kernels import SentKernel
 from gradwire._calls.likelihoods import Inputs, SentLikelihood
 from gradwire._calls.shards import Shard
-from gradwire._handles.dataset import Dataset
+from gradwire._handles.dataset import Dataset, Nature
 from gradwire._handles.kernel import Kernel
 from gradwire._likelihood.parts import Part, SamplePart, TermPart
 from gradwire._model import functions as f
@@ -61,7 +61,7 @@ class _Writer:
         self.handles: dict[Dataset, int] = {}  # With their places in the message.
         self.terms = 0
         self._parameters = {parameter.name: k for k, parameter in enumerate(parameters)}
-        self._datasets: dict[tuple[str, int], int] = {}
+        self._datasets: dict[tuple[str, int, Nature], int] = {}
         self._integrals: dict[tuple[bytes, int], int] = {}
         for parameter in parameters:
             self._add_parameter(parameter)
@@ -96,11 +96,11 @@ class _Writer:
             added.start_range.low, added.start_range.high = parameter.start_range
 
     def _dataset(self, dataset: Dataset) -> int:
-        key = dataset.id, dataset.shard_count
+        key = dataset.id, dataset.shard_count, dataset._nature
         if key not in self._datasets:
             self._datasets[key] = len(self._datasets)
             origin = int(dataset._origin.id[:16], 16)
-            added = self.message.datasets.add(weighted=dataset.weighted, origin=origin)
+            added = self.message.datasets.add(weighted=dataset.weighted, origin=origin, **dataset._nature._asdict())
             for shard in dataset._shards:
                 added.shards.add(dataset=shard.reference, first_row=shard.first_row)
             self.shards += dataset._shards

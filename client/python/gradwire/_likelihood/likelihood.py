@@ -15,6 +15,7 @@ from gradwire._base.arrays import Array
 from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._calls.likelihood_calls import Query, StepCall, Values, evaluate
 from gradwire._calls.likelihoods import SentLikelihood
+from gradwire._calls.surveys import weight_squares
 from gradwire._calls.sums import derivatives_field
 from gradwire._handles.dataset import Dataset, check_usable, locate_rows, with_rows_located
 from gradwire._handles.kernel import Explanation, Kernel
@@ -57,7 +58,7 @@ class Likelihood:
     scales one. It never changes, and is thread-safe.
     """
 
-    errordef = 0.5  # iminuit reads this, and `grad`, `has_hessian` and `_parameters`.
+    # iminuit reads `errordef`, `grad`, `has_hessian` and `_parameters`.
     has_hessian = False  # Minuit would ask for one at many steps, each for the price of many.
     __array_ufunc__ = None
 
@@ -156,6 +157,20 @@ class Likelihood:
         """The start values of the free parameters."""
         start: Array = self._space.resolve(None).free[0]
         return start
+
+    @cached_property
+    def errordef(self) -> float:
+        """The rise that makes one error: 0.5, times sum(w**2) / sum(w) for weighted events."""
+        variance = size = 0.0
+        for part in self._samples:
+            data = part.sample.data
+            check_usable(data, self._cluster)
+            total = part.scale * data.weight_sum
+            size += total
+            if data.weighted and not data._nature.counts:
+                total = part.scale**2 * weight_squares(self._cluster, data._shards)
+            variance += total
+        return 0.5 * variance / size if size > 0 else 0.5
 
     @property
     def _parameters(self) -> dict[str, tuple[float, float] | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from gradwire._base.arrays import Array, real_array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._model import functions as f
 from gradwire._model.expression import REAL, Expression, Operand, floating
+from gradwire._model.graph import walk
 
 
 class Constraint(Expression):
@@ -29,7 +31,8 @@ def constraint(
     """A Gaussian constraint, 0.5 * ((value - mean) / sigma)**2, to add to a likelihood.
 
     For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given. A
-    periodic parameter is measured from its mean the short way round.
+    phase is measured from its mean the short way round: a periodic parameter, `gw.arg`, `gw.atan2`,
+    or a sum or difference of those.
     """
     listed = value if isinstance(value, Sequence) else [value]
     values = [floating("constraint", v, REAL) for v in listed]
@@ -88,10 +91,32 @@ def _whitening(covariance: Array) -> Array:
 
 def _offset(value: Expression, mean: float) -> Expression:
     offset = value - mean
-    if value._operation != "parameter" or not value._attribute.periodic:
-        return offset
-    low, high = value._attribute.bounds
-    return f.sub(offset, (high - low) * f.floor(offset / (high - low) + 0.5))
+    period = _period(value)
+    return f.sub(offset, period * f.floor(offset / period + 0.5)) if period else offset
+
+
+def _period(value: Expression) -> float:
+    """What a turn of any phase adds to it, but for a whole factor. It is 0 if it holds no phase."""
+    periods: dict[int, float] = {}
+    for node in walk(value, stop_at={"integral", "arg", "atan2"}):
+        operation, own = node._operation, 0.0
+        inner = [period for each in node._operands if (period := periods.get(id(each)))]
+        constants = [each._attribute for each in node._operands if each._operation == "real_constant"]
+        if operation == "parameter" and node._attribute.periodic:
+            own = node._attribute.bounds[1] - node._attribute.bounds[0]
+        elif operation in ("arg", "atan2"):
+            own = math.tau
+        elif inner and operation in ("neg", "add", "sub", "tagged"):
+            own = min(inner)
+            if not all(math.isclose(period / own, round(period / own)) for period in inner):
+                raise InvalidArgumentError("a constraint cannot add phases of different periods")
+        elif inner and len(node._operands) == 2 and constants and constants[0]:
+            if operation == "mul":
+                own = inner[0] * abs(constants[0])
+            elif operation == "div" and node._operands[1]._operation == "real_constant":
+                own = inner[0] / abs(constants[0])
+        periods[id(node)] = own
+    return periods[id(value)]
 
 
 def _finite(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:

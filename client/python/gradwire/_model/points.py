@@ -20,6 +20,12 @@ _POINTS_A_CALL = 1024
 _FLOAT64 = np.dtype(np.float64)
 
 
+class FittedName(str):
+    """A name in a fit's point. It cannot be misspelt, so a part of the model may ignore it."""
+
+    __slots__ = ()
+
+
 class Points(NamedTuple):
     free: Array  # One point a row.
     fixed: tuple[float, ...]
@@ -100,9 +106,12 @@ class ParameterSpace:
         if type(point) is np.ndarray and point.dtype == _FLOAT64 and point.shape == (count,):
             return Points(point[None].copy(), self.fixed_values, False)  # As at each step of a fit.
         if point is None or isinstance(point, Mapping):
-            named = dict(self._defaults)
-            for name, value in (point or {}).items():
+            named, given = dict(self._defaults), point or {}
+            for name, value in given.items():
                 if name not in named:
+                    # A model that has other parameters of its own is no part of the fitted one.
+                    if type(name) is FittedName and all(own in given for own in self.names):
+                        continue
                     raise unknown_name("parameter", name, named)
                 exact = type(value) is float
                 named[name] = value if exact else real_number(f"parameter {name!r}", value)

@@ -64,6 +64,31 @@ def switched(model: Expression, keep: Mapping[str, Expression]) -> Expression:
     return rewrite([model], change, stop_at=_OPAQUE)[0]
 
 
+def scaled_parts(model: Expression, factors: Mapping[str, int]) -> Expression:
+    """With each outermost tagged part times the factor of its first tag, and no term that is 0."""
+    zeros: set[int] = set()
+    kept = []  # An id is unique only while its object lives.
+
+    def zero(like: Expression) -> Expression:
+        kept.append(made := _zero_like(like))
+        zeros.add(id(made))
+        return made
+
+    def change(node: Expression) -> Expression:
+        if node._operation == "tagged":
+            factor = factors[node._attribute[0]]
+            return zero(node) if factor == 0 else node if factor == 1 else -node
+        others = [operand for operand in node._operands if id(operand) not in zeros]
+        if len(others) == len(node._operands) or node._operation not in ("add", "mul"):
+            return node
+        if node._operation == "mul" or not others:
+            return zero(node)
+        rest = others[0] if len(others) == 1 else f.add(*others)
+        return rest if (rest.kind, rest.shape) == (node.kind, node.shape) else node
+
+    return rewrite([model], change, stop_at=_OPAQUE)[0]
+
+
 def component_tags(model: Expression, components: Components) -> dict[str, set[str]]:
     """The tags of each component, from a list of tags or a dict. None gives one for each tag."""
     outermost = tags_of(model, outermost=True)

@@ -1,0 +1,129 @@
+#include "server/fit/negative_density.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "gradwire/status_macros.h"
+
+namespace gradwire::fit {
+namespace {
+
+using ir::Op;
+
+constexpr double kRounding = 1e-10;  // Of a typical density.
+
+// What is known of a real value at one point, for every event.
+struct Known {
+  double value = kNaN;  // If it is plain arithmetic of parameters.
+  bool never_negative = false;
+};
+
+Known Infer(const ir::Value& value, const std::vector<Known>& known) {
+  const auto operand = [&](size_t k) { return known[value.operands[k]]; };
+  const auto is_never_negative = [&](ir::ValueId id) { return known[id].never_negative; };
+  const bool all = std::ranges::all_of(value.operands, is_never_negative);
+  Known result;
+  switch (value.op) {
+    case Op::kRealConstant:
+      return {std::get<double>(value.attribute)};
+    case Op::kNeg:
+      return {-operand(0).value};
+    case Op::kSub:
+      return {operand(0).value - operand(1).value};
+    case Op::kDiv:
+      return {operand(0).value / operand(1).value, all};
+    case Op::kAdd:
+      result = {0, all};
+      for (const ir::ValueId id : value.operands) result.value += known[id].value;
+      return result;
+    case Op::kMul:
+      result = {1, all || (value.operands.size() == 2 && value.operands[0] == value.operands[1])};
+      for (const ir::ValueId id : value.operands) result.value *= known[id].value;
+      return result;
+    case Op::kIntegerPower:
+      return {kNaN, all || std::get<ir::Exponent>(value.attribute).value % 2 == 0};
+    case Op::kPow:
+      return {kNaN, operand(0).never_negative || operand(1).value == 2};
+    case Op::kWhere:
+      return {kNaN, operand(1).never_negative && operand(2).never_negative};
+    case Op::kMax:
+      return {kNaN, std::ranges::any_of(value.operands, is_never_negative)};
+    case Op::kNormSqr:
+    case Op::kAbs:
+    case Op::kSqrt:
+    case Op::kExp:
+    case Op::kErfc:
+    case Op::kCosh:
+      return {kNaN, true};
+    default:
+      return {};
+  }
+}
+
+// Most models are squares and exponentials with positive factors, which need no pass.
+bool IsNeverNegative(const Sum& sum) {
+  const ir::Kernel& kernel = *sum.kernel->kernel;
+  std::vector<Known> known;
+  for (const ir::Value& value : kernel.values()) {
+    Known own;
+    if (value.op == Op::kParameter) {
+      const ir::Parameter& parameter = kernel.parameters()[value.index()];
+      own.value = (parameter.fixed ? sum.fixed : sum.points.entries)[parameter.position];
+    } else if (value.kind.is_real()) {
+      own = Infer(value, known);
+    }
+    own.never_negative |= own.value >= 0;
+    known.push_back(own);
+  }
+  return known[kernel.root()].never_negative;
+}
+
+// `density` is at one point. A negative event is one that has no square root.
+absl::StatusOr<std::string> Search(Sums& sums, const Sum& density, const Dataset& over,
+                                   double typical) {
+  const ir::Kernel& own = *density.kernel->kernel;
+  GW_ASSIGN_OR_RETURN(
+      const runtime::KnownKernel kernel,
+      sums.Made("root/" + density.kernel->id, [&](KernelWriter& writer) {
+        const ir::ValueId root = writer.Copy(own, writer.ParametersOf(own));
+        return writer.Push(Op::kSqrt, {writer.Push(Op::kAdd, {root, writer.Parameter(true)})});
+      }));
+  Sum sum{.kernel = &kernel, .made = true, .dataset = &over, .find_invalid = true, .once = true,
+          .points = density.points, .fixed = density.fixed};
+  sum.fixed.push_back(std::isfinite(typical) ? kRounding * std::abs(typical) : 0);
+  GW_RETURN_IF_ERROR(sums.TakeOne(sum));
+  const InvalidRows& rows = sum.totals.invalid[0];
+  if (rows.count == 0) return "";
+  return absl::StrCat("the fitted density is negative for ", rows.count,
+                      " rows of the simulation, the first being ", over.NameRow(rows.first_row),
+                      "; bound the parameters so that it cannot be");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums& taken,
+                                                size_t point) {
+  const Likelihood& likelihood = taken.likelihood;
+  for (size_t p = 0; p < likelihood.parts.size(); ++p) {
+    const Part& part = likelihood.parts[p];
+    if (!part.data || part.is_least_squares() || (part.gives_logarithm && !part.simulation)) continue;
+    const Sum& whole = part.simulation ? taken.parts[p].simulation : taken.parts[p].main;
+    const Sum density = whole.AtOnly(point);
+    if (IsNeverNegative(density)) continue;
+    const double mean = whole.totals.values[point] / whole.totals.weight_sum;
+    const std::vector<uint32_t> simulations =
+        part.simulation ? std::vector{*part.simulation} : likelihood.SimulationsOf(part);
+    for (const uint32_t position : simulations) {
+      absl::StatusOr<std::string> found = Search(sums, density, likelihood.datasets[position],
+                                                 part.simulation ? mean : std::exp(mean));
+      // An integral's dataset may lack a column of the whole model.
+      if (!part.simulation && absl::IsInvalidArgument(found.status())) continue;
+      if (!found.ok() || !found->empty()) return found;
+    }
+  }
+  return "";
+}
+
+}  // namespace gradwire::fit

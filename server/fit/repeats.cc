@@ -1,0 +1,161 @@
+#include "server/fit/repeats.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "server/fit/hashing.h"
+
+namespace gradwire::fit {
+namespace {
+
+using ir::Op;
+
+// Separate uploads of a few equal counts have one id, and rounded values meet by chance.
+constexpr int kLeastShared = 8;
+constexpr size_t kMostOwners = 4;  // Of one event. This bounds the pairs that are counted.
+
+std::optional<uint32_t> SharedParameter(const Likelihood& likelihood, const Part& a, const Part& b) {
+  const std::vector<bool> first = likelihood.VariablesOf(a.binding);
+  const std::vector<bool> second = likelihood.VariablesOf(b.binding);
+  for (uint32_t k = 0; k < likelihood.free_count(); ++k) {
+    if (first[k] && second[k]) return k;
+  }
+  return std::nullopt;
+}
+
+// Two formulas on one dataset are two observables, such as a real and an imaginary part.
+bool AreTwoObservables(const Part& a, const Part& b) {
+  return a.data == b.data && a.binding.kernel.id != b.binding.kernel.id;
+}
+
+// A value of a kernel, whatever its place there.
+struct Signature {
+  uint64_t hash;
+  std::optional<uint32_t> parameter;  // A free one that it depends on.
+};
+
+std::vector<Signature> SignaturesOf(const Likelihood& likelihood, const Binding& binding) {
+  const ir::Kernel& kernel = *binding.kernel.kernel;
+  std::vector<Signature> all;
+  for (const ir::Value& value : kernel.values()) {
+    Signature own{Mix(static_cast<uint64_t>(value.op))};
+    for (const ir::ValueId operand : value.operands) {
+      own.hash = Mix(own.hash, all[operand].hash);
+      if (!own.parameter) own.parameter = all[operand].parameter;
+    }
+    if (value.op == Op::kParameter) {
+      const uint32_t variable = likelihood.VariableOf(binding, kernel.parameters()[value.index()]);
+      own.hash = Mix(own.hash, variable);
+      if (variable < likelihood.free_count()) own.parameter = variable;
+    } else if (const auto* real = std::get_if<double>(&value.attribute)) {
+      own.hash = MixReal(own.hash, *real);
+    } else if (const auto* exponent = std::get_if<ir::Exponent>(&value.attribute)) {
+      own.hash = Mix(own.hash, exponent->value);
+    } else if (const auto* complex = std::get_if<std::complex<double>>(&value.attribute)) {
+      own.hash = MixReal(MixReal(own.hash, complex->real()), complex->imag());
+    } else if (value.attribute.index() != 0) {
+      own.hash = Mix(own.hash, all.size());  // Any other literal is taken to differ.
+    }
+    all.push_back(own);
+  }
+  return all;
+}
+
+const double* ConstantOf(const ir::Kernel& kernel, ir::ValueId id) {
+  return std::get_if<double>(&kernel.values()[id].attribute);
+}
+
+bool IsSquare(const ir::Kernel& kernel, const ir::Value& value) {
+  if (value.op == Op::kIntegerPower) return std::get<ir::Exponent>(value.attribute).value == 2;
+  if (value.op == Op::kPow) {
+    const double* exponent = ConstantOf(kernel, value.operands[1]);
+    return exponent != nullptr && *exponent == 2;
+  }
+  return value.op == Op::kMul && value.operands.size() == 2 && value.operands[0] == value.operands[1];
+}
+
+// The squares that the root adds up, each with its constant factor.
+std::vector<std::pair<ir::ValueId, double>> SquaresOf(const ir::Kernel& kernel, double scale) {
+  std::vector<std::pair<ir::ValueId, double>> squares, waiting = {{kernel.root(), scale}};
+  // Sums that share their terms have more paths than could be walked.
+  for (size_t left = 4 * kernel.values().size(); !waiting.empty() && left > 0; --left) {
+    auto [id, factor] = waiting.back();
+    waiting.pop_back();
+    const ir::Value& value = kernel.values()[id];
+    if (IsSquare(kernel, value)) {
+      squares.emplace_back(value.operands[0], factor);
+    } else if (value.op == Op::kAdd && waiting.size() < left) {
+      for (const ir::ValueId operand : value.operands) waiting.emplace_back(operand, factor);
+    } else if ((value.op == Op::kMul || value.op == Op::kDiv) && value.operands.size() == 2) {
+      const double* first = ConstantOf(kernel, value.operands[0]);
+      const double* second = ConstantOf(kernel, value.operands[1]);
+      if (second != nullptr) {
+        waiting.emplace_back(value.operands[0], value.op == Op::kMul ? factor * *second : factor / *second);
+      } else if (first != nullptr && value.op == Op::kMul) {
+        waiting.emplace_back(value.operands[1], factor * *first);
+      }
+    }
+  }
+  return squares;
+}
+
+}  // namespace
+
+absl::Status CheckForRepeatedEvents(const Likelihood& likelihood,
+                                    std::span<const SketchedPart> parts) {
+  // An event is known by its row in an upload, or across uploads by its values.
+  using Event = std::tuple<uint32_t, std::optional<uint64_t>, uint64_t>;
+  absl::flat_hash_map<Event, std::vector<uint32_t>> owners;
+  std::map<std::tuple<uint32_t, uint32_t, bool>, int> shared;
+  for (const auto& [part, group, survey] : parts) {
+    const auto add = [&, part = part](const Event& event, bool by_row) {
+      std::vector<uint32_t>& earlier = owners[event];
+      for (const uint32_t other : earlier) ++shared[{other, part, by_row}];
+      if (earlier.size() < kMostOwners) earlier.push_back(part);
+    };
+    const Dataset& dataset = likelihood.datasets[*likelihood.parts[part].data];
+    for (const uint64_t hash : survey->row_sketch()) add({group, dataset.origin, hash}, true);
+    const auto& values = survey->value_sketch();
+    const bool repeats = std::adjacent_find(values.begin(), values.end()) != values.end();
+    if (survey->even() || dataset.counts || repeats) continue;
+    for (const uint64_t hash : values) add({group, std::nullopt, hash}, false);
+  }
+  for (const auto& [pair, count] : shared) {
+    const auto [first, second, by_row] = pair;
+    const Part &a = likelihood.parts[first], &b = likelihood.parts[second];
+    if (count < kLeastShared || AreTwoObservables(a, b)) continue;
+    if (const auto parameter = SharedParameter(likelihood, a, b)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "samples ", first, " and ", second, " read the same columns of the same events, which "
+          "would count twice in the error of ", likelihood.Free(*parameter).Quoted(),
+          "; make their selections disjoint"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckForRepeatedConstraints(const Likelihood& likelihood) {
+  std::set<std::pair<uint64_t, uint64_t>> seen;
+  for (const Part& part : likelihood.parts) {
+    // An expression that is fitted alone is plain mathematics.
+    if (part.data || (part.form == v1::PART_FORM_EXPRESSION && !likelihood.has_data)) continue;
+    const std::vector<Signature> signatures = SignaturesOf(likelihood, part.binding);
+    for (const auto& [id, factor] : SquaresOf(*part.binding.kernel.kernel, part.scale)) {
+      const Signature& pull = signatures[id];
+      if (!pull.parameter || seen.emplace(pull.hash, MixReal(0, factor)).second) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the same constraint on ", likelihood.Free(*pull.parameter).Quoted(),
+          " is added more than once, which would shrink the errors; add it once, to the sum of the "
+          "likelihoods, or multiply it by 2 if two measurements really agree exactly"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradwire::fit

@@ -1,0 +1,22 @@
+// Reads from a likelihood's kernels which parameters could move a kink or a step.
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "server/fit/likelihood.h"
+
+namespace gradwire::fit {
+
+// From the least likely to be rough to the most.
+enum class Roughness : uint8_t {
+  kSmooth,
+  kUnderRoot,  // It feeds a root or a power, which is rough only where its operand is 0.
+  kBranching,  // It feeds a comparison, a floor, an absolute value, a minimum or a maximum.
+};
+
+// One for each free parameter.
+std::vector<Roughness> FindRoughness(const Likelihood& likelihood);
+
+}  // namespace gradwire::fit

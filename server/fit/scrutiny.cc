@@ -1,0 +1,225 @@
+#include "server/fit/scrutiny.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "server/fit/by_values.h"
+#include "server/fit/hashing.h"
+
+namespace gradwire::fit {
+namespace {
+
+// The steps that check the Hessian start at a quarter of an error, and each is a quarter as long.
+constexpr int kRungs = 10;
+// A likelihood that is a parabola only within 1/64 of an error has every parameter examined.
+constexpr int kLateRung = 3;
+// Of a curvature. One that is out by this much makes an error out by half as much. A parameter
+// that is strongly correlated is held to the second, since its error is more sensitive.
+constexpr double kTolerance = 0.1, kLeastTolerance = 0.03;
+// A smooth likelihood's excess over its parabola falls by 4 when the step is halved.
+constexpr double kSmoothFall = 2.5;
+// A rise this many times the parabola's, on both sides, is that of a higher power.
+constexpr double kSteeper = 3;
+// In units: a fall that counts, and a change in value that the gradient leaves unexplained.
+constexpr double kLower = 1e-3, kUnexplained = 0.03;
+constexpr double kRounding = 1e-13;  // Of a value.
+// With more, only the rough parameters of a fit that is stuck are examined.
+constexpr size_t kFewParameters = 50;
+
+// The change in value that the trapezoid rule on the gradient leaves unexplained.
+double Unexplained(const Local& from, const Local& to, uint32_t k) {
+  const double length = to.point[k] - from.point[k];
+  return to.value - from.value - 0.5 * length * (from.gradient[k] + to.gradient[k]);
+}
+
+}  // namespace
+
+Task<Finding> Scrutiny::OfMinimum(const Verdict& verdict, bool of_hessian) {
+  constexpr double kLeastScale = 1e-8;  // Residuals that are all rounding have no scale.
+  const Local& centre = verdict.local();
+  const double unit = verdict.evidence().unit;
+  const double scale = std::max(ScaleOfChanges(probe_.likelihood(), verdict), kLeastScale * unit);
+  finding_ = {};
+  lower_than_ = centre.value - kLower * scale - kRounding * std::abs(centre.value);
+
+  Roughness least = Roughness::kBranching;
+  if (of_hessian) {
+    const std::optional<int> rung = co_await ClimbDown(verdict, scale);
+    finding_.misleads = !rung;
+    if (rung != 0) least = Roughness::kUnderRoot;
+    if (rung.value_or(kLateRung) >= kLateRung) least = Roughness::kSmooth;
+  }
+  Matrix inverse;
+  for (uint32_t k = 0; k < centre.point.size() && !finding_.step; ++k) {
+    if (box_.IsHeld(k) || roughness_[k] < least) continue;
+    if (inverse.rows == 0) inverse = verdict.InverseHessian();
+    const double curvature = centre.hessian[k][k];
+    const double tolerance = kTolerance / (curvature * inverse[k][k]);
+    Axis axis{k, std::sqrt(scale / curvature), curvature,
+              tolerance < kTolerance ? std::max(tolerance, kLeastTolerance) : kTolerance};
+    // A parameter that only moves a step or a kink has no curvature to go by.
+    if (roughness_[k] == Roughness::kBranching && !(axis.length < NaturalScale(centre.point[k]))) {
+      axis.length = co_await ErrorAlongAxis(probe_, box_, centre, k, scale);
+    }
+    if (axis.length < kInfinity) co_await Examine(centre, axis, scale);
+  }
+  co_return std::move(finding_);
+}
+
+Task<Finding> Scrutiny::OfStuck(Vector point) {
+  finding_ = {};
+  lower_than_ = -kInfinity;
+  Local centre = co_await probe_.At(point, Want::kHessian);
+  if (!centre.valid()) centre = co_await probe_.At(point, Want::kGradient);
+  for (uint32_t k = 0; k < point.size() && centre.valid() && !finding_.step; ++k) {
+    const bool suspect = roughness_[k] != Roughness::kSmooth || point.size() <= kFewParameters;
+    const bool settled = finding_.misleads && roughness_[k] != Roughness::kBranching;
+    if (box_.IsHeld(k) || !suspect || settled) continue;
+    const double length = co_await ErrorAlongAxis(probe_, box_, centre, k, unit_);
+    const double curvature = centre.hessian.rows > 0 ? centre.hessian[k][k] : 0;
+    if (length < kInfinity) co_await Examine(centre, {k, length, curvature, kTolerance}, unit_);
+  }
+  co_return std::move(finding_);
+}
+
+// The step goes equally far along all the conjugate directions, and the gradient at its two ends
+// shows each direction's curvature apart.
+Task<std::optional<int>> Scrutiny::ClimbDown(const Verdict& verdict, double scale) {
+  const Local& centre = verdict.local();
+  const double unit = verdict.evidence().unit;
+  const Matrix steps = verdict.ErrorSteps();
+  double share = std::sqrt(scale / unit / steps.rows);
+  for (int rung = 0; rung < kRungs && steps.rows > 0; ++rung) {
+    share /= 4;
+    Matrix excess(2, centre.point.size());  // Of each end's gradient over the Hessian's forecast.
+    bool holds = true;
+    for (size_t side = 0; side < 2 && holds; ++side) {
+      Vector point = centre.point;
+      for (size_t row = 0; row < steps.rows; ++row) {
+        AddScaled(point, Mix(row) % 2 == side ? share : -share, steps[row]);
+      }
+      Local end = co_await probe_.At(box_.Clipped(std::move(point)), Want::kGradient);
+      holds = end.valid();
+      Vector move = end.point;
+      AddScaled(move, -1, centre.point);
+      for (size_t k = 0; k < move.size() && holds; ++k) {
+        excess[side][k] = end.gradient[k] - centre.gradient[k] - Dot(centre.hessian[k], move);
+      }
+      if (end.value < std::min(lower_than_, finding_.lower.value)) finding_.lower = std::move(end);
+    }
+    for (size_t row = 0; row < steps.rows && holds; ++row) {
+      const double first = Dot(excess[0], steps[row]) / (unit * share);
+      const double second = Dot(excess[1], steps[row]) / (unit * share);
+      holds = std::abs(first - second) < 2 * kTolerance && std::abs(first + second) < 1;
+    }
+    if (holds || finding_.lower.valid()) co_return rung;
+  }
+  co_return steps.rows == 0 ? std::optional(0) : std::nullopt;
+}
+
+Task<Local> Scrutiny::Beside(const Local& centre, uint32_t k, double step) {
+  Vector point = centre.point;
+  point[k] += step;
+  Local found = co_await probe_.At(box_.Clipped(std::move(point)), Want::kGradient);
+  if (found.value < std::min(lower_than_, finding_.lower.value)) finding_.lower = found;
+  co_return found;
+}
+
+Task<bool> Scrutiny::Examine(const Local& centre, Axis axis, double scale) {
+  constexpr int kHalvings = 4;
+  constexpr double kLeastRoom = 0.125;
+  const uint32_t k = axis.k;
+  const Range limits = box_.limits[k];
+  const double room = std::min(centre.point[k] - limits.low, limits.high - centre.point[k]);
+  const bool two_sided = room >= kLeastRoom * axis.length;
+  double length = two_sided ? std::min(axis.length, room) : axis.length;
+  Local low, high;
+  for (int count = 0; count < kHalvings && !(low.valid() && high.valid()); ++count) {
+    if (count > 0) length /= 2;
+    low = co_await Beside(centre, k, -length);
+    high = co_await Beside(centre, k, length);
+  }
+  for (const Local* end : {&low, &high}) {
+    if (end->valid() && roughness_[k] != Roughness::kSmooth && !finding_.step) {
+      co_await CompareValues(centre, *end, axis, scale);
+    }
+  }
+  if (!two_sided || !low.valid() || !high.valid() || finding_.misleads) co_return false;
+
+  const double least_rise = std::min(low.value, high.value) - centre.value;
+  const double forecast = 0.5 * axis.curvature * length * length;
+  if (least_rise > kSteeper * std::max(forecast, kUnexplained * scale)) co_return finding_.misleads = true;
+  // A curvature too small to matter over this length cannot mislead.
+  const double least = kLower * scale / (length * length);
+  double before = kInfinity;
+  for (int count = 0; count < 3; ++count, length /= 2) {
+    if (count > 0) {
+      low = co_await Beside(centre, k, -length);
+      high = co_await Beside(centre, k, length);
+    }
+    if (!low.valid() || !high.valid()) break;
+    const double secant = (high.gradient[k] - low.gradient[k]) / (high.point[k] - low.point[k]);
+    const double excess = std::abs(secant - axis.curvature);
+    if (excess <= std::max(axis.tolerance * std::abs(axis.curvature), least)) break;
+    if (excess > before / kSmoothFall) co_return finding_.misleads = true;
+    before = excess;
+  }
+  co_return false;
+}
+
+// The change in value must be the integral of the gradient.
+Task<bool> Scrutiny::CompareValues(const Local& centre, const Local& end, Axis axis, double scale) {
+  constexpr size_t kPieces = 8;
+  const uint32_t k = axis.k;
+  const double length = end.point[k] - centre.point[k];
+  const double cubic = length * (2 * centre.gradient[k] + end.gradient[k]) / 3 +
+                       length * length * axis.curvature / 6;
+  const double allowed = kUnexplained * scale + kRounding * std::abs(centre.value);
+  if (std::abs(end.value - centre.value - cubic) <= allowed) co_return false;
+
+  std::vector<Local> along = {centre};
+  for (size_t piece = 1; piece < kPieces; ++piece) {
+    Local next = co_await Beside(centre, k, length * piece / kPieces);
+    if (!next.valid()) co_return false;
+    along.push_back(std::move(next));
+  }
+  along.push_back(end);
+  double simpson = 0;
+  size_t worst = 0;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    const Local &from = along[piece], &to = along[piece + 1];
+    const Local& odd = piece % 2 == 0 ? to : from;
+    simpson += length / kPieces * (from.gradient[k] + to.gradient[k] + odd.gradient[k]) / 3;
+    if (std::abs(Unexplained(from, to, k)) > std::abs(Unexplained(along[worst], along[worst + 1], k))) {
+      worst = piece;
+    }
+  }
+  if (std::abs(end.value - centre.value - simpson) <= allowed) co_return false;
+  const bool jumps = co_await HasJump(along[worst], along[worst + 1], k, scale);
+  if (jumps) finding_.step = k;
+  co_return jumps;
+}
+
+// What a kink leaves unexplained halves with the interval. What a jump does stays as it is.
+Task<bool> Scrutiny::HasJump(Local low, Local high, uint32_t k, double scale) {
+  constexpr int kHalvings = 50, kConvincing = 14;
+  const double least = 1e-6 * scale + kRounding * std::abs(low.value);
+  double earlier = kInfinity;
+  for (int count = 0, steady = 0; count < kHalvings; ++count) {
+    const double unexplained = std::abs(Unexplained(low, high, k));
+    if (unexplained < least) co_return false;
+    if (unexplained < 0.5 * earlier) {
+      earlier = unexplained;
+      steady = 0;
+    }
+    if (++steady == kConvincing) co_return true;
+    Local middle = co_await Beside(low, k, 0.5 * (high.point[k] - low.point[k]));
+    if (!middle.valid()) co_return false;
+    const bool in_first = std::abs(Unexplained(low, middle, k)) > std::abs(Unexplained(middle, high, k));
+    (in_first ? high : low) = std::move(middle);
+  }
+  co_return false;
+}
+
+}  // namespace gradwire::fit

@@ -1,0 +1,53 @@
+#include "server/fit/settle.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/fit/by_values.h"
+#include "server/fit/scrutiny.h"
+
+namespace gradwire::fit {
+namespace {
+
+constexpr int kRestarts = 6;
+
+// A likelihood with steps is no parabola on any scale, so no error describes it.
+Ending OnStep(const Likelihood& likelihood, Ending ending, uint32_t parameter) {
+  return {v1::FIT_STATUS_UNCONVERGED, std::move(ending.point), ending.value,
+          absl::StrCat(likelihood.Free(parameter).Quoted(),
+                       " moves a step in the likelihood, which no derivative sees and no error "
+                       "describes; fix it and scan it, or smooth the step, as with erf")};
+}
+
+}  // namespace
+
+Task<Ending> Settle(Probe& probe, const Box& box, Vector start, Purpose purpose) {
+  Ending ending = co_await Minimise(probe, box, std::move(start));
+  Scrutiny scrutiny(probe, box, ending.unit);
+  for (int restarts = 0; ending.value < kInfinity && !ending.spike; ++restarts) {
+    Finding finding;
+    if (ending.verdict) {
+      finding = co_await scrutiny.OfMinimum(*ending.verdict, purpose == Purpose::kErrors);
+    } else {
+      finding = co_await scrutiny.OfStuck(ending.point);
+    }
+    if (finding.is_sound()) break;
+    if (finding.step) co_return OnStep(probe.likelihood(), std::move(ending), *finding.step);
+    if (!finding.misleads && restarts < kRestarts) {
+      ending = co_await Minimise(probe, box, std::move(finding.lower.point));
+      continue;
+    }
+    Ending by_values = co_await MinimiseByValues(probe, box, ending.point, ending.unit);
+    finding = co_await scrutiny.OfStuck(by_values.point);
+    if (finding.step) co_return OnStep(probe.likelihood(), std::move(by_values), *finding.step);
+    // Where neither way finds a minimum, the first has the more useful reason.
+    if (!by_values.verdict && !ending.verdict) break;
+    if (by_values.verdict && by_values.verdict->evidence().spike) {
+      co_return InSpike(by_values.verdict->local());
+    }
+    co_return by_values;
+  }
+  co_return ending;
+}
+
+}  // namespace gradwire::fit
