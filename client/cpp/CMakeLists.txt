@@ -28,6 +28,7 @@ add_library(gradwire_client STATIC
   outcomes.cc
   parcels.cc
   profile.cc
+  solutions.cc
   relay.cc
   seats.cc
   shard.cc

@@ -10,14 +10,16 @@ namespace {
 
 constexpr int kRounds = 30, kTurnings = 8, kTrials = 50;
 // In units: a fall that starts the search again, and the rise past which no ripple is looked for.
-constexpr double kLower = 1e-4, kBeyondRipples = 12;
+constexpr double kLower = 1e-5, kBeyondRipples = 12;
+constexpr double kLeastRise = 1e-4;  // That is not flat.
 constexpr double kFirstStep = 1e-2, kLongestStep = 1e4;  // In natural scales.
 // The eigenvalues of the correlations at which the directions are left as they are, at which they
 // will do after the last turning, and below which they are not trusted to stretch one.
 constexpr double kUncorrelated = 0.8, kTolerable = 0.3, kLeastEigenvalue = 0.01;
-// A rise that grows faster than a square, as along a curved valley, determines nothing. This is
-// the least part of a square's rise that is left at a quarter of the length.
-constexpr double kLeastOfSquare = 0.15;
+// A rise that grows faster than a square, as along a curved valley, determines nothing. At a quarter
+// of the length it has less than this curvature, though each parameter alone has more than the
+// second. That tells it from the straight piece between two kinks.
+constexpr double kFine = 0.25, kLeastCurvature = 0.25, kOwnCurvature = 2;
 
 // What the values say along one direction.
 struct Reach {
@@ -48,16 +50,12 @@ class Neighbourhood {
         const Local &from = low.valid() ? low : centre_, &to = high.valid() ? high : centre_;
         rise = both ? 0.5 * (low.value + high.value) - centre_.value : std::abs(to.value - from.value);
         rise /= unit_;
-        if (rise > kLower) {
+        if (rise > kLeastRise) {
           const double stretch = std::sqrt(0.5 / rise);
           found = Between(from, to, both ? 0.5 * stretch : stretch);
           found.length = length * stretch;
         }
-        // The vertex of the parabola through the three.
-        if (std::abs(rise - 0.5) < 0.05) {
-          if (both) co_await At(direction, length * (low.value - high.value) / (4 * rise * unit_));
-          co_return found;
-        }
+        if (std::abs(rise - 0.5) < 0.05) co_return found;
       }
       (rise < 0.5 ? too_short : too_long) = length;
       length *= rise > 0 ? std::clamp(std::sqrt(0.5 / rise), 0.125, 8.0) : 8;
@@ -69,21 +67,30 @@ class Neighbourhood {
     co_return found;
   }
 
-  // `step` is one error long. Returns whether the values rise as a square's, or sooner.
+  // The gradient's change over a short part of `step`, as if it went on to the end.
+  Task<Reach> Finely(std::span<const double> step) {
+    const Local low = co_await At(step, -kFine), high = co_await At(step, kFine);
+    const double parts = low.valid() && high.valid() ? 2 * kFine : kFine;
+    co_return Between(low.valid() ? low : centre_, high.valid() ? high : centre_, 1 / parts);
+  }
+
+  // Looks for a lower point nearby and beyond any ripples. `step` is one error long.
   Task<bool> LookAround(std::span<const double> step) {
     constexpr double kGrowth = 1.3, kFurthest = 1e3;
-    double near_rise = 0;
-    int sides = 0;
     for (int side = -1; side <= 1; side += 2) {
-      const Local near = co_await At(step, 0.25 * side);
-      if (near.valid()) near_rise += (near.value - centre_.value) / unit_;
-      sides += near.valid() ? 1 : 0;
       for (int count = 0; 0.5 * std::pow(kGrowth, count) < kFurthest; ++count) {
         const Local far = co_await At(step, 0.5 * side * std::pow(kGrowth, count));
         if (far.value > centre_.value + kBeyondRipples * unit_) break;
       }
     }
-    co_return near_rise >= sides * kLeastOfSquare * 0.5 / 16;
+    constexpr int kHalvings = 16;
+    double before = 0, beyond = Dot(centre_.gradient, step) < 0 ? 0.5 : -0.5;
+    for (int count = 0; count < kHalvings; ++count) {
+      const double middle = 0.5 * (before + beyond);
+      const Local there = co_await At(step, middle);
+      (there.valid() && Dot(there.gradient, step) * middle < 0 ? before : beyond) = middle;
+    }
+    co_return true;
   }
 
  private:
@@ -216,11 +223,15 @@ class Search {
       const double least = size == 0 ? 1 : system.values[0];
       if (least > (turnings < kTurnings ? kUncorrelated : kTolerable)) {
         for (size_t row = 0; row < size; ++row) {
-          bool rises = reaches[row].length < kInfinity;
-          if (rises) rises = co_await around.LookAround(frame_.steps[row]);
-          for (size_t k = 0; k < size && !rises; ++k) correlations_[row][k] = correlations_[k][row] = 0;
+          if (reaches[row].length == kInfinity) {
+            correlations_[row][row] = 0;
+            continue;
+          }
+          co_await around.LookAround(frame_.steps[row]);
+          reaches[row] = co_await around.Finely(frame_.steps[row]);
         }
-        co_return true;
+        fine_ = Curvatures(reaches, &Reach::change);
+        co_return AllFinite(fine_.entries);
       }
       if (turnings == kTurnings) break;
       frame_.Turn(system);
@@ -230,23 +241,45 @@ class Search {
 
   // Each pair is seen from both directions. A step that barely crosses another's kink changes that
   // one's gradient outright, so the smaller of the two is believed.
-  void Correlate(const std::vector<Reach>& reaches) {
-    const size_t size = reaches.size();
-    correlations_ = plain_ = Matrix(size, size);
-    const auto seen = [&](size_t i, size_t j, Vector Reach::* change) {
-      return Dot(reaches[i].*change, frame_.steps[j]);
-    };
-    const auto agreed = [&](size_t i, size_t j, Vector Reach::* change) {
-      const double one = seen(i, j, change), other = seen(j, i, change);
-      const double both = seen(i, i, &Reach::change) * seen(j, j, &Reach::change);
-      if (!(one * other > 0 && both > 0)) return 0.0;
-      return (std::abs(one) < std::abs(other) ? one : other) / std::sqrt(both);
-    };
-    for (size_t i = 0; i < size; ++i) {
-      for (size_t j = 0; j < size; ++j) {
-        correlations_[i][j] = i == j ? 1 : std::clamp(agreed(i, j, &Reach::change), -1.0, 1.0);
-        plain_[i][j] = agreed(i, j, &Reach::plain_change);
+  Matrix Curvatures(const std::vector<Reach>& reaches, Vector Reach::* change) const {
+    Matrix curvatures(reaches.size(), reaches.size());
+    for (size_t i = 0; i < reaches.size(); ++i) {
+      for (size_t j = 0; j < reaches.size(); ++j) {
+        const double one = Dot(reaches[i].*change, frame_.steps[j]);
+        const double other = Dot(reaches[j].*change, frame_.steps[i]);
+        if (one * other > 0) curvatures[i][j] = (std::abs(one) < std::abs(other) ? one : other) / unit_;
       }
+    }
+    return curvatures;
+  }
+
+  void Correlate(const std::vector<Reach>& reaches) {
+    const Matrix whole = Curvatures(reaches, &Reach::change);
+    correlations_ = whole;
+    plain_ = Curvatures(reaches, &Reach::plain_change);
+    for (size_t i = 0; i < whole.rows; ++i) {
+      for (size_t j = 0; j < whole.rows; ++j) {
+        const double both = whole[i][i] * whole[j][j], share = both > 0 ? 1 / std::sqrt(both) : 0;
+        correlations_[i][j] = i == j ? 1 : std::clamp(share * whole[i][j], -1.0, 1.0);
+        plain_[i][j] *= share;
+      }
+    }
+  }
+
+  // Takes the curvature out of each direction that only leaves a curved symmetry.
+  void FlattenValleys(const Matrix& exact_hessian) {
+    const Eigensystem system = Diagonalise(fine_);
+    const Matrix steps = Product(system.vectors, frame_.steps);
+    for (size_t row = 0; row < steps.rows && system.values[row] < kLeastCurvature; ++row) {
+      double own = 0;
+      for (size_t k = 0; k < steps.columns; ++k) own += std::pow(steps[row][k], 2) * std::abs(exact_hessian[k][k]);
+      if (own < kOwnCurvature * unit_) continue;
+      Matrix across(steps.rows, steps.rows);
+      for (size_t k = 0; k < across.rows; ++k) {
+        across[k][k] = 1;
+        AddScaled(across[k], -system.vectors[row][k], system.vectors[row]);
+      }
+      correlations_ = Product(across, Product(correlations_, across));
     }
   }
 
@@ -257,6 +290,7 @@ class Search {
                        "the fit ended on a kink, where the scatter of the scores is not finite"};
     }
     if (!local.valid()) (local = here_).evidence = Evidence{.unit = unit_};
+    if (local.hessian.rows > 0) FlattenValleys(local.hessian);
     local.hessian = frame_.InParameters(correlations_, unit_);
     local.exact = true;
     if (probe_.likelihood().sandwich) local.evidence->plain_hessian = frame_.InParameters(plain_, unit_);
@@ -339,7 +373,8 @@ class Search {
   Local here_;
   Vector lengths_;  // Along each axis.
   Frame frame_;
-  Matrix correlations_, plain_;  // In the frame. The second is the share of the plain parts.
+  // In the frame. The second is the share of the plain parts, and the third is on a short scale.
+  Matrix correlations_, plain_, fine_;
 };
 
 }  // namespace

@@ -79,7 +79,7 @@ Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict) {
 }
 
 Task<Plateau> ExplorePlateau(Probe& probe, const Verdict& verdict, Vector start) {
-  constexpr int kHalvings = 24, kDoublings = 3;
+  constexpr int kHalvings = 24, kDoublings = 3, kPieces = 32;
   constexpr size_t kMostParameters = 16;
   const Local& local = verdict.local();
   const double unit = ScaleOfChanges(probe.likelihood(), verdict);
@@ -91,10 +91,14 @@ Task<Plateau> ExplorePlateau(Probe& probe, const Verdict& verdict, Vector start)
     for (int power = -kHalvings; power <= kDoublings; ++power) {
       values.push_back(std::ldexp(local.point[k], power));
     }
+    const Range limits = verdict.box().limits[k];
+    for (int piece = 0; piece < kPieces && std::isfinite(limits.width()); ++piece) {
+      values.push_back(limits.low + limits.width() * (piece + 0.5) / kPieces);
+    }
     for (const double value : values) {
       Vector point = local.point;
       point[k] = value;
-      if (value == local.point[k] || !verdict.box().limits[k].Contains(value)) continue;
+      if (value == local.point[k] || !limits.Contains(value)) continue;
       Local trial = co_await probe.At(std::move(point), Want::kGradient);
       if (trial.valid() && std::abs(trial.value - local.value) > unit) plateau.parameter = k;
       if (trial.value < std::min(plateau.lower.value, local.value - kAsLow * unit)) {

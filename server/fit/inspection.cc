@@ -55,7 +55,7 @@ bool Covers(const WantedSurvey& simulation, const v1::ColumnEnds& own, const v1:
   const int last = outermost.size() - 1;
   if (last == 0) return true;  // A constant stands in for a column that the sum does not vary.
   const double span = side * (outermost[0] - outermost[last]);
-  const double range = own.highest(0) - own.lowest(0);
+  const double range = *own.highest().rbegin() - *own.lowest().rbegin();  // Without its tails.
   const bool exact = simulation.dataset->exact;
   double margin = exact ? kGaps * span / last : kSpans * span;
   if (simulation.request.columns_size() > 1) margin = std::max(margin, kShareOfMesh * range);

@@ -9,7 +9,9 @@ namespace gradwire::fit {
 namespace {
 
 constexpr int kSearches = 6, kTrials = 60, kSections = 14;
-constexpr double kPrecision = 1e-3;  // Of an end's distance from the minimum.
+// Of the root of an end's rise, and of the distance to an end at which the profile jumps.
+constexpr double kPrecision = 1e-4, kJumpPrecision = 1e-6;
+constexpr double kLower = 1e-3;  // Of the rise: a fall that moves the minimum.
 constexpr double kMostGrowth = 4, kFurthest = 1e12;  // The second is in first steps.
 
 }  // namespace
@@ -81,7 +83,7 @@ Task<double> Profile::FindEnd(Place centre, double rise, double step) {
       const double growth = std::min((1 + 0.02 * count * count) / height, kMostGrowth);
       distance = std::min(distance * growth, room);
       if (distance > kFurthest * std::abs(step)) co_return side * kInfinity;
-    } else if (outer - inner < kPrecision * kPrecision * outer) {
+    } else if (outer - inner < kJumpPrecision * outer) {
       co_return std::isnan(outer_height) ? kNaN : value_at(inner);
     } else {
       const double share = (1 - inner_height) / (outer_height - inner_height);
@@ -131,7 +133,7 @@ Task<std::pair<Ending, Range>> Profile::FindInterval(Vector start, const v1::Pro
       co_await Narrow({std::isfinite(ends.low) ? ends.low : visited_.low,
                        std::isfinite(ends.high) ? ends.high : visited_.high});
     }
-    const bool settled = lowest_.objective > centre.objective - kPrecision * task.rise();
+    const bool settled = lowest_.objective > centre.objective - kLower * task.rise();
     if (settled || searches == kSearches) {
       co_return std::pair(std::move(minimum), settled ? ends : Range{kNaN, kNaN});
     }

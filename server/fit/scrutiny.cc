@@ -201,19 +201,16 @@ Task<bool> Scrutiny::CompareValues(const Local& centre, const Local& end, Axis a
   co_return jumps;
 }
 
-// What a kink leaves unexplained halves with the interval. What a jump does stays as it is.
+// In a short interval the value changes by about as much as the gradient at its ends allows, even
+// at the edge of a square root. Only a jump is far more.
 Task<bool> Scrutiny::HasJump(Local low, Local high, uint32_t k, double scale) {
-  constexpr int kHalvings = 50, kConvincing = 14;
+  constexpr int kHalvings = 40, kShort = 14;
+  constexpr double kFarMore = 100;
   const double least = 1e-6 * scale + kRounding * std::abs(low.value);
-  double earlier = kInfinity;
-  for (int count = 0, steady = 0; count < kHalvings; ++count) {
-    const double unexplained = std::abs(Unexplained(low, high, k));
-    if (unexplained < least) co_return false;
-    if (unexplained < 0.5 * earlier) {
-      earlier = unexplained;
-      steady = 0;
-    }
-    if (++steady == kConvincing) co_return true;
+  for (int count = 0; count < kHalvings && std::abs(Unexplained(low, high, k)) > least; ++count) {
+    const double allowed = std::max(std::abs(low.gradient[k]), std::abs(high.gradient[k])) *
+                           std::abs(high.point[k] - low.point[k]);
+    if (count >= kShort && std::abs(high.value - low.value) > kFarMore * allowed) co_return true;
     Local middle = co_await Beside(low, k, 0.5 * (high.point[k] - low.point[k]));
     if (!middle.valid()) co_return false;
     const bool in_first = std::abs(Unexplained(low, middle, k)) > std::abs(Unexplained(middle, high, k));

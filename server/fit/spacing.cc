@@ -111,8 +111,7 @@ bool HasEvenGaps(const Vector& values) {
 Spacing SpacingOf(size_t count, absl::FunctionRef<double(size_t)> value_at) {
   if (IsSmoothInOrder(count, value_at)) return Spacing::kEven;
   const auto [values, counts] = CentralTally(count, value_at);
-  if (values.size() < 2) return Spacing::kConstant;
-  if (values.size() <= 3 && std::ranges::max(counts) > 1) return Spacing::kFewValues;
+  if (values.size() < 2 || (values.size() <= 3 && std::ranges::max(counts) > 1)) return Spacing::kFewValues;
   return OccursSmoothly(counts) && HasEvenGaps(values) ? Spacing::kEven : Spacing::kUneven;
 }
 

@@ -16,8 +16,7 @@ namespace gradwire::fit {
 enum class Spacing {
   kEven,
   kUneven,
-  kFewValues,  // Two or three that repeat, as a category has in either kind of dataset.
-  kConstant,
+  kFewValues,  // Up to three that repeat, as a category has in either kind of dataset.
 };
 
 // It may hold all the values in memory at once.

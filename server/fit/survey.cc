@@ -125,7 +125,7 @@ class Surveyor {
   }
 
   absl::StatusOr<bool> AreEven(const std::vector<const runtime::Column*>& columns) const {
-    bool some_even = false, some_few = false;
+    bool some_even = events_.row_count <= 1;
     for (const runtime::Column* column : columns) {
       const ir::Kind kind = column->schema().kind;
       const bool holds_ints = kind.is_int() || kind.is_bool();
@@ -136,10 +136,9 @@ class Surveyor {
         });
         if (spacing == Spacing::kUneven) return false;
         some_even |= spacing == Spacing::kEven;
-        some_few |= spacing == Spacing::kFewValues;
       }
     }
-    return some_even || !some_few;
+    return some_even;
   }
 
   const runtime::Caller& caller_;

@@ -18,8 +18,9 @@ constexpr double kSuspect = 1e-4, kLeastGradient = 1e-12;
 constexpr double kSurelyCurved = 1e-9;
 constexpr double kSaddle = 1e-6;    // A negative eigenvalue that is not a flat direction's.
 constexpr double kOnBound = 1e-3;   // The fall that is left between a parameter and its bound.
-constexpr double kInvolved = 1e-4;  // A parameter's share of a flat direction.
-constexpr double kHiddenVariance = 0.02;  // What a flat direction may add to a variance unseen.
+// A parameter is in a flat direction if its share is more than this, or this many times its error.
+constexpr double kInvolved = 1e-4, kBeyondError = 1e3;
+constexpr double kBarelyResolved = 1e-8;
 constexpr double kNoPush = 1e-10;  // The change that a gradient makes over a parameter's range.
 // A parameter is tested for idleness if its error is this many times its value. It is idle if a
 // step of one error changes the value by less than the second.
@@ -189,19 +190,31 @@ Vector Verdict::Downhill(double length, int side) const {
 }
 
 // A direction that is only too flat to resolve moves a parameter very little, yet may hold most of
-// its variance. A symmetry moves the parameters that it leaves alone only by rounding.
+// its variance. A symmetry moves the parameters that it leaves alone only by the Hessian's own
+// error. Beside a direction that is barely resolved, the two cannot be told apart.
 std::vector<uint32_t> Verdict::Undetermined() const {
+  const size_t flat = flat_count(), size = loose_.size();
+  if (flat == 0) return {};
+  if (flat < size && directions_.values[flat] < kBarelyResolved) return loose_;
+  Vector squares(size);
+  double own_error = local_.exact ? kResolved : kFlatFromDifferences, extent = 1;
+  for (size_t row = 0; row < flat; ++row) {
+    own_error = std::max(own_error, std::abs(directions_.values[row]));
+    for (size_t a = 0; a < size; ++a) squares[a] += std::pow(directions_.vectors[row][a], 2);
+  }
+  // The gradient that is left tilts a symmetry that curves, less so the further it is from 0.
+  for (size_t a = 0; a < size; ++a) {
+    extent = std::max(extent, std::sqrt(squares[a]) * std::abs(local_.point[loose_[a]]) / scales_[a]);
+  }
+  own_error = std::max(own_error, gradient_length_ / extent);
   std::vector<uint32_t> found;
-  const size_t flat = flat_count();
-  const double least = local_.exact ? kResolved : kFlatFromDifferences;
-  for (size_t a = 0; a < loose_.size() && flat > 0; ++a) {
-    double squares = 0, hidden = 0, seen = 0;
-    for (size_t row = 0; row < loose_.size(); ++row) {
-      const double square = std::pow(directions_.vectors[row][a], 2);
-      if (row < flat) squares += square;
-      (row < flat ? hidden : seen) += square / std::max(std::abs(directions_.values[row]), least);
+  for (size_t a = 0; a < size; ++a) {
+    double sensitivity = 0;
+    for (size_t row = flat; row < size; ++row) {
+      sensitivity += std::abs(directions_.vectors[row][a]) / directions_.values[row];
     }
-    if (squares > kInvolved * kInvolved || hidden > kHiddenVariance * seen) found.push_back(loose_[a]);
+    const double least = std::min(kInvolved, kBeyondError * own_error * sensitivity);
+    if (squares[a] > least * least) found.push_back(loose_[a]);
   }
   return found;
 }

@@ -157,6 +157,10 @@ v1::Likelihood MakeLikelihood(Choices& choices, const v1::CompileResponse& kerne
   }
   v1::LikelihoodDataset& events = *likelihood.add_datasets();
   events.set_weighted(dataset.weighted());
+  events.set_counts(choices.OneIn(6));
+  events.set_origin_size(choices.OneIn(8) ? choices.Below(1000) : dataset.row_count());
+  if (choices.OneIn(3)) events.set_exact(choices.OneIn(2));
+  likelihood.set_errors(static_cast<v1::ErrorMethod>(choices.Below(3)));
   do {
     v1::DatasetShard& shard = *events.add_shards();
     *shard.mutable_dataset() = MakeReference(choices, dataset);
@@ -311,6 +315,14 @@ v1::Term MakeTerm(Choices& choices, const v1::CompileResponse& kernel,
   if (choices.OneIn(4)) term.mutable_bootstrap()->set_seed(choices.Integer());
   if (choices.OneIn(4)) term.set_weighting(static_cast<v1::Weighting>(choices.Between(1, 3)));
   term.set_once(choices.OneIn(8));
+  term.set_only_moments(choices.OneIn(8));
+  if (choices.OneIn(8)) {
+    term.clear_kernel_id();
+    for (const v1::ColumnSchema& column : dataset.columns()) term.mutable_survey()->add_columns(column.name());
+    term.mutable_survey()->set_spacing(choices.OneIn(2));
+    term.mutable_survey()->set_ends(choices.OneIn(2));
+    term.mutable_survey()->set_sketches(choices.OneIn(2));
+  }
   term.set_moments(term.derivatives() != v1::DERIVATIVES_NONE && choices.OneIn(3));
   if (term.moments() && choices.OneIn(2)) {
     term.mutable_matrix_rows()->set_first(choices.Below(3));
@@ -334,6 +346,7 @@ v1::EvaluateLikelihoodRequest MakeEvaluateLikelihood(Choices& choices,
     *query.mutable_points() = MakePoints(choices, signature, 3);
     query.set_derivatives(MakeDerivatives(choices));
     query.set_find_faults(choices.OneIn(2));
+    query.set_noise(query.derivatives() == v1::DERIVATIVES_GRADIENT && choices.OneIn(3));
   } while (choices.OneIn(4));
   return request;
 }

@@ -213,8 +213,12 @@ def test_fit_searches_for_invalid_events_only_to_say_why_it_ended(service, datas
 
 def test_relayed_result_of_the_wrong_shape_is_refused(service, kernel_id, dataset_id):
     request = header([likelihood(kernel_id, dataset_id)], relayed=True)
+    empty = {"sums": {"results": [{"points": [{}]}] * 2}}
+    with service.refuses("INVALID_ARGUMENT", "not the survey that was wanted"):
+        service.call("Fit", request, empty)
+    surveys = {"sums": {"results": [{"survey": {"ends": [{}]}}] * 2}}
     with service.refuses("INVALID_ARGUMENT", "0 numbers of gradient where 1 were wanted"):
-        service.call("Fit", request, {"sums": {"results": [{"points": [{}]}] * 2}})
+        service.call("Fit", request, surveys, empty)
     with service.refuses("INVALID_ARGUMENT", "did not answer"):
         service.call("Fit", request)
 

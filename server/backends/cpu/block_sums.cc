@@ -11,7 +11,8 @@ namespace gradwire::backends::cpu {
 namespace {
 
 constexpr int64_t kLanes = 4;
-using Vector = double __attribute__((vector_size(kLanes * sizeof(double)), aligned(8)));
+// Clang lowers an alignment only for an attribute in this place.
+using Vector [[gnu::vector_size(kLanes * sizeof(double)), gnu::aligned(8)]] = double;
 
 // A patch is twelve sums, which with four operands fill the registers of AVX2.
 constexpr size_t kRows = 3;

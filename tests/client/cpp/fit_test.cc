@@ -78,13 +78,57 @@ TEST_F(Fits, AGaussianHasTheSamplesMomentsAndTheirErrors) {
 TEST_F(Fits, WeightsGiveTheSandwichAndRescaleAProfile) {
   const Model model = ScalarModel(Exp(-0.5 * IntegerPower(x_ - b_, 2))).value();
   const Dataset data = client_.Upload({{"x", Reals{1, 2, 4}}}, {.weights = Reals{2, 1, 1}}).value();
-  const FitResult result = Fit(Likelihood::Create(client_, model, data).value()).value();
+  const Likelihood nll = Likelihood::Create(client_, model, data).value();
+  EXPECT_THAT(Fit(nll), FailsWith(kInvalid, "weights are all whole numbers"));
+  const FitResult result = Fit(nll, {.errors = ErrorMethod::kSandwich}).value();
   EXPECT_EQ(result.error_method, ErrorMethod::kSandwich);
   EXPECT_NEAR(result.covariance.at(0), 0.5, 1e-6);
   const Scan scan = Profile(result, "b").value();
   EXPECT_NEAR(scan.scale, 0.5, 1e-6);
   EXPECT_THAT(scan.Interval(2).value(),
               Pair(DoubleNear(2 - std::sqrt(2), 1e-5), DoubleNear(2 + std::sqrt(2), 1e-5)));
+}
+
+TEST_F(Fits, CountsHaveTheErrorsOfTheirEvents) {
+  const Model model = ScalarModel(Exp(-0.5 * IntegerPower(x_ - b_, 2))).value();
+  const Dataset data = client_.Upload({{"x", Reals{1, 2, 4}}}, {.counts = Reals{2, 1, 1}}).value();
+  EXPECT_NEAR(Fit(Likelihood::Create(client_, model, data).value()).value().errors.at(0), 0.5, 1e-6);
+  EXPECT_THAT(client_.Upload({{"x", Reals{1, 2}}}, {.counts = Reals{1, -1}}),
+              FailsWith(kInvalid, "that of row 1 is"));
+}
+
+// The fit matches two means of x, which have the same variance here. That of the simulation is of
+// as many events as the data, so it doubles the variance.
+TEST_F(Fits, ErrorsIncludeTheNoiseOfARandomSimulation) {
+  const Model model = ScalarModel(Exp(b_ * x_)).value();
+  const auto fit = [&](bool exact) {
+    const Dataset data = client_.Upload({{"x", Reals{1, -1}}}).value();
+    const Dataset mc = client_.Upload({{"x", Reals{-1, 1}}}, {.exact = exact}).value();
+    return Fit(Likelihood::Create(client_, model, data, {.mc = mc}).value()).value();
+  };
+  const FitResult random = fit(false), exact = fit(true);
+  EXPECT_EQ(random.simulation, Simulation::kRandom);
+  EXPECT_NEAR(random.errors.at(0), 1, 1e-3);
+  EXPECT_EQ(exact.simulation, Simulation::kExact);
+  EXPECT_EQ(exact.errors, random.data_errors);
+}
+
+TEST_F(Fits, DistinctMinimaAreListedAndAScanFindsTheLowerOne) {
+  const Expr wells = Constraint(a_ * a_, 4, 0.1) + Constraint(a_, -2, 2);
+  const Likelihood nll = Likelihood::FromExpression(client_, wells).value();
+  const FitSet set = FitMany(nll, {.start_points = {{1}, {-1}, {3}}}).value();
+  ASSERT_EQ(set.solutions().size(), 2);
+  EXPECT_NEAR(set.solutions()[0]->values.at(0), -2, 1e-3);
+  const Scan scan = Profile(*set.solutions()[1], "a", {.values = {-2.02, 2}}).value();
+  EXPECT_NEAR(scan.lower_minimum.value().values.at(0), -2, 1e-3);
+  EXPECT_THAT(scan.Interval().value(), Pair(DoubleNear(-2.025, 1e-3), DoubleNear(-1.975, 1e-3)));
+}
+
+TEST_F(Fits, ADifferenceOfPhasesIsConstrainedTheShortWayRound) {
+  const ParameterOptions turn{.lower = 0, .upper = 360, .periodic = true};
+  const Expr first = Parameter("first", 350, turn), second = Parameter("second", 10, turn);
+  const Likelihood nll = Likelihood::FromExpression(client_, Constraint(second - first, 18, 1)).value();
+  EXPECT_NEAR(nll.Evaluate(nll.parameters().start_values()).value().value, 2, 1e-9);
 }
 
 TEST_F(Fits, AFlatDirectionHasNoErrorsAndSpoilsNoOther) {
@@ -127,7 +171,7 @@ TEST_F(Fits, AFixedParametersIntervalIsAboutTheScansOwnMinimum) {
   const Scan scan = Profile(result, "c", {.values = {5, -3, 1, 3, -1}}).value();
   EXPECT_THAT(scan.Interval().value(), Pair(DoubleNear(-0.7, 1e-3), DoubleNear(3.3, 1e-3)));
   EXPECT_THAT(scan.points.at(0), ElementsAre(DoubleNear(-3, kReach)));
-  EXPECT_THAT(scan.Interval(9).value(), Pair(IsNan(), IsNan()));
+  EXPECT_THAT(scan.Interval(9).value(), Pair(DoubleNear(-16.7, 0.01), DoubleNear(19.3, 0.01)));
   EXPECT_THAT(Profile(result, "c"), FailsWith(kInvalid, "so list the values"));
 }
 
@@ -320,7 +364,7 @@ TEST(FullReplicas, FitsAreRelayedIfNoCopyFindsRoom) {
   const ServerProcess roomy;
   const auto numbers = [](const Client& client) {
     const Likelihood first = Gaussian(client, Scattered(80'000), {.shards = 1});
-    const Likelihood second = Gaussian(client, Scattered(80'000, 1), {.shards = 1});
+    const Likelihood second = Gaussian(client, Scattered(80'000, 0.5), {.shards = 1});
     return Numbers(FitMany(first.Plus(second).value(), {.starts = 3, .seed = 1}));
   };
   const Deadline deadline(2min);

@@ -28,7 +28,7 @@ def check_same_errors(result, nll):
     minuit.limits = [(-np.inf, np.inf)] * minuit.npar
     minuit.errors, minuit.tol = list(result.errors.values()), 1e-3
     minuit.migrad().hesse()
-    for name, error in result.errors.items():
+    for name, error in result.data_errors.items():
         assert minuit.values[name] == pytest.approx(result.values[name], abs=0.01 * error)
         assert minuit.errors[name] == pytest.approx(error, rel=0.02)
 

@@ -131,7 +131,7 @@ def test_mistake_is_found_before_the_server_is_reached(run, monkeypatch, options
 
 
 def test_invalid_start_names_the_row(run):
-    np.savez("far.npz", x=[0, 500.0])
+    np.savez("far.npz", x=[0, np.inf])
     assert "row 1 of 'far.npz'" in run("fit model.py data.csv far.npz", code=2).err
 
 

@@ -37,7 +37,7 @@ def test_fit_with_weights_integrals_and_constraints_is_one_round_trip(watched, w
     assert gw.fit(nll) == first
     assert wire.take_names() == ["Fit"]
     first.profile("mean")
-    assert wire.take_names() == ["Fit"]
+    assert wire.take_names() == ["Fit", "Fit"]  # The scan, and then its interval.
     gw.fit_many([nll] * 5, starts=20, bootstrap=20)
     assert wire.take_names() == ["Fit", "Fit"]
 

@@ -23,7 +23,7 @@ def test_fit_leaves_a_saddle_that_lies_on_a_bound(client, side):
 def test_coupling_that_runs_off_comes_back_with_the_other_sign(client):
     """From 50 the value falls all the way to infinity, and the minimum is near -5."""
     c, xs = gw.parameter("c", 50.0), np.linspace(-1, 1, 4001)
-    data = client.upload({"x": xs}, weights=(1 - 5 * xs) ** 2 + 10 * (1 + 25 / 3))
+    data = client.upload({"x": xs}, counts=(1 - 5 * xs) ** 2 + 10 * (1 + 25 / 3))
     model = (1 + c * x) ** 2 + 10 * (1 + c * c / 3)
     found = gw.fit(client.likelihood(model, data, client.upload({"x": xs})))
     assert found.valid

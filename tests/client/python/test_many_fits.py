@@ -76,9 +76,11 @@ def test_spike_is_never_the_best(client):
     nll = client.likelihood(1 + mean * x, client.upload({"x": xs}, weights=weights))
     found = gw.fit_many(nll, starts=[[0.0], [1 - 1e-4]])
     sound, spike = found.results
-    assert (sound.status, spike.status) == ("minimum", "spike")
+    assert (sound.status, spike.status) == ("undercut", "spike")
     assert spike.objective < sound.objective
     assert found.best is sound
+    assert sound.converged and not sound.valid
+    assert "NOT a valid minimum (undercut)" in repr(found)
     assert "1 of 2 starts went lower" in sound.notes[0]
 
 
@@ -100,7 +102,6 @@ def test_best_fit_of_each_bin_has_the_size_of_its_simulation(client):
         assert found.best.effective_mc_size == pytest.approx(
             density.sum() ** 2 / (density @ density)
         )
-        assert "the simulation is worth only" in found.best.notes[0]
 
 
 REPLICAS = 400

@@ -125,19 +125,19 @@ def test_component_of_a_mixture_keeps_the_whole_normalisation(client, toy):
 
 
 def test_sample_picks_one_of_several_likelihoods(client, toy):
-    second = client.likelihood(MODEL, toy.data.where(X > 0.5), toy.mc.where(X > 0.5))
-    result = gw.fit(toy.result.likelihood + second)
+    halves = (X <= 0.5, X > 0.5)
+    result = gw.fit(sum(client.likelihood(MODEL, toy.data.where(c), toy.mc.where(c)) for c in halves))
     upper = toy.w[toy.x > 0.5].sum()
     projection = result.projection("x", [0, 0.5, 1], sample=1)
     assert_allclose([projection.data, projection.model], [[0, upper]] * 2)
     assert np.isnan(projection.pulls[0])
-    assert_allclose(result.projection("x", [0, 1]).data, toy.w.sum())
+    assert_allclose(result.projection("x", [0, 1]).data, toy.w.sum() - upper)
 
 
 def test_bin_with_no_data_takes_the_expected_error(client, toy):
     x = toy.x[:40][toy.x[:40] > 0.1]
     data = client.upload({"x": x}, weights=np.full(x.size, 2.0))
-    projection = gw.fit(client.likelihood(MODEL, data, toy.mc)).projection("x", [0, 0.1, 1])
+    projection = gw.fit(client.likelihood(MODEL, data, toy.mc), errors="sandwich").projection("x", [0, 0.1, 1])
     expected, spread = projection.model[0], projection.model_errors[0]
     # Poisson's variance for expected / 2 events of weight 2.
     assert_allclose(projection.pulls[0], -expected / np.sqrt(expected / 2 * 4 + spread**2))

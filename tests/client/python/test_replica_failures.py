@@ -238,7 +238,7 @@ def test_projection_restores_a_shard_whose_twin_is_on_another_replica(start):
     servers = [start() for _ in range(2)]
     with connect(servers) as client:
         data = client.upload({"x": [1.0, 2.0] * 2}, shards=2)
-        binner = Binner("data", data, x)
+        binner = Binner("data", data, x, counts=False)
         for server in servers:
             server.restart()
             wait_for(client, 2)

@@ -38,7 +38,10 @@ def waves(client):
 
 
 def expected_shares(result):
-    """S, P, flat and the interference, each with its error."""
+    """S, P, flat and the interference, each with its error.
+
+    A simulated event moves a share directly, and through the parameters by its pull on the fit.
+    """
 
     def shares(point):
         sums = parts(MC, *point) @ MC_WEIGHTS
@@ -46,7 +49,15 @@ def expected_shares(result):
 
     best = np.array(list(result.values.values()))
     slopes = np.array([(shares(best + h) - shares(best - h)) / 2e-6 for h in 1e-6 * np.eye(3)])
-    return np.column_stack([shares(best), np.diag(slopes.T @ result.covariance @ slopes) ** 0.5])
+    each = parts(MC, *best) * MC_WEIGHTS
+    intensity, total = each.sum(0), each.sum()
+    moved = np.array([parts(MC, *(best + h)) - parts(MC, *(best - h)) for h in 1e-6 * np.eye(3)])
+    gradients = moved.sum(1) / 2e-6 * MC_WEIGHTS
+    pulls = 4000 / total * (gradients - np.outer(gradients.sum(1), intensity) / total)
+    inverse = np.linalg.inv(result.likelihood.hessian(result.point))
+    effects = (each - np.outer(shares(best), intensity)) / total - slopes.T @ inverse @ pulls
+    variances = np.diag(slopes.T @ inverse @ slopes) + (effects**2).sum(1)
+    return np.column_stack([shares(best), variances**0.5])
 
 
 def test_fractions_and_interference_follow_their_definitions(waves):
@@ -143,7 +154,8 @@ def test_profile_is_the_known_curve_and_compiles_nothing(client):
     assert_allclose(scan.points[:, 1], np.sqrt(variances), rtol=1e-3)
     reach = NORMAL.std() * math.sqrt(math.expm1(4 / 200))
     assert scan.interval(2) == pytest.approx(NORMAL.mean() + np.array([-reach, reach]), abs=1e-4)
-    assert np.isnan(scan.interval(5)).all()
+    beyond = NORMAL.std() * math.sqrt(math.expm1(25 / 200))
+    assert scan.interval(5) == pytest.approx(NORMAL.mean() + np.array([-beyond, beyond]), abs=1e-4)
 
 
 def test_interval_holds_when_no_value_is_at_the_minimum(client):
@@ -156,8 +168,9 @@ def test_interval_holds_when_no_value_is_at_the_minimum(client):
     for result in free, fixed:
         scan = result.profile("mean", centre + error * np.array([-2, 0.5, 2]))
         assert scan.interval() == pytest.approx((centre - error, centre + error), abs=1e-4)
-        assert "not the lowest" not in str(scan)
-    assert np.isnan(fixed.profile("mean", centre + error * np.array([1, 2, 3])).interval()).all()
+        assert "went below" not in str(scan)
+    aside = fixed.profile("mean", centre + error * np.array([1, 2, 3]))
+    assert aside.interval() == pytest.approx((centre - error, centre + error), abs=1e-4)
 
 
 def test_profile_under_weights_is_rescaled_or_says_that_it_is_not(client):
@@ -190,9 +203,12 @@ def test_saved_results_open_whole(client, waves, tmp_path):
         found.save(tmp_path / "fit.json")
         loaded = gw.load_result(tmp_path / "fit.json")
         assert (loaded.to_json(), str(loaded)) == (found.to_json(), str(found))
-        assert strict(found.to_json())["version"] == 1
+        assert strict(found.to_json())["version"] == 2
     assert_array_equal(loaded.covariance, result.covariance)
-    assert loaded.fractions(model, mc).components == result.fractions(model, mc).components
+    other = client.upload({"x": -MC})
+    assert loaded.fractions(model, other).components == result.fractions(model, other).components
+    with pytest.warns(UserWarning, match="the fit's own simulation"):
+        loaded.fractions(model, mc)
     assert loaded.propagate(re * im, client=client) == result.propagate(re * im)
     with pytest.raises(gw.Error, match="has no likelihood"):
         loaded.profile("re")
@@ -213,6 +229,15 @@ def test_files_of_version_1_open():
     assert found.bootstrap_errors["mean"] > 0
     result = gw.load_result(folder / "fit_result_v1.json")
     assert (result.errors, result.fixed) == ({"mean": pytest.approx(1.0)}, {"sigma": 2.0})
+    assert (result.simulation, result.data_errors) == (None, result.errors)
+
+
+def test_errors_of_version_1_say_that_they_leave_the_simulation_out(tmp_path):
+    saved = json.loads((Path(__file__).parent / "saved/fit_result_v1.json").read_text())
+    (tmp_path / "fit.json").write_text(json.dumps(saved | {"effective_mc_size": 1e4}))
+    result = gw.load_result(tmp_path / "fit.json")
+    assert result.simulation == "left out"
+    assert "leave out the noise of the simulation" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +245,7 @@ def test_files_of_version_1_open():
     [
         (lambda text: text[:50], "cannot load"),
         (lambda text: "[]", "not a saved fit"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "has version 2"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "has version 3"),
         (lambda text: text.replace('"notes"', '"nots"'), "lacks the field 'notes'"),
         (lambda text: text.replace('"covariance": [[', '"covariance": [[1, '), "not of the size"),
         (lambda text: text.replace('"re": ', '"re": "x", "": '), "in place of a number"),

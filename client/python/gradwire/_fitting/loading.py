@@ -48,7 +48,7 @@ def _migrate(whole: dict[str, Any]) -> None:
     simulated = any(_typed(r, dict, "results")["effective_mc_size"] is not None for r in results)
     for fields in results:
         left_out = simulated and fields["spread"] is not None
-        fields |= {"simulation": "left out" if left_out else None, "unit": 1.0}
+        fields |= {"simulation": "left out" if left_out else None, "simulation_ids": [], "unit": 1.0}
 
 
 def _fit_set(fields: dict[str, Any]) -> FitSet:
@@ -101,6 +101,7 @@ def _result(fields: dict[str, Any]) -> FitResult:
         notes=_texts(fields, "notes"),
         simulation=_one_of(fields, "simulation", (None, *get_args(Simulation))),
         _errors=errors,
+        _origins=_texts(fields, "simulation_ids"),
     )
 
 

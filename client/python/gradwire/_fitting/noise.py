@@ -12,6 +12,7 @@ The last term is already in the fit's covariance.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,7 @@ class Noise:
 
     point: Mapping[str, float]
     names: tuple[str, ...]  # Of the free parameters.
+    origins: tuple[str, ...]  # The ids of the uploads that its random simulations came from.
     # These are None if the fit has no random simulation, or was loaded from a file.
     likelihood: Likelihood | None = None
     inverse_hessian: Array | None = None
@@ -61,6 +63,12 @@ class Noise:
         fit = self.likelihood
         if fit is not None and not self._must_join(fit, cluster, origins):
             fit = None
+        if fit is None and origins.intersection(self.origins):
+            warnings.warn(
+                "this sums over the fit's own simulation, and without the fit's likelihood the "
+                "errors take the two for independent; gw.fit(nll, result.point) gives exact ones",
+                stacklevel=2,
+            )
         if fit is None and not origins:
             return np.zeros(len(mixture))
         added = TermPart.of(cluster, term, "a derived quantity")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Literal
 
 import grpc
@@ -109,6 +110,7 @@ class Reader:
             errors,
             self._likelihood,
             self._choice,
+            self._origins if outcome.HasField("errors") and outcome.errors.data_variances else (),
         )
 
     def result_or_raise(self, outcome: fit_pb2.FitOutcome | Error) -> FitResult:
@@ -122,6 +124,11 @@ class Reader:
             return self.result(outcome)
         locate_rows(error, self._likelihood._datasets)
         raise error
+
+    @cached_property
+    def _origins(self) -> tuple[str, ...]:
+        data = {sample.data for sample in self._likelihood.samples}
+        return tuple(sorted({d._origin.id for d in self._likelihood._datasets if d not in data}))
 
     def _located(self, notes: Iterable[str]) -> tuple[str, ...]:
         return tuple([with_rows_located(note, self._likelihood._datasets) for note in notes])

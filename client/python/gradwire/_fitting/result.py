@@ -107,6 +107,7 @@ class FitResult:
     _errors: Errors | bytes | None = None
     _likelihood: Likelihood | None = None
     _choice: ErrorChoice = None  # The `errors` that the fit was given.
+    _origins: tuple[str, ...] = ()  # As in Noise.
 
     @property
     def valid(self) -> bool:
@@ -248,7 +249,7 @@ class FitResult:
     def _noise(self) -> Noise:
         inverse = None if self._decoded is None else self._decoded.inverse_hessian
         likelihood = None if inverse is None else self._likelihood
-        return Noise(self.point, self.parameter_names, likelihood, inverse)
+        return Noise(self.point, self.parameter_names, self._origins, likelihood, inverse)
 
     @property
     def _probes(self) -> list[dict[str, float]]:

@@ -75,6 +75,7 @@ def _fields(result: FitResult) -> dict[str, Any]:
         "undetermined": result.undetermined,
         "effective_mc_size": result.effective_mc_size,
         "notes": result.notes,
+        "simulation_ids": result._origins,
         "unit": result._unit,
         "spread": result._spread and result._spread._asdict(),
     }
