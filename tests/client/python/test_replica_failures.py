@@ -95,7 +95,8 @@ def test_restarting_all_in_turn_changes_no_bit(start, how):
         mishaps = {}
         for k, server in enumerate(servers):
             mishaps[1 + 2 * k] = lambda server=server: server.stop(how)
-            mishaps[2 + 2 * k] = server.start
+            # Or the last to be up may get every shard, and end the fit with no more rounds.
+            mishaps[2 + 2 * k] = lambda server=server: (server.start(), wait_for(client, 3))
         assert fit(client, mishaps).to_json() == expected
 
 
