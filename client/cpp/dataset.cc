@@ -141,7 +141,8 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   if (options.weights && options.counts) {
     return absl::InvalidArgumentError("give weights or counts, but not both");
   }
-  GW_ASSIGN_OR_RETURN(const Events events, Events::Of(columns, options.counts ? options.counts : options.weights));
+  GW_ASSIGN_OR_RETURN(const Events events,
+                      Events::Of(columns, options.counts ? options.counts : options.weights));
   if (options.counts) GW_RETURN_IF_ERROR(CheckCounts(*options.counts));
   const uint64_t rows = events.row_count();
   uint64_t count = options.shards;
@@ -232,7 +233,8 @@ absl::StatusOr<Dataset> Dataset::Reweight(const Kernel& cache_kernel,
                                           const DeriveOptions& options) const {
   if (held_->nature.counts()) {
     return absl::InvalidArgumentError(
-        "counts cannot be reweighted, since their errors would be lost; put the factor in the model");
+        "counts cannot be reweighted, since their errors would be lost; put the factor in the "
+        "model");
   }
   return Take({ir::ReweightId, &v1::DeriveRequest::mutable_reweight}, cache_kernel, options);
 }

@@ -71,8 +71,8 @@ class Writer {
   absl::StatusOr<uint32_t> PositionOf(const Dataset& dataset) {
     const HeldDataset& held = Access::Of(dataset);
     GW_RETURN_IF_ERROR(held.CheckCluster(*addends_.cluster));
-    const auto [entry, is_new] =
-        datasets_.try_emplace({held.id + held.nature.SerializeAsString(), held.shards.size()}, datasets_.size());
+    const auto [entry, is_new] = datasets_.try_emplace(
+        {held.id + held.nature.SerializeAsString(), held.shards.size()}, datasets_.size());
     if (!is_new) return entry->second;
     written_.datasets.push_back(dataset);
     v1::LikelihoodDataset& message = *written_.message.add_datasets() = held.nature;

@@ -63,7 +63,8 @@ absl::StatusOr<std::string> FindSpikeEvent(const FitResult& result, const v1::Sp
 }  // namespace
 
 absl::StatusOr<FitResult> Fit(const Likelihood& likelihood, const FitOptions& options) {
-  GW_ASSIGN_OR_RETURN(internal::Study study, internal::Study::Of(likelihood, options.fixed, options.errors));
+  GW_ASSIGN_OR_RETURN(internal::Study study,
+                      internal::Study::Of(likelihood, options.fixed, options.errors));
   if (options.start) GW_RETURN_IF_ERROR(study.CheckStart(*options.start));
   study.AddTask(options.start.value_or(Point())).mutable_minimum();
   internal::Fitter fitter(*Access::Of(likelihood).cluster, options.on_progress);

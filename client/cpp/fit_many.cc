@@ -21,7 +21,8 @@ using internal::Description;
 using internal::Study;
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-// A minimum that is further above the lowest is no answer, and is not worth a pass over a simulation.
+// A minimum that is further above the lowest is no answer, and is not worth a pass over a
+// simulation.
 constexpr double kExcluded = 10;
 // The share of a bootstrap's fits that may fail to converge with no note.
 constexpr double kMostLost = 0.1;
@@ -117,7 +118,9 @@ absl::StatusOr<std::vector<FitResult>> ResultsOf(const Study& study) {
 // Adds a fit from each minimum that matters, if its simulation was left out. Returns, for each, the
 // results whose place it takes.
 std::vector<std::vector<size_t>> AddCompletions(const FitSet& set, Study& study) {
-  const auto is_incomplete = [](const FitResult& result) { return result.simulation == Simulation::kLeftOut; };
+  const auto is_incomplete = [](const FitResult& result) {
+    return result.simulation == Simulation::kLeftOut;
+  };
   if (std::ranges::none_of(set.results, is_incomplete)) return {};
   const auto result_at = [&](size_t k) -> const FitResult& { return set.results[k]; };
   std::vector<std::vector<size_t>> groups = internal::GroupSolutions(set.results);
@@ -130,14 +133,16 @@ std::vector<std::vector<size_t>> AddCompletions(const FitSet& set, Study& study)
   return groups;
 }
 
-absl::Status Complete(internal::Fitter& fitter, std::vector<Study>& studies, std::vector<FitSet>& sets) {
+absl::Status Complete(internal::Fitter& fitter, std::vector<Study>& studies,
+                      std::vector<FitSet>& sets) {
   for (;;) {
     std::vector<std::vector<std::vector<size_t>>> places;
     for (size_t k = 0; k < sets.size(); ++k) {
       studies[k].tasks.clear();
       places.push_back(AddCompletions(sets[k], studies[k]));
     }
-    if (std::ranges::all_of(places, [](const auto& own) { return own.empty(); })) return absl::OkStatus();
+    if (std::ranges::all_of(places, [](const auto& own) { return own.empty(); }))
+      return absl::OkStatus();
     GW_RETURN_IF_ERROR(fitter.Run(studies));
     for (size_t k = 0; k < sets.size(); ++k) {
       GW_ASSIGN_OR_RETURN(const std::vector<FitResult> results, ResultsOf(studies[k]));
@@ -153,7 +158,9 @@ void MarkUndercut(FitSet& set, const FitResult& best) {
   size_t lower = 0;
   double furthest = 0;
   for (const FitResult& result : set.results) {
-    if (result.status == FitStatus::kImpossible || !(internal::Rise(best, result) < -internal::kAsLow)) continue;
+    if (result.status == FitStatus::kImpossible ||
+        !(internal::Rise(best, result) < -internal::kAsLow))
+      continue;
     ++lower;
     furthest = std::max(furthest, best.objective - result.objective);
   }
@@ -265,7 +272,8 @@ absl::StatusOr<std::vector<FitSet>> FitMany(const std::vector<Likelihood>& likel
   }
   GW_RETURN_IF_ERROR(Complete(fitter, studies, sets));
   for (uint32_t k = 0; k < sets.size(); ++k) {
-    if (const auto* best = sets[k].best()) AddBootstrap(options, {seed, k}, best->values, studies[k]);
+    if (const auto* best = sets[k].best())
+      AddBootstrap(options, {seed, k}, best->values, studies[k]);
   }
   GW_RETURN_IF_ERROR(fitter.Run(studies));
 

@@ -117,7 +117,8 @@ bool IsPassing(const absl::Status& status) {
 
 }  // namespace
 
-absl::StatusOr<Study> Study::Of(const Likelihood& likelihood, const NamedValues& fixed, ErrorMethod errors) {
+absl::StatusOr<Study> Study::Of(const Likelihood& likelihood, const NamedValues& fixed,
+                                ErrorMethod errors) {
   const ParameterList& parameters = likelihood.parameters();
   if (parameters.names().empty()) {
     return absl::InvalidArgumentError("the likelihood has no free parameters to fit");

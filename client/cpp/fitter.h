@@ -19,7 +19,8 @@ namespace gradwire::internal {
 // Fits of one likelihood.
 struct Study {
   // With no tasks yet. `fixed` has values for fixed parameters, in place of the likelihood's.
-  static absl::StatusOr<Study> Of(const Likelihood& likelihood, const NamedValues& fixed, ErrorMethod errors);
+  static absl::StatusOr<Study> Of(const Likelihood& likelihood, const NamedValues& fixed,
+                                  ErrorMethod errors);
 
   // Fails unless `start` has a value for each free parameter, within its bounds.
   absl::Status CheckStart(const Point& start) const;

@@ -117,8 +117,8 @@ void FollowPhases(const FitResult& best, Point& point) {
 }  // namespace internal
 
 const char* ToString(FitStatus status) {
-  constexpr const char* kWords[] = {"minimum",     "singular", "spike",
-                                    "unconverged", "invalid",  "failed", "impossible", "undercut"};
+  constexpr const char* kWords[] = {"minimum", "singular", "spike",      "unconverged",
+                                    "invalid", "failed",   "impossible", "undercut"};
   return kWords[static_cast<int>(status) - 1];
 }
 

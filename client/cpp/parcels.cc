@@ -31,7 +31,8 @@ Load LoadOf(const v1::Term& term, const CompiledKernel& kernel) {
 Load LoadOf(const v1::Term& term) {
   constexpr uint64_t kSurveyBytes = 32 << 10;
   const uint64_t points = term.points().count(), numbers = term.points().free_values_size();
-  const uint64_t matrices = (term.derivatives() == v1::DERIVATIVES_HESSIAN ? 1 : 0) + (term.moments() ? 1 : 0);
+  const uint64_t matrices =
+      (term.derivatives() == v1::DERIVATIVES_HESSIAN ? 1 : 0) + (term.moments() ? 1 : 0);
   return {kBytesPerTerm + 2 * term.ByteSizeLong() + (term.has_survey() ? kSurveyBytes : 0),
           points == 0 ? 0 : matrices * numbers * (numbers / points) * sizeof(double), points, 1};
 }

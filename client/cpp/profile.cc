@@ -26,7 +26,8 @@ struct Held {
     GW_ASSIGN_OR_RETURN(const size_t position, parameters.Find(name));
     const size_t k = std::ranges::find(parameters.names(), name) - parameters.names().begin();
     Held held{parameters.all()[position].settings.options, k};
-    held.fit = held.settings.fixed ? Estimate{result.fixed.at(name), kNaN} : Estimate{result.values[k], result.errors[k]};
+    held.fit = held.settings.fixed ? Estimate{result.fixed.at(name), kNaN}
+                                   : Estimate{result.values[k], result.errors[k]};
     held.point.set_parameter(position);
     if (held.fit.error > 0) {
       const auto row = result.spread.covariance.begin() + k * result.values.size();
@@ -91,7 +92,8 @@ absl::StatusOr<Bounds> Scan::Interval(double sigmas) const {
     return absl::InvalidArgumentError("sigmas must be positive but is " + ir::ShortestText(sigmas));
   }
   if (values.empty() || values.size() != delta.size() || values.size() != points.size()) {
-    return absl::InvalidArgumentError("a scan needs at least one value, and a delta and a point for each");
+    return absl::InvalidArgumentError(
+        "a scan needs at least one value, and a delta and a point for each");
   }
   GW_ASSIGN_OR_RETURN(const Held held, Held::Of(fit, name));
   double centre = held.fit.value;
@@ -116,9 +118,9 @@ absl::StatusOr<Bounds> Scan::Interval(double sigmas) const {
   GW_RETURN_IF_ERROR(found.failure);
   if (!held.settings.fixed && found.converged() &&
       internal::Rise(lower_minimum.value_or(fit), found) < -internal::kAsLow) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "there is a lower minimum beyond the scan, where ", ir::Quoted(name), " is ",
-        ir::ShortestText(found.values[held.k]), "; fit from there"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("there is a lower minimum beyond the scan, where ", ir::Quoted(name), " is ",
+                     ir::ShortestText(found.values[held.k]), "; fit from there"));
   }
   const v1::Range& ends = (*study.outcomes.front())->interval();
   return Bounds(ends.low(), ends.high());
@@ -131,7 +133,8 @@ absl::StatusOr<Scan> Profile(const FitResult& result, const std::string& name,
     return absl::InvalidArgumentError(absl::StrCat("a profile needs a fit with errors, but this ",
                                                    ToString(result.status), " one has none"));
   }
-  GW_ASSIGN_OR_RETURN(auto study, internal::Study::Of(result.likelihood, result.fixed, result.errors_asked));
+  GW_ASSIGN_OR_RETURN(auto study,
+                      internal::Study::Of(result.likelihood, result.fixed, result.errors_asked));
   const ParameterOptions& settings = held.settings;
   Scan scan{.fit = result, .name = name};
   const Bounds bounds =
@@ -145,13 +148,16 @@ absl::StatusOr<Scan> Profile(const FitResult& result, const std::string& name,
 
   const double error = held.fit.error;
   const bool weighted = result.error_method == ErrorMethod::kSandwich;
-  const bool noisy = result.simulation == Simulation::kRandom || result.simulation == Simulation::kMixed;
+  const bool noisy =
+      result.simulation == Simulation::kRandom || result.simulation == Simulation::kMixed;
   scan.calibrated = !weighted || error > 0;
-  if ((weighted || noisy) && error > 0) scan.scale = result.spread.hessian_variances[held.k] / (error * error);
+  if ((weighted || noisy) && error > 0)
+    scan.scale = result.spread.hessian_variances[held.k] / (error * error);
   for (size_t task = 0; task < scan.values.size(); ++task) {
     GW_ASSIGN_OR_RETURN(const FitResult refit, internal::ResultOf(study, task));
     GW_RETURN_IF_ERROR(refit.failure);
-    scan.delta.push_back(refit.converged() ? scan.scale * (refit.objective - result.objective) : kNaN);
+    scan.delta.push_back(refit.converged() ? scan.scale * (refit.objective - result.objective)
+                                           : kNaN);
     internal::FollowPhases(result, scan.points.emplace_back(refit.values));
     if (!settings.fixed) scan.points.back()[held.k] = scan.values[task];
   }
@@ -159,8 +165,10 @@ absl::StatusOr<Scan> Profile(const FitResult& result, const std::string& name,
     scan.notes.emplace_back("with weights, a rise of 0.5 is not one standard deviation");
   }
   if (const std::optional<size_t> lowest = LowestBelowTheFit(scan); lowest && !settings.fixed) {
-    GW_ASSIGN_OR_RETURN(scan.lower_minimum,
-                        Fit(result.likelihood, {.start = scan.points[*lowest], .fixed = result.fixed, .errors = result.errors_asked}));
+    GW_ASSIGN_OR_RETURN(
+        scan.lower_minimum,
+        Fit(result.likelihood,
+            {.start = scan.points[*lowest], .fixed = result.fixed, .errors = result.errors_asked}));
     scan.notes.emplace_back("the scan went below the fit, and intervals are about lower_minimum");
   }
   return scan;

@@ -17,7 +17,8 @@ absl::StatusOr<std::vector<v1::TermResult>> Relay::Sum(
   std::vector<const Shard*> shards;
   for (const v1::Term& term : wanted) {
     const auto shard = shards_.find({term.dataset().id(), term.first_row()});
-    if (shard == shards_.end() || !(term.kernel_id().empty() || kernels_.contains(term.kernel_id()))) {
+    if (shard == shards_.end() ||
+        !(term.kernel_id().empty() || kernels_.contains(term.kernel_id()))) {
       return BadAnswer("it wants a sum that is no part of the likelihood");
     }
     shards.push_back(shard->second);
@@ -27,7 +28,8 @@ absl::StatusOr<std::vector<v1::TermResult>> Relay::Sum(
     Parcels parcels(RoomOf(cluster_));
     for (const auto& [index, holding] : assignments) {
       const v1::Term& term = wanted[index];
-      const CompiledKernel* kernel = term.kernel_id().empty() ? nullptr : kernels_.at(term.kernel_id());
+      const CompiledKernel* kernel =
+          term.kernel_id().empty() ? nullptr : kernels_.at(term.kernel_id());
       parcels.Add(term, kernel, *shards[index], *holding);
     }
     return parcels.Send(replica, [&](size_t k, v1::TermResult& result) {

@@ -11,15 +11,15 @@ namespace {
 constexpr int kRounds = 30, kTurnings = 8, kTrials = 50;
 // In units: a fall that starts the search again, and the rise past which no ripple is looked for.
 constexpr double kLower = 1e-5, kBeyondRipples = 12;
-constexpr double kLeastRise = 1e-4;  // That is not flat.
+constexpr double kLeastRise = 1e-4;                      // That is not flat.
 constexpr double kFirstStep = 1e-2, kLongestStep = 1e4;  // In natural scales.
 // The eigenvalues of the correlations at which the directions are left as they are, at which they
 // will do after the last turning, and below which they are not trusted to stretch one.
 constexpr double kUncorrelated = 0.8, kTolerable = 0.3, kLeastEigenvalue = 0.01;
-// A rise that grows faster than a square, as along a curved valley, determines nothing. At a quarter
-// of the length it has less than this curvature, though each parameter alone has more than the
-// second. That tells it from the straight piece between two kinks.
-constexpr double kFine = 0.25, kLeastCurvature = 0.25, kOwnCurvature = 2;
+// A rise that grows faster than a square, as along a curved valley, determines nothing. At a
+// quarter of the length it has little curvature left, because the parameters' own curvatures
+// cancel. That tells it from the straight piece between two kinks, and from the side of a ripple.
+constexpr double kFine = 0.25, kLeastCurvature = 0.25, kOwnCurvature = 2, kCancelled = 0.05;
 
 // What the values say along one direction.
 struct Reach {
@@ -42,13 +42,15 @@ class Neighbourhood {
     const double longest = kLongestStep / SizeOf(direction);
     double too_short = 0, too_long = kInfinity;
     Reach found;
-    for (int count = 0; count < kTrials && length < longest && too_long > 1.01 * too_short; ++count) {
+    for (int count = 0; count < kTrials && length < longest && too_long > 1.01 * too_short;
+         ++count) {
       const Local low = co_await At(direction, -length), high = co_await At(direction, length);
       double rise = kInfinity;
       if (low.valid() || high.valid()) {
         const bool both = low.valid() && high.valid();
         const Local &from = low.valid() ? low : centre_, &to = high.valid() ? high : centre_;
-        rise = both ? 0.5 * (low.value + high.value) - centre_.value : std::abs(to.value - from.value);
+        rise =
+            both ? 0.5 * (low.value + high.value) - centre_.value : std::abs(to.value - from.value);
         rise /= unit_;
         if (rise > kLeastRise) {
           const double stretch = std::sqrt(0.5 / rise);
@@ -74,15 +76,29 @@ class Neighbourhood {
     co_return Between(low.valid() ? low : centre_, high.valid() ? high : centre_, 1 / parts);
   }
 
-  // Looks for a lower point nearby and beyond any ripples. `step` is one error long.
-  Task<bool> LookAround(std::span<const double> step) {
-    constexpr double kGrowth = 1.3, kFurthest = 1e3;
-    for (int side = -1; side <= 1; side += 2) {
-      for (int count = 0; 0.5 * std::pow(kGrowth, count) < kFurthest; ++count) {
-        const Local far = co_await At(step, 0.5 * side * std::pow(kGrowth, count));
-        if (far.value > centre_.value + kBeyondRipples * unit_) break;
+  // Half the distance, in steps, beyond which the rise on one side stays above two units. It is NaN
+  // if there is none. `step` is one error long.
+  Task<double> WidthOverRipples(std::span<const double> step, int side) {
+    constexpr double kGrowth = 1.3, kFurthest = 1e3, kTwoErrors = 2;
+    double width = kNaN, inner = 0, inner_height = 0;
+    for (int count = 0; inner < kFurthest; ++count) {
+      const double outer = 0.5 * std::pow(kGrowth, count);
+      const Local far = co_await At(step, side * outer);
+      if (!far.valid()) break;
+      const double rise = (far.value - centre_.value) / unit_;
+      const double height = std::sqrt(2 * std::max(rise, 0.0));
+      if (inner_height < kTwoErrors && height >= kTwoErrors) {
+        width = std::lerp(inner, outer, (kTwoErrors - inner_height) / (height - inner_height));
       }
+      if (rise > kBeyondRipples) break;
+      inner = outer;
+      inner_height = height;
     }
+    co_return width / kTwoErrors;
+  }
+
+  // Looks for the lowest point within half of `step`.
+  Task<bool> Slide(std::span<const double> step) {
     constexpr int kHalvings = 16;
     double before = 0, beyond = Dot(centre_.gradient, step) < 0 ? 0.5 : -0.5;
     for (int count = 0; count < kHalvings; ++count) {
@@ -189,7 +205,8 @@ class Search {
     for (size_t k = 0; k < size; ++k) {
       Vector axis(size);
       axis[k] = 1;
-      const double guess = lengths_[k] < kInfinity ? lengths_[k] : kFirstStep * NaturalScale(here_.point[k]);
+      const double guess =
+          lengths_[k] < kInfinity ? lengths_[k] : kFirstStep * NaturalScale(here_.point[k]);
       if (box_.IsHeld(k)) continue;
       const Reach reach = co_await around.Along(axis, guess);
       lengths_[k] = reach.length;
@@ -227,7 +244,10 @@ class Search {
             correlations_[row][row] = 0;
             continue;
           }
-          co_await around.LookAround(frame_.steps[row]);
+          co_await around.Slide(frame_.steps[row]);
+          const double low = co_await around.WidthOverRipples(frame_.steps[row], -1);
+          const double high = co_await around.WidthOverRipples(frame_.steps[row], 1);
+          if (low + high > 2) Widen(row, (low + high) / 2);
           reaches[row] = co_await around.Finely(frame_.steps[row]);
         }
         fine_ = Curvatures(reaches, &Reach::change);
@@ -247,7 +267,8 @@ class Search {
       for (size_t j = 0; j < reaches.size(); ++j) {
         const double one = Dot(reaches[i].*change, frame_.steps[j]);
         const double other = Dot(reaches[j].*change, frame_.steps[i]);
-        if (one * other > 0) curvatures[i][j] = (std::abs(one) < std::abs(other) ? one : other) / unit_;
+        if (one * other > 0)
+          curvatures[i][j] = (std::abs(one) < std::abs(other) ? one : other) / unit_;
       }
     }
     return curvatures;
@@ -266,14 +287,28 @@ class Search {
     }
   }
 
+  // The minimum is on a kink or in a ripple, where the values rise sooner than they do on the
+  // whole.
+  void Widen(size_t row, double factor) {
+    for (Matrix* matrix : {&correlations_, &plain_}) {
+      for (size_t k = 0; k < matrix->rows; ++k) {
+        (*matrix)[row][k] /= factor;
+        (*matrix)[k][row] /= factor;
+      }
+    }
+  }
+
   // Takes the curvature out of each direction that only leaves a curved symmetry.
   void FlattenValleys(const Matrix& exact_hessian) {
     const Eigensystem system = Diagonalise(fine_);
     const Matrix steps = Product(system.vectors, frame_.steps);
     for (size_t row = 0; row < steps.rows && system.values[row] < kLeastCurvature; ++row) {
-      double own = 0;
-      for (size_t k = 0; k < steps.columns; ++k) own += std::pow(steps[row][k], 2) * std::abs(exact_hessian[k][k]);
-      if (own < kOwnCurvature * unit_) continue;
+      double own = 0, together = 0;
+      for (size_t k = 0; k < steps.columns; ++k) {
+        own += std::pow(steps[row][k], 2) * std::abs(exact_hessian[k][k]);
+        together += steps[row][k] * Dot(exact_hessian[k], steps[row]);
+      }
+      if (own < kOwnCurvature * unit_ || std::abs(together) > kCancelled * own) continue;
       Matrix across(steps.rows, steps.rows);
       for (size_t k = 0; k < across.rows; ++k) {
         across[k][k] = 1;
@@ -293,7 +328,8 @@ class Search {
     if (local.hessian.rows > 0) FlattenValleys(local.hessian);
     local.hessian = frame_.InParameters(correlations_, unit_);
     local.exact = true;
-    if (probe_.likelihood().sandwich) local.evidence->plain_hessian = frame_.InParameters(plain_, unit_);
+    if (probe_.likelihood().sandwich)
+      local.evidence->plain_hessian = frame_.InParameters(plain_, unit_);
     for (size_t k = 0; k < local.point.size(); ++k) {
       if (!IsPinned(k)) local.gradient[k] = 0;
     }
@@ -386,7 +422,8 @@ Task<Ending> MinimiseByValues(Probe& probe, const Box& box, Vector start, double
   co_return ending;
 }
 
-Task<double> ErrorAlongAxis(Probe& probe, const Box& box, const Local& centre, uint32_t k, double unit) {
+Task<double> ErrorAlongAxis(Probe& probe, const Box& box, const Local& centre, uint32_t k,
+                            double unit) {
   Neighbourhood around(probe, box, centre, unit);
   Vector axis(centre.point.size());
   axis[k] = 1;

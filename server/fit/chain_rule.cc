@@ -9,7 +9,8 @@ ChainRule::ChainRule(const Likelihood& likelihood, std::span<const Sum> integral
     : likelihood_(likelihood),
       integrals_(integrals),
       point_(point),
-      jacobian_(order == 2 ? integrals.size() : 0, perturbed ? likelihood.varying_count() : likelihood.free_count()) {
+      jacobian_(order == 2 ? integrals.size() : 0,
+                perturbed ? likelihood.varying_count() : likelihood.free_count()) {
   for (size_t k = 0; k < jacobian_.rows; ++k) {
     if (perturbed) jacobian_[k][likelihood.free_count() + k] = 1;
     const std::vector<uint32_t>& arguments = likelihood.integrals[k].binding.free;
@@ -23,7 +24,8 @@ void ChainRule::AddVariable(uint32_t variable, double factor, std::span<double> 
   if (variable < likelihood_.free_count()) {
     gradient[variable] += factor;
   } else if (variable < likelihood_.varying_count()) {
-    AddScaled(gradient, factor, jacobian_[variable - likelihood_.free_count()].first(gradient.size()));
+    AddScaled(gradient, factor,
+              jacobian_[variable - likelihood_.free_count()].first(gradient.size()));
   }
 }
 

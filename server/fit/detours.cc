@@ -17,50 +17,51 @@ std::optional<double> SameAngle(Range limits, double value) {
   const double inward = value - limits.low < limits.high - value ? 1 : -1;
   const bool in_degrees = std::abs(limits.width() / kTurnInDegrees - 1) < kRoundedPi;
   const double turn = in_degrees ? kTurnInDegrees : kTurn;
-  if (limits.width() < (1 - kRoundedPi) * turn || !std::isfinite(limits.width())) return std::nullopt;
+  if (limits.width() < (1 - kRoundedPi) * turn || !std::isfinite(limits.width()))
+    return std::nullopt;
   return std::clamp(value + inward * turn, limits.low, limits.high);
 }
 
 }  // namespace
 
-  Task<Verdict> TurnIdlePhases(Probe& probe, Verdict verdict) {
-    const Box& box = verdict.box();
-    const Local& local = verdict.local();
-    Vector point = local.point;
-    size_t pressed = verdict.on_bound().size();
-    const std::vector<uint32_t> undetermined = verdict.Undetermined();
-    for (const uint32_t k : undetermined) {
-      const Vector before = point;
-      double least_push = kInfinity;
-      size_t most_pressed = pressed - 1;
-      // Its bounds may be a period, or a range of radians that is wider than one.
-      const double half = probe.likelihood().Free(k).bounds.width() / 2;
-      const std::array turns = {half, -half, std::numbers::pi, -std::numbers::pi};
-      for (size_t t = 0; t < turns.size() && pressed > 0; ++t) {
-        Vector turned = before;
-        turned[k] += turns[t];
-        if (!box.limits[k].Contains(turned[k])) continue;
-        const Local trial = co_await probe.At(std::move(turned), Want::kGradient);
-        if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
-        size_t still = 0;
-        double push = 0;
-        for (const uint32_t held : verdict.on_bound()) {
-          push += trial.gradient[held] / local.gradient[held];
-          if (trial.gradient[held] * local.gradient[held] > 0) ++still;
-        }
-        if (still > most_pressed || !(push < least_push)) continue;
-        point = trial.point;
-        most_pressed = still;
-        least_push = push;
+Task<Verdict> TurnIdlePhases(Probe& probe, Verdict verdict) {
+  const Box& box = verdict.box();
+  const Local& local = verdict.local();
+  Vector point = local.point;
+  size_t pressed = verdict.on_bound().size();
+  const std::vector<uint32_t> undetermined = verdict.Undetermined();
+  for (const uint32_t k : undetermined) {
+    const Vector before = point;
+    double least_push = kInfinity;
+    size_t most_pressed = pressed - 1;
+    // Its bounds may be a period, or a range of radians that is wider than one.
+    const double half = probe.likelihood().Free(k).bounds.width() / 2;
+    const std::array turns = {half, -half, std::numbers::pi, -std::numbers::pi};
+    for (size_t t = 0; t < turns.size() && pressed > 0; ++t) {
+      Vector turned = before;
+      turned[k] += turns[t];
+      if (!box.limits[k].Contains(turned[k])) continue;
+      const Local trial = co_await probe.At(std::move(turned), Want::kGradient);
+      if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
+      size_t still = 0;
+      double push = 0;
+      for (const uint32_t held : verdict.on_bound()) {
+        push += trial.gradient[held] / local.gradient[held];
+        if (trial.gradient[held] * local.gradient[held] > 0) ++still;
       }
-      if (point != before) pressed = most_pressed;
+      if (still > most_pressed || !(push < least_push)) continue;
+      point = trial.point;
+      most_pressed = still;
+      least_push = push;
     }
-    if (pressed == verdict.on_bound().size()) co_return verdict;
-    Local there = co_await probe.At(std::move(point), Want::kVerdict);
-    if (!there.valid() || there.evidence->spike) co_return verdict;
-    Verdict turned = co_await Verdict::Of(probe, box, std::move(there));
-    co_return std::move(turned.is_minimum() ? verdict : turned);
+    if (point != before) pressed = most_pressed;
   }
+  if (pressed == verdict.on_bound().size()) co_return verdict;
+  Local there = co_await probe.At(std::move(point), Want::kVerdict);
+  if (!there.valid() || there.evidence->spike) co_return verdict;
+  Verdict turned = co_await Verdict::Of(probe, box, std::move(there));
+  co_return std::move(turned.is_minimum() ? verdict : turned);
+}
 
 Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict) {
   const Local& local = verdict.local();
@@ -73,7 +74,8 @@ Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict) {
     Local trial = co_await probe.At(std::move(point), Want::kGradient);
     if (!trial.valid()) continue;
     const bool alike = std::abs(trial.gradient[k] / local.gradient[k] - 1) < 0.5;
-    if (alike && trial.value < local.value + kAsLow * verdict.evidence().unit) crossed = std::move(trial);
+    if (alike && trial.value < local.value + kAsLow * verdict.evidence().unit)
+      crossed = std::move(trial);
   }
   co_return crossed;
 }

@@ -22,7 +22,8 @@ struct Plateau {
   std::optional<uint32_t> parameter;  // One that is idle here, but not at other values.
 };
 
-// Tries each idle parameter at values of other sizes, across its bounds, and on the way back to `start`.
+// Tries each idle parameter at values of other sizes, across its bounds, and on the way back to
+// `start`.
 Task<Plateau> ExplorePlateau(Probe& probe, const Verdict& verdict, Vector start);
 
 }  // namespace gradwire::fit

@@ -84,7 +84,8 @@ std::string ListNames(const Likelihood& likelihood, std::span<const uint32_t> po
   return text;
 }
 
-void AddErrors(const Likelihood& likelihood, const Ending& ending, const Matrix& noise, v1::FitOutcome& outcome) {
+void AddErrors(const Likelihood& likelihood, const Ending& ending, const Matrix& noise,
+               v1::FitOutcome& outcome) {
   const Verdict& verdict = *ending.verdict;
   v1::FitErrors& out = *outcome.mutable_errors();
   out.set_unit(verdict.evidence().unit);

@@ -64,6 +64,23 @@ bool Covers(const WantedSurvey& simulation, const v1::ColumnEnds& own, const v1:
   return side * (theirs[has_edge ? 0 : theirs.size() - 1] - outermost[0]) <= margin;
 }
 
+// Shorter for a likelihood of very many datasets. It then finds only larger overlaps.
+uint32_t SketchSizeFor(const Likelihood& likelihood) {
+  constexpr size_t kEntriesInAll = 64 * kMostSketchSize, kLeast = 16;
+  const size_t sums = likelihood.parts.size() + likelihood.datasets.size();
+  return std::clamp<size_t>(kEntriesInAll / sums, kLeast, kMostSketchSize);
+}
+
+double BytesToInspect(const Likelihood& likelihood) {
+  constexpr double kBytesAColumn = 1024, kBytesAnEntry = 200;
+  double columns = 0;
+  for (const Part& part : likelihood.parts) columns += part.binding.kernel.kernel->inputs().size();
+  for (const Integral& each : likelihood.integrals)
+    columns += each.binding.kernel.kernel->inputs().size();
+  const double sketches = likelihood.parts.size() + likelihood.datasets.size();
+  return kBytesAColumn * columns + kBytesAnEntry * sketches * SketchSizeFor(likelihood);
+}
+
 class Inspection {
  public:
   explicit Inspection(Likelihood& likelihood) : likelihood_(likelihood) {
@@ -83,7 +100,8 @@ class Inspection {
     for (const auto& [part, wanted] : data_) {
       refusal.Update(CheckWeights(likelihood_.parts[part], wanted));
       if (likelihood_.beyond_simulation.empty()) FindDataBeyond(likelihood_.parts[part], wanted);
-      if (wanted.request.sketches()) sketched.push_back({part, groups_.at(part), &wanted.found});
+      if (wanted.request.sketch_size() > 0)
+        sketched.push_back({part, groups_.at(part), &wanted.found});
     }
     refusal.Update(CheckForRepeatedEvents(likelihood_, sketched));
     refusal.Update(CheckForRepeatedConstraints(likelihood_));
@@ -107,7 +125,7 @@ class Inspection {
       for (const std::string& name : columns) wanted.request.add_columns(name);
       wanted.request.set_spacing(!dataset.said_exact && !dataset.counts);
       wanted.request.set_ends(true);
-      wanted.request.set_sketches(of_origin[dataset.origin] > 1);
+      if (of_origin[dataset.origin] > 1) wanted.request.set_sketch_size(SketchSizeFor(likelihood_));
     }
   }
 
@@ -124,8 +142,8 @@ class Inspection {
         const Part& part = likelihood_.parts[p];
         WantedSurvey wanted{&likelihood_.datasets[*part.data]};
         v1::SurveyRequest& request = wanted.request;
-        request.set_sketches(parts.size() > 1);
-        request.set_spacing(request.sketches() || MustJudgeWeights(part));
+        if (parts.size() > 1) request.set_sketch_size(SketchSizeFor(likelihood_));
+        request.set_spacing(parts.size() > 1 || MustJudgeWeights(part));
         request.set_ends(!part.is_least_squares() && !likelihood_.SimulationsOf(part).empty());
         if (!request.spacing() && !request.ends()) continue;
         for (const std::string& name : columns) request.add_columns(name);
@@ -204,17 +222,23 @@ class Inspection {
 
 absl::Status Inspect(Sums& sums, std::span<Likelihood* const> likelihoods) {
   // Their surveys are held together, so a call of very many takes a few rounds.
-  constexpr size_t kSurveysARound = 256;
+  constexpr double kShareOfMemory = 1.0 / 16;
+  runtime::Reservation memory(sums.memory());
   while (!likelihoods.empty()) {
     std::deque<Inspection> inspections;
     std::vector<WantedSurvey*> wanted;
-    for (; !likelihoods.empty() && wanted.size() < kSurveysARound;
-         likelihoods = likelihoods.subspan(1)) {
+    for (double bytes = 0; !likelihoods.empty(); likelihoods = likelihoods.subspan(1)) {
+      bytes += BytesToInspect(*likelihoods.front());
+      if (!inspections.empty() && bytes > kShareOfMemory * memory.share().capacity()) break;
+      GW_RETURN_IF_ERROR(memory.ResizeBytes(bytes));
       GW_RETURN_IF_ERROR(sums.CheckCancelled());
       inspections.emplace_back(*likelihoods.front()).ListWanted(wanted);
     }
     GW_RETURN_IF_ERROR(sums.Survey(wanted));
-    for (Inspection& inspection : inspections) inspection.Conclude();
+    for (Inspection& inspection : inspections) {
+      GW_RETURN_IF_ERROR(sums.CheckCancelled());
+      inspection.Conclude();
+    }
   }
   return absl::OkStatus();
 }

@@ -47,9 +47,11 @@ bool IsLogLikelihood(const Likelihood& likelihood, const Binding& binding) {
   for (const ir::Value& value : values) {
     const auto counts = [&](ir::ValueId id) -> bool { return is_logarithm[id]; };
     const auto is_inert = [&](ir::ValueId id) {
-      return counts(id) || values[id].op == ir::Op::kRealConstant || values[id].op == ir::Op::kInput;
+      return counts(id) || values[id].op == ir::Op::kRealConstant ||
+             values[id].op == ir::Op::kInput;
     };
-    const bool adds = value.op == ir::Op::kNeg || value.op == ir::Op::kAdd || value.op == ir::Op::kSub;
+    const bool adds =
+        value.op == ir::Op::kNeg || value.op == ir::Op::kAdd || value.op == ir::Op::kSub;
     const bool scales = value.op == ir::Op::kMul && std::ranges::all_of(value.operands, is_inert);
     const bool of_events = value.value_class == ir::ValueClass::kEvent;
     is_logarithm.push_back(value.op == ir::Op::kLog
@@ -77,11 +79,12 @@ class Reader {
  private:
   // An integral's dataset is a simulation, unless an added expression sums a likelihood over it.
   void AssignRoles() {
+    std::set<size_t> seen;
     for (const Part& part : read_.parts) {
       if (part.form != v1::PART_FORM_EXPRESSION) continue;
       for (const uint32_t variable : part.binding.free) {
         const size_t k = variable - read_.free_count();
-        if (k >= read_.integrals.size()) continue;
+        if (k >= read_.integrals.size() || !seen.insert(k).second) continue;
         const Integral& integral = read_.integrals[k];
         read_.datasets[integral.dataset].is_data |= IsLogLikelihood(read_, integral.binding);
       }
@@ -173,7 +176,8 @@ class Reader {
       GW_RETURN_IF_ERROR(CheckDataset(sent.simulation()));
       read_.datasets[part.simulation.emplace(sent.simulation())].is_simulation = true;
     }
-    if (has_data && read_.datasets[sent.data()].counts && read_.errors == v1::ERROR_METHOD_SANDWICH) {
+    if (has_data && read_.datasets[sent.data()].counts &&
+        read_.errors == v1::ERROR_METHOD_SANDWICH) {
       return Malformed("its data are counts, and the sandwich would take each for one event");
     }
     read_.sandwich |= read_.TakesSandwich(part);
@@ -187,7 +191,7 @@ class Reader {
   }
 
   // It may read the integrals that have been added so far.
-  absl::StatusOr<Binding> Bind(const v1::BoundKernel& sent) const {
+  absl::StatusOr<Binding> Bind(const v1::BoundKernel& sent) {
     Binding binding{find_.kernel(sent.kernel_id())};
     if (binding.kernel.kernel == nullptr) return binding;
     const ir::Kernel& kernel = *binding.kernel.kernel;
@@ -200,6 +204,13 @@ class Reader {
       return Malformed("its kernel has ", kernel.free_count(), " free and ", kernel.fixed_count(),
                        " fixed parameters, but is given ", sent.free_arguments_size(), " and ",
                        sent.fixed_arguments_size());
+    }
+    // A fit reads through each kernel once for each use, and cannot be cancelled meanwhile.
+    constexpr uint64_t kMostSize = 100'000'000;
+    size_ += kernel.values().size() + kernel.inputs().size() + read_.integrals.size();
+    if (size_ > kMostSize) {
+      return Malformed("the likelihood is too large: its sums have over ", kMostSize,
+                       " values in all");
     }
     const size_t parameters = read_.parameters.size();
     for (const uint32_t argument : sent.free_arguments()) {
@@ -228,6 +239,7 @@ class Reader {
   const v1::Likelihood& message_;
   const Finders& find_;
   Likelihood read_;
+  uint64_t size_ = 0;
 };
 
 }  // namespace

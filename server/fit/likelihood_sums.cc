@@ -53,6 +53,7 @@ class Round {
         GW_RETURN_IF_ERROR(AddHessiansFromDifferences(sums_, sum));
       }
       owner->query.refusal.Update(sum.totals.refusal);
+      if (sum.bootstrap && !sum.dataset->is_data) GW_RETURN_IF_ERROR(KeepSizeOfSimulation(sum));
     }
     return absl::OkStatus();
   }
@@ -61,7 +62,18 @@ class Round {
   // The noise needs second derivatives only where they tell how an integral moves the gradient.
   static int OrderFor(const LikelihoodSums& owner, const Binding& binding) {
     const bool audits = owner.query.want == Want::kAudit || owner.query.want == Want::kNoise;
-    return audits && binding.depth > 0 && owner.likelihood.has_noise() ? 2 : OrderOf(owner.query.want);
+    return audits && binding.depth > 0 && owner.likelihood.has_noise() ? 2
+                                                                       : OrderOf(owner.query.want);
+  }
+
+  absl::Status KeepSizeOfSimulation(Sum& sum) {
+    GW_ASSIGN_OR_RETURN(const double growth,
+                        sums_.GrowthOfOrigin(*sum.dataset, sum.bootstrap->seed));
+    Totals& totals = sum.totals;
+    for (Vector* numbers : {&totals.values, &totals.gradients.entries, &totals.hessians.entries}) {
+      for (double& number : *numbers) number /= growth;
+    }
+    return absl::OkStatus();
   }
 
   static bool MayDifference(const LikelihoodSums& owner) {
@@ -89,7 +101,8 @@ class Round {
       sums.residual.moments = true;
       sums.residual.weighting = Weighting::kRoot;
     }
-    if (part.simulation) sums.simulation = owner.Bind(part.simulation_binding(), part.simulation, order);
+    if (part.simulation)
+      sums.simulation = owner.Bind(part.simulation_binding(), part.simulation, order);
     for (Sum* sum : {&sums.main, &sums.simulation, &sums.negative, &sums.residual}) {
       if (sum->kernel != nullptr) Add(owner, *sum);
     }

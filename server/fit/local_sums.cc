@@ -29,8 +29,9 @@ void Add(const Shard& shard, std::span<const runtime::PointSum> points, Totals& 
 absl::Status LocalSums::Survey(std::span<WantedSurvey* const> surveys) {
   for (WantedSurvey* wanted : surveys) {
     for (const Shard& shard : wanted->dataset->shards) {
-      GW_ASSIGN_OR_RETURN(const v1::Survey survey, SurveyOf(runtime_, caller_, *shard.events,
-                                                            shard.sent.first_row(), wanted->request));
+      GW_ASSIGN_OR_RETURN(
+          const v1::Survey survey,
+          SurveyOf(runtime_, caller_, *shard.events, shard.sent.first_row(), wanted->request));
       wanted->Add(survey, shard.events->row_count);
     }
   }
@@ -54,7 +55,7 @@ absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
                        .skip_invalid_search = !sum->find_invalid,
                        .weighting = sum->weighting,
                        .once = sum->once,
-.only_moments = sum->only_moments});
+                       .only_moments = sum->only_moments});
       owners.emplace_back(sum, &shard);
     }
   }

@@ -8,11 +8,13 @@ namespace {
 
 // Eigen stores column after column, so it sees our matrix as the transpose.
 Eigen::Map<Eigen::MatrixXd> Transposed(Matrix& matrix) {
-  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns), static_cast<Eigen::Index>(matrix.rows)};
+  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns),
+          static_cast<Eigen::Index>(matrix.rows)};
 }
 
 Eigen::Map<const Eigen::MatrixXd> Transposed(const Matrix& matrix) {
-  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns), static_cast<Eigen::Index>(matrix.rows)};
+  return {matrix.entries.data(), static_cast<Eigen::Index>(matrix.columns),
+          static_cast<Eigen::Index>(matrix.rows)};
 }
 
 }  // namespace

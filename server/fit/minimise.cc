@@ -51,7 +51,8 @@ class Search {
  private:
   bool IsBetter(const Ending& later, const Ending& earlier) const {
     if (!later.verdict || !earlier.verdict) return later.verdict.has_value();
-    return later.value < earlier.value - kAsLow * ScaleOfChanges(probe_.likelihood(), *earlier.verdict);
+    return later.value <
+           earlier.value - kAsLow * ScaleOfChanges(probe_.likelihood(), *earlier.verdict);
   }
 
   Task<Ending> TakeDetours(Ending ending) {
@@ -192,13 +193,13 @@ class Search {
 }  // namespace
 
 Ending InSpike(const Local& local) {
-    return {v1::FIT_STATUS_SPIKE,
-            local.point,
-            local.value,
-            "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
-            std::nullopt,
-            local.evidence->spike};
-  }
+  return {v1::FIT_STATUS_SPIKE,
+          local.point,
+          local.value,
+          "the fit ran into a spike: the intensity is near 0 for an event of negative weight",
+          std::nullopt,
+          local.evidence->spike};
+}
 
 Task<Ending> Minimise(Probe& probe, const Box& box, Vector start) {
   Search search(probe, box, std::move(start));

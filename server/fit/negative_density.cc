@@ -84,14 +84,19 @@ bool IsNeverNegative(const Sum& sum) {
 absl::StatusOr<std::string> Search(Sums& sums, const Sum& density, const Dataset& over,
                                    double typical) {
   const ir::Kernel& own = *density.kernel->kernel;
-  GW_ASSIGN_OR_RETURN(
-      const runtime::KnownKernel kernel,
-      sums.Made("root/" + density.kernel->id, [&](KernelWriter& writer) {
-        const ir::ValueId root = writer.Copy(own, writer.ParametersOf(own));
-        return writer.Push(Op::kSqrt, {writer.Push(Op::kAdd, {root, writer.Parameter(true)})});
-      }));
-  Sum sum{.kernel = &kernel, .made = true, .dataset = &over, .find_invalid = true, .once = true,
-          .points = density.points, .fixed = density.fixed};
+  GW_ASSIGN_OR_RETURN(const runtime::KnownKernel kernel,
+                      sums.Made("root/" + density.kernel->id, [&](KernelWriter& writer) {
+                        const ir::ValueId root = writer.Copy(own, writer.ParametersOf(own));
+                        return writer.Push(Op::kSqrt,
+                                           {writer.Push(Op::kAdd, {root, writer.Parameter(true)})});
+                      }));
+  Sum sum{.kernel = &kernel,
+          .made = true,
+          .dataset = &over,
+          .find_invalid = true,
+          .once = true,
+          .points = density.points,
+          .fixed = density.fixed};
   sum.fixed.push_back(std::isfinite(typical) ? kRounding * std::abs(typical) : 0);
   GW_RETURN_IF_ERROR(sums.TakeOne(sum));
   const InvalidRows& rows = sum.totals.invalid[0];
@@ -107,8 +112,10 @@ absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums
                                                 size_t point) {
   const Likelihood& likelihood = taken.likelihood;
   for (size_t p = 0; p < likelihood.parts.size(); ++p) {
+    GW_RETURN_IF_ERROR(sums.CheckCancelled());
     const Part& part = likelihood.parts[p];
-    if (!part.data || part.is_least_squares() || (part.gives_logarithm && !part.simulation)) continue;
+    if (!part.data || part.is_least_squares() || (part.gives_logarithm && !part.simulation))
+      continue;
     const Sum& whole = part.simulation ? taken.parts[p].simulation : taken.parts[p].main;
     const Sum density = whole.AtOnly(point);
     if (IsNeverNegative(density)) continue;

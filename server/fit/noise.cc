@@ -12,7 +12,6 @@
 #include "server/fit/addend.h"
 #include "server/fit/chain_rule.h"
 #include "server/fit/hashing.h"
-#include "server/runtime/poisson_counts.h"
 
 namespace gradwire::fit {
 namespace {
@@ -20,6 +19,15 @@ namespace {
 constexpr int kSamples = 200;
 // The moments of more integrands than this take longer than the samples.
 constexpr size_t kMostIntegrands = 512;
+// A larger simulation is not examined for each of many starts, so storing columns would not repay.
+constexpr uint64_t kMostStoredRows = 80'000;
+
+// A power of 2^128 near it. That is 1 for any usual sum, so that fits share their stored columns.
+double RoughSize(double value) {
+  constexpr int kBits = 128, kMostSteps = 7;
+  if (!std::isnormal(value)) return 1;
+  return std::ldexp(1, kBits * std::clamp(std::ilogb(value) / kBits, -kMostSteps, kMostSteps));
+}
 
 // A sum over a random simulation.
 struct Source {
@@ -186,7 +194,8 @@ class Noise {
     return absl::OkStatus();
   }
 
-  absl::Status AddMoments(const Dataset& dataset, std::span<const Source> sources, Matrix& scatter) {
+  absl::Status AddMoments(const Dataset& dataset, std::span<const Source> sources,
+                          Matrix& scatter) {
     Combination combination;
     for (const Source& source : sources) combination.Add(likelihood_, source, point_);
     GW_ASSIGN_OR_RETURN(const runtime::KnownKernel kernel,
@@ -199,14 +208,20 @@ class Noise {
     Matrix effects(columns, side_);
     for (size_t k = 0; k < first; ++k) chain_.AddVariable(combination.variables[k], 1, effects[k]);
     for (size_t k = 0; k < sources.size(); ++k) {
-      const double value = std::abs(ValueOf(sources[k])), scale = std::isnormal(value) ? value : 1;
+      const double scale = RoughSize(ValueOf(sources[k]));
       combination.free.push_back(sources[k].adjoint * scale);
       combination.fixed.push_back(1 / scale);
       AddScaled(effects[first + k], scale, sources[k].response);
     }
 
-    Sum sum{.kernel = &kernel, .made = true, .dataset = &dataset, .order = 1, .moments = true,
-            .only_moments = true, .once = true, .points = Matrix(1, columns),
+    Sum sum{.kernel = &kernel,
+            .made = true,
+            .dataset = &dataset,
+            .order = 1,
+            .moments = true,
+            .only_moments = true,
+            .once = dataset.rows > kMostStoredRows,
+            .points = Matrix(1, columns),
             .fixed = combination.fixed};
     sum.points.entries = combination.free;
     if (dataset.counts) sum.weighting = runtime::Weighting::kRoot;
@@ -215,23 +230,10 @@ class Noise {
     std::ranges::copy(sum.totals.moments[0].subspan(1 + columns), moments.entries.begin());
     AddScaled(scatter.entries, 1, Product(Transpose(effects), Product(moments, effects)).entries);
     for (size_t k = 0; k < sources.size(); ++k) {
-      if (ValueOf(sources[k]) != 0) NoteSize(1 / moments[first + k][first + k]);
+      const double value = ValueOf(sources[k]) / RoughSize(ValueOf(sources[k]));
+      NoteSize(value * value / moments[first + k][first + k]);
     }
     return absl::OkStatus();
-  }
-
-  // A bootstrap varies the number of events too, so the effect of that is taken out.
-  absl::StatusOr<double> GrowthOfOrigin(const Dataset& dataset, uint64_t seed) const {
-    constexpr uint64_t kRowsBetweenChecks = 1 << 20;
-    if (dataset.counts || dataset.origin_size < 1) return 0.0;
-    const auto size = static_cast<uint64_t>(dataset.origin_size);
-    runtime::PoissonCounts counts(seed);
-    uint64_t total = 0;
-    for (uint64_t row = 0; row < size; ++row) {
-      if (row % kRowsBetweenChecks == 0) GW_RETURN_IF_ERROR(sums_.CheckCancelled());
-      total += counts.Of(row);
-    }
-    return static_cast<double>(total) / size - 1;
   }
 
   absl::Status AddBySamples(const ByDataset& by_dataset, Matrix& scatter) {
@@ -255,9 +257,9 @@ class Noise {
       const uint64_t seed = Mix(first.origin, sample);
       for (Sum& sum : resampled) sum.bootstrap = {seed, sum.dataset->counts};
       GW_RETURN_IF_ERROR(sums_.Take(wanted));
-      GW_ASSIGN_OR_RETURN(const double growth, GrowthOfOrigin(first, seed));
+      GW_ASSIGN_OR_RETURN(const double growth, sums_.GrowthOfOrigin(first, seed));
       Vector change(side_);
-      AddScaled(change, -1 - growth, total);
+      AddScaled(change, -growth, total);
       for (size_t k = 0; k < sources.size(); ++k) {
         const Totals& totals = resampled[k].totals;
         GW_RETURN_IF_ERROR(totals.refusal);

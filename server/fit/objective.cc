@@ -70,7 +70,8 @@ class Assembly {
              const Sum& main = part.main;
              return is_far(part.simulation) ||
                     (main.dataset != nullptr && main.reduction == backends::Reduction::kSumOfLogs &&
-                     std::abs(main.totals.values[k]) > kFarLogarithm * std::abs(main.totals.weight_sum));
+                     std::abs(main.totals.values[k]) >
+                         kFarLogarithm * std::abs(main.totals.weight_sum));
            });
   }
 
@@ -281,8 +282,8 @@ absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen) {
 }  // namespace
 
 int OrderOf(Want want) {
-  constexpr Want kFirstOrder[] = {Want::kGradient, Want::kFaults, Want::kSplitGradient, Want::kNoise,
-                                  Want::kAudit};
+  constexpr Want kFirstOrder[] = {Want::kGradient, Want::kFaults, Want::kSplitGradient,
+                                  Want::kNoise, Want::kAudit};
   if (want == Want::kValue) return 0;
   return std::ranges::find(kFirstOrder, want) != std::end(kFirstOrder) ? 1 : 2;
 }
@@ -313,7 +314,8 @@ double BytesToEvaluate(const Likelihood& likelihood, int order, double points) {
   }
   for (const Part& part : likelihood.parts) {
     // Weights bring moments, and both again for the negative events.
-    const int sums = (likelihood.HasEventWeights(part) || likelihood.TakesSandwich(part) ? 4 : 1) + (part.simulation ? 1 : 0);
+    const int sums = (likelihood.HasEventWeights(part) || likelihood.TakesSandwich(part) ? 4 : 1) +
+                     (part.simulation ? 1 : 0);
     total += sums * words(part.binding.free.size());
   }
   return points * kCopies * sizeof(double) * total + kBytesATerm * likelihood.TermCount();

@@ -60,7 +60,7 @@ struct Spike {
 
 // What the simulations say of a point. It needs a likelihood that has been inspected.
 struct Audit {
-  Matrix noise;  // As noise.h says. Empty if no simulation is random.
+  Matrix noise;                       // As noise.h says. Empty if no simulation is random.
   double effective_size = kInfinity;  // The least (sum of w f)^2 / sum of (w f)^2 of any that is.
   std::string negative_density;       // Where there is one.
 };

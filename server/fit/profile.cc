@@ -11,7 +11,7 @@ namespace {
 constexpr int kSearches = 6, kTrials = 60, kSections = 14;
 // Of the root of an end's rise, and of the distance to an end at which the profile jumps.
 constexpr double kPrecision = 1e-4, kJumpPrecision = 1e-6;
-constexpr double kLower = 1e-3;  // Of the rise: a fall that moves the minimum.
+constexpr double kLower = 1e-3;                      // Of the rise: a fall that moves the minimum.
 constexpr double kMostGrowth = 4, kFurthest = 1e12;  // The second is in first steps.
 
 }  // namespace
@@ -39,7 +39,8 @@ Task<Ending> Profile::At(double value, Vector near) {
   }
   guess = AllFinite(guess) ? box_.Clipped(std::move(guess)) : near;
   Ending ending = co_await Settle(probe_, box_, guess, Purpose::kValues);
-  if (!ending.verdict && guess != near) ending = co_await Settle(probe_, box_, near, Purpose::kValues);
+  if (!ending.verdict && guess != near)
+    ending = co_await Settle(probe_, box_, near, Purpose::kValues);
   co_return ending;
 }
 
@@ -82,7 +83,7 @@ Task<double> Profile::FindEnd(Place centre, double rise, double step) {
       // It aims further beyond at each try, so that a profile which levels off is seen to.
       const double growth = std::min((1 + 0.02 * count * count) / height, kMostGrowth);
       distance = std::min(distance * growth, room);
-      if (distance > kFurthest * std::abs(step)) co_return side * kInfinity;
+      if (distance > kFurthest * std::abs(step)) co_return side* kInfinity;
     } else if (outer - inner < kJumpPrecision * outer) {
       co_return std::isnan(outer_height) ? kNaN : value_at(inner);
     } else {
@@ -110,7 +111,8 @@ Task<bool> Profile::Narrow(Range around) {
   co_return true;
 }
 
-Task<std::pair<Ending, Range>> Profile::FindInterval(Vector start, const v1::ProfileInterval& task) {
+Task<std::pair<Ending, Range>> Profile::FindInterval(Vector start,
+                                                     const v1::ProfileInterval& task) {
   const Box open(probe_.likelihood());
   lowest_ = {task.centre().value(), kInfinity, std::move(start)};
   for (int searches = 1;; ++searches) {

@@ -20,7 +20,8 @@ using ir::Op;
 constexpr int kLeastShared = 8;
 constexpr size_t kMostOwners = 4;  // Of one event. This bounds the pairs that are counted.
 
-std::optional<uint32_t> SharedParameter(const Likelihood& likelihood, const Part& a, const Part& b) {
+std::optional<uint32_t> SharedParameter(const Likelihood& likelihood, const Part& a,
+                                        const Part& b) {
   const std::vector<bool> first = likelihood.VariablesOf(a.binding);
   const std::vector<bool> second = likelihood.VariablesOf(b.binding);
   for (uint32_t k = 0; k < likelihood.free_count(); ++k) {
@@ -77,7 +78,8 @@ bool IsSquare(const ir::Kernel& kernel, const ir::Value& value) {
     const double* exponent = ConstantOf(kernel, value.operands[1]);
     return exponent != nullptr && *exponent == 2;
   }
-  return value.op == Op::kMul && value.operands.size() == 2 && value.operands[0] == value.operands[1];
+  return value.op == Op::kMul && value.operands.size() == 2 &&
+         value.operands[0] == value.operands[1];
 }
 
 // The squares that the root adds up, each with its constant factor.
@@ -96,7 +98,8 @@ std::vector<std::pair<ir::ValueId, double>> SquaresOf(const ir::Kernel& kernel, 
       const double* first = ConstantOf(kernel, value.operands[0]);
       const double* second = ConstantOf(kernel, value.operands[1]);
       if (second != nullptr) {
-        waiting.emplace_back(value.operands[0], value.op == Op::kMul ? factor * *second : factor / *second);
+        waiting.emplace_back(value.operands[0],
+                             value.op == Op::kMul ? factor * *second : factor / *second);
       } else if (first != nullptr && value.op == Op::kMul) {
         waiting.emplace_back(value.operands[1], factor * *first);
       }
@@ -131,10 +134,11 @@ absl::Status CheckForRepeatedEvents(const Likelihood& likelihood,
     const Part &a = likelihood.parts[first], &b = likelihood.parts[second];
     if (count < kLeastShared || AreTwoObservables(a, b)) continue;
     if (const auto parameter = SharedParameter(likelihood, a, b)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "samples ", first, " and ", second, " read the same columns of the same events, which "
-          "would count twice in the error of ", likelihood.Free(*parameter).Quoted(),
-          "; make their selections disjoint"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("samples ", first, " and ", second,
+                       " read the same columns of the same events, which "
+                       "would count twice in the error of ",
+                       likelihood.Free(*parameter).Quoted(), "; make their selections disjoint"));
     }
   }
   return absl::OkStatus();

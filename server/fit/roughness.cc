@@ -22,9 +22,13 @@ Roughness Of(const ir::Value& value) {
       value.op == Op::kAbs || value.op == Op::kMin || value.op == Op::kMax) {
     return Roughness::kBranching;
   }
+  // A complex root has a cusp wherever an event meets a threshold.
+  const bool is_root = value.op == Op::kSqrt || value.op == Op::kPow;
+  if (is_root && value.kind.is_complex() && value.value_class == ir::ValueClass::kEvent) {
+    return Roughness::kBranching;
+  }
   const bool has_cut = value.op == Op::kArg || value.op == Op::kAtan2;
-  return has_cut || value.op == Op::kSqrt || value.op == Op::kPow ? Roughness::kUnderRoot
-                                                                  : Roughness::kSmooth;
+  return has_cut || is_root ? Roughness::kUnderRoot : Roughness::kSmooth;
 }
 
 // Raises the roughness of the variables that the kernel reads. `of_root` is that of its own result.

@@ -13,7 +13,7 @@ namespace gradwire::fit {
 enum class Roughness : uint8_t {
   kSmooth,
   kUnderRoot,  // It feeds a root or a power, which is rough only where its operand is 0.
-  kBranching,  // It feeds a comparison, a floor, an absolute value, a minimum or a maximum.
+  kBranching,  // It feeds a comparison, a floor, a magnitude, a minimum or a threshold.
 };
 
 // One for each free parameter.

@@ -21,9 +21,12 @@ constexpr double kTolerance = 0.1, kLeastTolerance = 0.03;
 constexpr double kSmoothFall = 2.5;
 // A rise this many times the parabola's, on both sides, is that of a higher power.
 constexpr double kSteeper = 3;
-// In units: a fall that counts, and a change in value that the gradient leaves unexplained.
-constexpr double kLower = 1e-3, kUnexplained = 0.03;
+// In units: a fall that counts, and a change in value that the gradient may leave unexplained over
+// one error. Steps that add up to less move the minimum by under a tenth of an error.
+constexpr double kLower = 1e-3, kUnexplained = 0.1;
 constexpr double kRounding = 1e-13;  // Of a value.
+// In errors. Over this a smooth gradient changes by far less than kLower an error.
+constexpr double kHairs = 1e-5;
 // With more, only the rough parameters of a fit that is stuck are examined.
 constexpr size_t kFewParameters = 50;
 
@@ -62,7 +65,11 @@ Task<Finding> Scrutiny::OfMinimum(const Verdict& verdict, bool of_hessian) {
     if (roughness_[k] == Roughness::kBranching && !(axis.length < NaturalScale(centre.point[k]))) {
       axis.length = co_await ErrorAlongAxis(probe_, box_, centre, k, scale);
     }
-    if (axis.length < kInfinity) co_await Examine(centre, axis, scale);
+    if (!(axis.length < kInfinity)) continue;
+    co_await Examine(centre, axis, scale);
+    if (roughness_[k] == Roughness::kBranching && !finding_.misleads) {
+      finding_.misleads = co_await LookForRipples(centre, axis, scale);
+    }
   }
   co_return std::move(finding_);
 }
@@ -78,7 +85,16 @@ Task<Finding> Scrutiny::OfStuck(Vector point) {
     if (box_.IsHeld(k) || !suspect || settled) continue;
     const double length = co_await ErrorAlongAxis(probe_, box_, centre, k, unit_);
     const double curvature = centre.hessian.rows > 0 ? centre.hessian[k][k] : 0;
-    if (length < kInfinity) co_await Examine(centre, {k, length, curvature, kTolerance}, unit_);
+    if (length == kInfinity) continue;
+    co_await Examine(centre, {k, length, curvature, kTolerance}, unit_);
+    // Between two kinks there is no curvature at all.
+    if (roughness_[k] != Roughness::kSmooth && curvature == 0) finding_.misleads = true;
+    // One kink stops a descent, however little all of them add to the curvature.
+    if (roughness_[k] == Roughness::kSmooth || finding_.misleads) continue;
+    const Local low = co_await Beside(centre, k, -kHairs * length);
+    const Local high = co_await Beside(centre, k, kHairs * length);
+    finding_.misleads = low.valid() && high.valid() &&
+                        (high.gradient[k] - low.gradient[k]) * length > kLower * unit_;
   }
   co_return std::move(finding_);
 }
@@ -118,6 +134,22 @@ Task<std::optional<int>> Scrutiny::ClimbDown(const Verdict& verdict, double scal
   co_return steps.rows == 0 ? std::optional(0) : std::nullopt;
 }
 
+// A minimum between two events' cusps can be a perfect parabola for an error on either side. But
+// further out the values come down again.
+Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale) {
+  constexpr double kErrors[] = {2.5, 5, 10, 20, 40}, kClear = 2.5, kSetback = 0.1;
+  for (int side = -1; side <= 1; side += 2) {
+    double highest = 0;
+    for (size_t k = 0; k < std::size(kErrors) && highest < kClear; ++k) {
+      const Local far = co_await Beside(centre, axis.k, side * kErrors[k] * axis.length);
+      const double rise = (far.value - centre.value) / scale;
+      if (rise < highest - kSetback) co_return true;
+      highest = std::max(highest, rise);
+    }
+  }
+  co_return false;
+}
+
 Task<Local> Scrutiny::Beside(const Local& centre, uint32_t k, double step) {
   Vector point = centre.point;
   point[k] += step;
@@ -149,7 +181,8 @@ Task<bool> Scrutiny::Examine(const Local& centre, Axis axis, double scale) {
 
   const double least_rise = std::min(low.value, high.value) - centre.value;
   const double forecast = 0.5 * axis.curvature * length * length;
-  if (least_rise > kSteeper * std::max(forecast, kUnexplained * scale)) co_return finding_.misleads = true;
+  if (least_rise > kSteeper * std::max(forecast, kUnexplained * scale))
+    co_return finding_.misleads = true;
   // A curvature too small to matter over this length cannot mislead.
   const double least = kLower * scale / (length * length);
   double before = kInfinity;
@@ -191,7 +224,8 @@ Task<bool> Scrutiny::CompareValues(const Local& centre, const Local& end, Axis a
     const Local &from = along[piece], &to = along[piece + 1];
     const Local& odd = piece % 2 == 0 ? to : from;
     simpson += length / kPieces * (from.gradient[k] + to.gradient[k] + odd.gradient[k]) / 3;
-    if (std::abs(Unexplained(from, to, k)) > std::abs(Unexplained(along[worst], along[worst + 1], k))) {
+    if (std::abs(Unexplained(from, to, k)) >
+        std::abs(Unexplained(along[worst], along[worst + 1], k))) {
       worst = piece;
     }
   }
@@ -213,7 +247,8 @@ Task<bool> Scrutiny::HasJump(Local low, Local high, uint32_t k, double scale) {
     if (count >= kShort && std::abs(high.value - low.value) > kFarMore * allowed) co_return true;
     Local middle = co_await Beside(low, k, 0.5 * (high.point[k] - low.point[k]));
     if (!middle.valid()) co_return false;
-    const bool in_first = std::abs(Unexplained(low, middle, k)) > std::abs(Unexplained(middle, high, k));
+    const bool in_first =
+        std::abs(Unexplained(low, middle, k)) > std::abs(Unexplained(middle, high, k));
     (in_first ? high : low) = std::move(middle);
   }
   co_return false;

@@ -46,6 +46,7 @@ class Scrutiny {
   // The number of the first length of step at which the Hessian holds, or none.
   Task<std::optional<int>> ClimbDown(const Verdict& verdict, double scale);
   Task<bool> Examine(const Local& centre, Axis axis, double scale);
+  Task<bool> LookForRipples(const Local& centre, Axis axis, double scale);
   Task<Local> Beside(const Local& centre, uint32_t k, double step);
   Task<bool> CompareValues(const Local& centre, const Local& end, Axis axis, double scale);
   Task<bool> HasJump(Local low, Local high, uint32_t k, double scale);

@@ -37,7 +37,8 @@ Task<Ending> Settle(Probe& probe, const Box& box, Vector start, Purpose purpose)
       ending = co_await Minimise(probe, box, std::move(finding.lower.point));
       continue;
     }
-    Ending by_values = co_await MinimiseByValues(probe, box, ending.point, ending.unit);
+    const Vector& from = finding.lower.valid() ? finding.lower.point : ending.point;
+    Ending by_values = co_await MinimiseByValues(probe, box, from, ending.unit);
     finding = co_await scrutiny.OfStuck(by_values.point);
     if (finding.step) co_return OnStep(probe.likelihood(), std::move(by_values), *finding.step);
     // Where neither way finds a minimum, the first has the more useful reason.

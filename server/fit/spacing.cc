@@ -60,7 +60,8 @@ Tally TallyOf(Vector values) {
 Tally CentralTally(size_t count, absl::FunctionRef<double(size_t)> value_at) {
   Vector sample;
   for (size_t k = 0; count > 8 * kSampled && k < kSampled; ++k) {
-    if (const double value = value_at(Mix(k) % count); std::isfinite(value)) sample.push_back(value);
+    if (const double value = value_at(Mix(k) % count); std::isfinite(value))
+      sample.push_back(value);
   }
   std::ranges::sort(sample);
   const size_t middle = sample.size() / 2;
@@ -111,7 +112,8 @@ bool HasEvenGaps(const Vector& values) {
 Spacing SpacingOf(size_t count, absl::FunctionRef<double(size_t)> value_at) {
   if (IsSmoothInOrder(count, value_at)) return Spacing::kEven;
   const auto [values, counts] = CentralTally(count, value_at);
-  if (values.size() < 2 || (values.size() <= 3 && std::ranges::max(counts) > 1)) return Spacing::kFewValues;
+  if (values.size() < 2 || (values.size() <= 3 && std::ranges::max(counts) > 1))
+    return Spacing::kFewValues;
   return OccursSmoothly(counts) && HasEvenGaps(values) ? Spacing::kEven : Spacing::kUneven;
 }
 

@@ -107,7 +107,9 @@ v1::FitOutcome WithoutErrors(const Ending& ending, const Vector& values) {
 
 // With no data, nothing tells a simulation among the integrals' datasets from the rest.
 v1::Simulation SimulationOf(const Likelihood& likelihood) {
-  const auto is_exact = [](const Dataset& dataset) { return dataset.is_simulation && dataset.exact; };
+  const auto is_exact = [](const Dataset& dataset) {
+    return dataset.is_simulation && dataset.exact;
+  };
   if (!likelihood.has_data) return v1::SIMULATION_NONE;
   if (std::ranges::any_of(likelihood.datasets, is_exact)) {
     return likelihood.has_noise() ? v1::SIMULATION_MIXED : v1::SIMULATION_EXACT;
@@ -137,8 +139,9 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
   if (ending.verdict && ending.plateau) {
     ending.status = v1::FIT_STATUS_UNCONVERGED;
     ending.verdict.reset();
-    ending.note = absl::StrCat("the fit ended on a plateau: ", likelihood.Free(*ending.plateau).Quoted(),
-                               " has no effect here, though it has at other values");
+    ending.note =
+        absl::StrCat("the fit ended on a plateau: ", likelihood.Free(*ending.plateau).Quoted(),
+                     " has no effect here, though it has at other values");
   }
   Vector values = Wrapped(likelihood, ending.point);
   if (!ending.verdict) co_return WithoutErrors(ending, values);

@@ -11,7 +11,8 @@ namespace gradwire::fit {
 
 absl::Status CheckTask(const Likelihood& likelihood, const v1::FitTask& task);
 
-// The task must have been checked, and the likelihood inspected. It leaves the outcome's `task`, `steps` and `hessians` unset.
+// The task must have been checked, and the likelihood inspected. It leaves the outcome's `task`,
+// `steps` and `hessians` unset.
 Task<v1::FitOutcome> RunStudy(Probe& probe, const v1::FitTask& task);
 
 // For a study that was abandoned.

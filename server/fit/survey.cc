@@ -28,7 +28,9 @@ struct Kept : backends::StoredColumns {
 template <typename Before>
 bool KeepOutermost(double value, RepeatedField<double>& kept, Before before) {
   if (kept.size() == kEndsKept && !before(value, kept[kEndsKept - 1])) return false;
-  const auto is_same = [&](double other) { return std::abs(other - value) <= 1e-9 * std::abs(value); };
+  const auto is_same = [&](double other) {
+    return std::abs(other - value) <= 1e-9 * std::abs(value);
+  };
   if (!std::isfinite(value) || std::any_of(kept.begin(), kept.end(), is_same)) return false;
   kept.Add(value);
   std::sort(kept.begin(), kept.end(), before);
@@ -41,16 +43,20 @@ void AddToEnds(double value, uint64_t row, v1::ColumnEnds& ends) {
   if (KeepOutermost(value, *ends.mutable_highest(), std::greater())) ends.set_highest_row(row);
 }
 
-void Trim(RepeatedField<uint64_t>& sketch) {
+int SketchSize(const v1::SurveyRequest& request) {
+  return static_cast<int>(std::min(request.sketch_size(), kMostSketchSize));
+}
+
+void Trim(int size, RepeatedField<uint64_t>& sketch) {
   std::sort(sketch.begin(), sketch.end());
-  sketch.Truncate(std::min(sketch.size(), kSketchSize));
+  sketch.Truncate(std::min(sketch.size(), size));
 }
 
 // Past the first trim, the entry before those added since is the largest that can stay.
-void AddToSketch(uint64_t hash, RepeatedField<uint64_t>& sketch) {
-  if (sketch.size() >= kSketchSize && hash > sketch[kSketchSize - 1]) return;
+void AddToSketch(uint64_t hash, int size, RepeatedField<uint64_t>& sketch) {
+  if (sketch.size() >= size && hash > sketch[size - 1]) return;
   sketch.Add(hash);
-  if (sketch.size() == kSketchSize || sketch.size() == 2 * kSketchSize) Trim(sketch);
+  if (sketch.size() == size || sketch.size() == 2 * size) Trim(size, sketch);
 }
 
 class Surveyor {
@@ -67,11 +73,12 @@ class Surveyor {
       const runtime::Column& column = *columns.emplace_back(found->second.get());
       if (!request.ends() || !column.schema().kind.is_real()) continue;
       const double* values = column.planes()[0]->data();
-      GW_RETURN_IF_ERROR(
-          ForEachEvent([&](int64_t k) { AddToEnds(values[k], events_.RowOf(k, first_row_), ends); }));
+      GW_RETURN_IF_ERROR(ForEachEvent(
+          [&](int64_t k) { AddToEnds(values[k], events_.RowOf(k, first_row_), ends); }));
     }
     GW_RETURN_IF_ERROR(AddWeights(survey));
-    if (request.sketches()) GW_RETURN_IF_ERROR(AddSketches(columns, survey));
+    if (request.sketch_size() > 0)
+      GW_RETURN_IF_ERROR(AddSketches(columns, SketchSize(request), survey));
     if (!request.spacing()) return absl::OkStatus();
     if (columns.empty()) {
       for (const auto& [name, column] : events_.columns) columns.push_back(column.get());
@@ -109,18 +116,18 @@ class Surveyor {
     return absl::OkStatus();
   }
 
-  absl::Status AddSketches(const std::vector<const runtime::Column*>& columns,
+  absl::Status AddSketches(const std::vector<const runtime::Column*>& columns, int size,
                            v1::Survey& survey) const {
     GW_RETURN_IF_ERROR(ForEachEvent([&](int64_t k) {
       uint64_t hash = MixReal(0, events_.weights ? events_.weights->data()[k] : 1);
       for (const runtime::Column* column : columns) {
         for (const auto& plane : column->planes()) hash = MixReal(hash, plane->data()[k]);
       }
-      AddToSketch(hash, *survey.mutable_value_sketch());
-      AddToSketch(Mix(events_.RowOf(k, first_row_)), *survey.mutable_row_sketch());
+      AddToSketch(hash, size, *survey.mutable_value_sketch());
+      AddToSketch(Mix(events_.RowOf(k, first_row_)), size, *survey.mutable_row_sketch());
     }));
-    Trim(*survey.mutable_value_sketch());
-    Trim(*survey.mutable_row_sketch());
+    Trim(size, *survey.mutable_value_sketch());
+    Trim(size, *survey.mutable_row_sketch());
     return absl::OkStatus();
   }
 
@@ -151,7 +158,7 @@ class Surveyor {
 double MostSurveyBytes(const v1::SurveyRequest& request) {
   constexpr double kFramingBytes = 96, kWord = 8;
   return kFramingBytes + request.columns_size() * (kFramingBytes + 2 * kEndsKept * kWord) +
-         (request.sketches() ? 2 * kSketchSize * kWord : 0);
+         2 * SketchSize(request) * kWord;
 }
 
 absl::StatusOr<v1::Survey> SurveyOf(runtime::Runtime& runtime, const runtime::Caller& caller,
@@ -172,7 +179,8 @@ absl::StatusOr<v1::Survey> SurveyOf(runtime::Runtime& runtime, const runtime::Ca
   return static_cast<const Kept&>(*kept).survey;
 }
 
-void Merge(v1::Survey& survey, const v1::Survey& later) {
+void Merge(const v1::SurveyRequest& request, v1::Survey& survey, const v1::Survey& later) {
+  const int size = SketchSize(request);
   survey.set_even(survey.even() && later.even());
   survey.set_weight_squares(survey.weight_squares() + later.weight_squares());
   survey.set_largest_weight(std::max(survey.largest_weight(), later.largest_weight()));
@@ -181,16 +189,18 @@ void Merge(v1::Survey& survey, const v1::Survey& later) {
     const v1::ColumnEnds& ends = later.ends(k);
     v1::ColumnEnds& both = *survey.mutable_ends(k);
     for (const double value : ends.lowest()) {
-      if (KeepOutermost(value, *both.mutable_lowest(), std::less())) both.set_lowest_row(ends.lowest_row());
+      if (KeepOutermost(value, *both.mutable_lowest(), std::less()))
+        both.set_lowest_row(ends.lowest_row());
     }
     for (const double value : ends.highest()) {
-      if (KeepOutermost(value, *both.mutable_highest(), std::greater())) both.set_highest_row(ends.highest_row());
+      if (KeepOutermost(value, *both.mutable_highest(), std::greater()))
+        both.set_highest_row(ends.highest_row());
     }
   }
   survey.mutable_row_sketch()->MergeFrom(later.row_sketch());
   survey.mutable_value_sketch()->MergeFrom(later.value_sketch());
-  Trim(*survey.mutable_row_sketch());
-  Trim(*survey.mutable_value_sketch());
+  Trim(size, *survey.mutable_row_sketch());
+  Trim(size, *survey.mutable_value_sketch());
 }
 
 }  // namespace gradwire::fit

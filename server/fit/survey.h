@@ -10,7 +10,8 @@
 
 namespace gradwire::fit {
 
-inline constexpr int kSketchSize = 1024, kEndsKept = 10;
+inline constexpr int kEndsKept = 10;
+inline constexpr uint32_t kMostSketchSize = 1024;
 
 double MostSurveyBytes(const v1::SurveyRequest& request);
 
@@ -19,7 +20,7 @@ absl::StatusOr<v1::Survey> SurveyOf(runtime::Runtime& runtime, const runtime::Ca
                                     const runtime::Dataset& events, uint64_t first_row,
                                     const v1::SurveyRequest& request);
 
-// Makes `survey` that of its own events and a later shard's. They must answer one request.
-void Merge(v1::Survey& survey, const v1::Survey& later);
+// Makes `survey` that of its own events and a later shard's.
+void Merge(const v1::SurveyRequest& request, v1::Survey& survey, const v1::Survey& later);
 
 }  // namespace gradwire::fit

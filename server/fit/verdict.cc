@@ -16,8 +16,8 @@ constexpr double kFlat = 1e-11, kFlatFromDifferences = 1e-6, kResolved = 1e-15;
 // kDistance from the minimum, and shows for what it is only at kLeastGradient.
 constexpr double kSuspect = 1e-4, kLeastGradient = 1e-12;
 constexpr double kSurelyCurved = 1e-9;
-constexpr double kSaddle = 1e-6;    // A negative eigenvalue that is not a flat direction's.
-constexpr double kOnBound = 1e-3;   // The fall that is left between a parameter and its bound.
+constexpr double kSaddle = 1e-6;   // A negative eigenvalue that is not a flat direction's.
+constexpr double kOnBound = 1e-3;  // The fall that is left between a parameter and its bound.
 // A parameter is in a flat direction if its share is more than this, or this many times its error.
 constexpr double kInvolved = 1e-4, kBeyondError = 1e3;
 constexpr double kBarelyResolved = 1e-8;
@@ -204,7 +204,8 @@ std::vector<uint32_t> Verdict::Undetermined() const {
   }
   // The gradient that is left tilts a symmetry that curves, less so the further it is from 0.
   for (size_t a = 0; a < size; ++a) {
-    extent = std::max(extent, std::sqrt(squares[a]) * std::abs(local_.point[loose_[a]]) / scales_[a]);
+    extent =
+        std::max(extent, std::sqrt(squares[a]) * std::abs(local_.point[loose_[a]]) / scales_[a]);
   }
   own_error = std::max(own_error, gradient_length_ / extent);
   std::vector<uint32_t> found;
@@ -257,7 +258,8 @@ Matrix Verdict::InverseHessian() const {
 
 double ScaleOfChanges(const Likelihood& likelihood, const Verdict& verdict) {
   const bool of_squares = std::ranges::all_of(likelihood.parts, &Part::is_least_squares);
-  return std::min(verdict.evidence().unit, of_squares ? std::abs(verdict.local().value) : kInfinity);
+  return std::min(verdict.evidence().unit,
+                  of_squares ? std::abs(verdict.local().value) : kInfinity);
 }
 
 }  // namespace gradwire::fit

@@ -77,12 +77,14 @@ class Widening {
       const Integral& integral = plain_.integrals[k];
       Binding& binding = wide_.likelihood.integrals[k].binding;
       GW_ASSIGN_OR_RETURN(binding, Rewritten(integral.binding, Output::kValue, k));
-      if (shifts_.OfIntegral(k)) GW_RETURN_IF_ERROR(FindOffset(integral.binding, integral.dataset, k));
+      if (shifts_.OfIntegral(k))
+        GW_RETURN_IF_ERROR(FindOffset(integral.binding, integral.dataset, k));
       taken_.integrals[k] = taken_.Bind(binding, integral.dataset, 0);
       GW_RETURN_IF_ERROR(sums_.TakeOne(taken_.integrals[k]));
     }
     for (size_t p = 0; p < plain_.parts.size(); ++p) {
-      GW_RETURN_IF_ERROR(Rewrite(plain_.parts[p], plain_.integrals.size() + p, wide_.likelihood.parts[p]));
+      GW_RETURN_IF_ERROR(
+          Rewrite(plain_.parts[p], plain_.integrals.size() + p, wide_.likelihood.parts[p]));
     }
     return absl::OkStatus();
   }

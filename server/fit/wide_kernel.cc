@@ -28,8 +28,9 @@ bool MakesShift(const ir::Value& value) {
 }
 
 bool PassesShift(Op op) {
-  constexpr Op kPassing[] = {Op::kNeg, Op::kAdd,  Op::kSub,     Op::kMul,   Op::kDiv, Op::kIntegerPower,
-                             Op::kAbs, Op::kReal, Op::kNormSqr, Op::kSqrt, Op::kWhere};
+  constexpr Op kPassing[] = {Op::kNeg,     Op::kAdd,          Op::kSub,  Op::kMul,
+                             Op::kDiv,     Op::kIntegerPower, Op::kAbs,  Op::kReal,
+                             Op::kNormSqr, Op::kSqrt,         Op::kWhere};
   return std::ranges::find(kPassing, op) != std::end(kPassing);
 }
 

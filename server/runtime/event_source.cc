@@ -72,7 +72,8 @@ absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const
 std::string EventSource::NameOfWeights(Weighting weighting) const {
   const std::string name = absl::StrCat("/weights/", static_cast<int>(weighting));
   if (!bootstrap_) return name;
-  return absl::StrCat(name, bootstrap_->counts ? "/counts/" : "/", bootstrap_->seed, "/", first_row_);
+  return absl::StrCat(name, bootstrap_->counts ? "/counts/" : "/", bootstrap_->seed, "/",
+                      first_row_);
 }
 
 absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Weights(
@@ -152,7 +153,8 @@ absl::StatusOr<double> EventSource::WeightSum() const {
 std::string EventSource::Key(const ir::Kernel& kernel, bool with_weights) const {
   const bool resampled = bootstrap_ && (with_weights || Reads(kernel, ir::kWeightInput));
   const bool numbered = resampled || Reads(kernel, ir::kRowInput);
-  const uint64_t words[] = {resampled ? (bootstrap_->counts ? 2U : 1U) : 0U, resampled ? bootstrap_->seed : 0, numbered ? first_row_ : 0,
+  const uint64_t words[] = {resampled ? (bootstrap_->counts ? 2U : 1U) : 0U,
+                            resampled ? bootstrap_->seed : 0, numbered ? first_row_ : 0,
                             with_weights ? static_cast<uint64_t>(weighting_) : 0};
   return {reinterpret_cast<const char*>(words), sizeof(words)};
 }

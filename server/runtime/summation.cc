@@ -201,8 +201,7 @@ absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
 }
 
 absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {
-  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap,
-                     term.weighting)
+  return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap, term.weighting)
       .WeightSum();
 }
 

@@ -30,7 +30,7 @@ struct Term {
   std::optional<Bootstrap> bootstrap;
   bool skip_invalid_search = false;  // Leaves PointSum::invalid empty.
   Weighting weighting = Weighting::kPlain;
-  bool once = false;  // It will not be repeated, so it stores no columns.
+  bool once = false;          // It will not be repeated, so it stores no columns.
   bool only_moments = false;  // With `moments`: all else is left at zero.
 };
 

@@ -160,12 +160,14 @@ absl::Status Answer(const Call& call, const v1::EvaluateLikelihoodRequest& reque
   std::deque<Asked> asked;
   for (int k = 0; k < count; ++k) {
     const v1::LikelihoodQuery& query = request.queries(k);
+    GW_RETURN_IF_ERROR(call.caller.cancellation.Check());
     auto likelihood = Read(query.likelihood(), request.relayed(), lookup);
     GW_RETURN_IF_ERROR(Blame("query", k, count, likelihood.status()));
     GW_RETURN_IF_ERROR(
         Blame("query", k, count, CheckPoints(*likelihood, ReadPoints(query.points()))));
     if (query.noise() && query.derivatives() != v1::DERIVATIVES_GRADIENT) {
-      return Blame("query", k, count, absl::InvalidArgumentError("the noise comes only with the gradient"));
+      return Blame("query", k, count,
+                   absl::InvalidArgumentError("the noise comes only with the gradient"));
     }
     asked.emplace_back().likelihood = *std::move(likelihood);
   }
@@ -206,6 +208,7 @@ absl::StatusOr<std::vector<fit::Likelihood>> ReadHeader(const Call& call,
   Lookup lookup(call.runtime, call.caller);
   std::vector<fit::Likelihood> likelihoods;
   for (int k = 0; k < count; ++k) {
+    GW_RETURN_IF_ERROR(call.caller.cancellation.Check());
     auto likelihood = Read(header.likelihoods(k), header.relayed(), lookup);
     GW_RETURN_IF_ERROR(Blame("likelihood", k, count, likelihood.status()));
     if (const size_t size = likelihood->free_count(); size > limits.fit_parameters) {

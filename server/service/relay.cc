@@ -115,10 +115,13 @@ absl::Status CheckSurvey(const v1::Survey& survey, const v1::SurveyRequest& requ
   const auto is_short = [](const v1::ColumnEnds& ends) {
     const auto finite = [](double value) { return std::isfinite(value); };
     return std::max(ends.lowest_size(), ends.highest_size()) <= fit::kEndsKept &&
-           std::ranges::all_of(ends.lowest(), finite) && std::ranges::all_of(ends.highest(), finite);
+           std::ranges::all_of(ends.lowest(), finite) &&
+           std::ranges::all_of(ends.highest(), finite);
   };
-  if (survey.ends_size() == request.columns_size() && std::ranges::all_of(survey.ends(), is_short) &&
-      std::max(survey.row_sketch_size(), survey.value_sketch_size()) <= fit::kSketchSize) {
+  if (survey.ends_size() == request.columns_size() &&
+      std::ranges::all_of(survey.ends(), is_short) &&
+      std::cmp_less_equal(std::max(survey.row_sketch_size(), survey.value_sketch_size()),
+                          request.sketch_size())) {
     return absl::OkStatus();
   }
   return absl::InvalidArgumentError("a relayed result is not the survey that was wanted");

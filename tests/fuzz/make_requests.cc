@@ -318,10 +318,11 @@ v1::Term MakeTerm(Choices& choices, const v1::CompileResponse& kernel,
   term.set_only_moments(choices.OneIn(8));
   if (choices.OneIn(8)) {
     term.clear_kernel_id();
-    for (const v1::ColumnSchema& column : dataset.columns()) term.mutable_survey()->add_columns(column.name());
+    for (const v1::ColumnSchema& column : dataset.columns())
+      term.mutable_survey()->add_columns(column.name());
     term.mutable_survey()->set_spacing(choices.OneIn(2));
     term.mutable_survey()->set_ends(choices.OneIn(2));
-    term.mutable_survey()->set_sketches(choices.OneIn(2));
+    term.mutable_survey()->set_sketch_size(choices.Below(20));
   }
   term.set_moments(term.derivatives() != v1::DERIVATIVES_NONE && choices.OneIn(3));
   if (term.moments() && choices.OneIn(2)) {

@@ -92,7 +92,8 @@ TEST_F(Fits, WeightsGiveTheSandwichAndRescaleAProfile) {
 TEST_F(Fits, CountsHaveTheErrorsOfTheirEvents) {
   const Model model = ScalarModel(Exp(-0.5 * IntegerPower(x_ - b_, 2))).value();
   const Dataset data = client_.Upload({{"x", Reals{1, 2, 4}}}, {.counts = Reals{2, 1, 1}}).value();
-  EXPECT_NEAR(Fit(Likelihood::Create(client_, model, data).value()).value().errors.at(0), 0.5, 1e-6);
+  EXPECT_NEAR(Fit(Likelihood::Create(client_, model, data).value()).value().errors.at(0), 0.5,
+              1e-6);
   EXPECT_THAT(client_.Upload({{"x", Reals{1, 2}}}, {.counts = Reals{1, -1}}),
               FailsWith(kInvalid, "that of row 1 is"));
 }
@@ -127,7 +128,8 @@ TEST_F(Fits, DistinctMinimaAreListedAndAScanFindsTheLowerOne) {
 TEST_F(Fits, ADifferenceOfPhasesIsConstrainedTheShortWayRound) {
   const ParameterOptions turn{.lower = 0, .upper = 360, .periodic = true};
   const Expr first = Parameter("first", 350, turn), second = Parameter("second", 10, turn);
-  const Likelihood nll = Likelihood::FromExpression(client_, Constraint(second - first, 18, 1)).value();
+  const Likelihood nll =
+      Likelihood::FromExpression(client_, Constraint(second - first, 18, 1)).value();
   EXPECT_NEAR(nll.Evaluate(nll.parameters().start_values()).value().value, 2, 1e-9);
 }
 

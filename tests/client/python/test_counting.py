@@ -33,7 +33,9 @@ def test_counts_give_the_errors_of_their_events(client):
 def test_an_asimov_error_does_not_depend_on_the_grid(client, bins):
     centres = np.linspace(-6, 6, bins)
     expected = 100 * np.exp(-(centres**2) / 2) / np.exp(-(centres**2) / 2).sum()
-    found = gw.fit_many(client.likelihood(BELL, sample(client, centres, counts=expected)), bootstrap=300, seed=1)
+    found = gw.fit_many(
+        client.likelihood(BELL, sample(client, centres, counts=expected)), bootstrap=300, seed=1
+    )
     assert found.best.errors["mean"] == approx(0.1)
     assert found.bootstrap_errors["mean"] == approx(0.1, rel=0.12)
 
@@ -89,7 +91,10 @@ def test_events_that_are_in_two_samples_are_refused(client, how):
         first, second = sample(client, VALUES[VALUES < 0.1]), sample(client, VALUES[VALUES > -0.1])
     other = normal(mean, par("width", 1.0)) if how == "other models" else BELL
     with refused("samples 0 and 1 read the same columns of the same events.*'mean'"):
-        gw.fit(client.likelihood(BELL, first) + client.likelihood(other, first if how == "the same" else second))
+        gw.fit(
+            client.likelihood(BELL, first)
+            + client.likelihood(other, first if how == "the same" else second)
+        )
 
 
 def test_samples_that_only_look_alike_are_fitted(client):
@@ -98,7 +103,10 @@ def test_samples_that_only_look_alike_are_fitted(client):
     masks = (data.reweight(gw.where(c, 1.0, 0.0)) for c in (gw.row() < 10_000, gw.row() >= 10_000))
     rounded = (sample(client, half.round(2)) for half in np.split(VALUES, 2))
     pairs = {
-        "two observables": (40_000, [client.likelihood(m, data) for m in (BELL, gw.exp(-((y - mean) ** 2) / 2))]),
+        "two observables": (
+            40_000,
+            [client.likelihood(m, data) for m in (BELL, gw.exp(-((y - mean) ** 2) / 2))],
+        ),
         "bins": (20_000, [client.likelihood(BELL, part) for part in data.split(y, [-9, 0, 9])]),
         "masks": (20_000, [client.likelihood(BELL, part) for part in masks]),
         "rounded": (40_000, [client.likelihood(BELL, part) for part in rounded]),

@@ -240,7 +240,9 @@ def test_constraint_on_a_phase_goes_the_short_way_round(client):
 def test_sandwich_notes_too_few_events_but_not_a_sum_of_constraints(client):
     few = client.upload({"x": NORMAL[:50]}, weights=np.r_[1000.5, np.ones(49)])
     assert "worth only 1.1 events" in gw.fit(client.likelihood(gaussian(a, 2.0), few)).notes[0]
-    nll = client.likelihood(gaussian(a, b), client.upload({"x": NORMAL}, weights=np.full(2000, 2.5)))
+    nll = client.likelihood(
+        gaussian(a, b), client.upload({"x": NORMAL}, weights=np.full(2000, 2.5))
+    )
     assert gw.fit(nll + sum([gw.constraint(a, 1, 1), gw.constraint(b, 2, 1)])).notes == ()
     assert "extended=True" in gw.fit(nll + (gw.constraint(a, 1, 1) + b)).notes[0]
 

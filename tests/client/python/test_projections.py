@@ -126,7 +126,9 @@ def test_component_of_a_mixture_keeps_the_whole_normalisation(client, toy):
 
 def test_sample_picks_one_of_several_likelihoods(client, toy):
     halves = (X <= 0.5, X > 0.5)
-    result = gw.fit(sum(client.likelihood(MODEL, toy.data.where(c), toy.mc.where(c)) for c in halves))
+    result = gw.fit(
+        sum(client.likelihood(MODEL, toy.data.where(c), toy.mc.where(c)) for c in halves)
+    )
     upper = toy.w[toy.x > 0.5].sum()
     projection = result.projection("x", [0, 0.5, 1], sample=1)
     assert_allclose([projection.data, projection.model], [[0, upper]] * 2)
@@ -137,7 +139,9 @@ def test_sample_picks_one_of_several_likelihoods(client, toy):
 def test_bin_with_no_data_takes_the_expected_error(client, toy):
     x = toy.x[:40][toy.x[:40] > 0.1]
     data = client.upload({"x": x}, weights=np.full(x.size, 2.0))
-    projection = gw.fit(client.likelihood(MODEL, data, toy.mc), errors="sandwich").projection("x", [0, 0.1, 1])
+    projection = gw.fit(client.likelihood(MODEL, data, toy.mc), errors="sandwich").projection(
+        "x", [0, 0.1, 1]
+    )
     expected, spread = projection.model[0], projection.model_errors[0]
     # Poisson's variance for expected / 2 events of weight 2.
     assert_allclose(projection.pulls[0], -expected / np.sqrt(expected / 2 * 4 + spread**2))

@@ -106,3 +106,23 @@ def test_deadline_that_passes_while_data_are_copied_loses_no_fit(start, wire, mo
         with pytest.warns(UserWarning, match="fits failed, the first because the deadline"):
             sets = gw.fit_many(bins)
     assert [len(found.results) for found in sets] == [1] * 8
+
+
+def test_checks_of_a_fit_see_every_shard(client, start):
+    """The noise, an outlier's logarithm and the surveys all need sums that the leader makes up."""
+    uniform = np.random.default_rng(1).uniform(-8, 60, 9000)
+
+    def outcomes(on):
+        data, mc = (on.upload({"x": xs}, shards=3) for xs in (np.append(NORMAL, 59), uniform))
+        result = gw.fit(on.likelihood(GAUSS.fix(width=1.0) * (9 + x), data, mc))
+        assert result.valid and result.errors["mean"] > 1.1 * result.data_errors["mean"]
+        beyond = gw.fit(on.likelihood(GAUSS, data, mc.where(x < 30)))
+        assert "reaches 59 at row 400," in beyond.notes[0]
+        with pytest.raises(gw.InvalidArgumentError, match="count twice"):
+            gw.fit(
+                on.likelihood(GAUSS, data.where(x < 0.2)) + on.likelihood(GAUSS, data.where(x > 0))
+            )
+        return result.to_json(), beyond.to_json()
+
+    with connect([start() for _ in range(3)]) as three:
+        assert outcomes(three) == outcomes(client)

@@ -31,7 +31,9 @@ def test_a_laplace_peak_is_at_the_median(client, count, written):
     low, high = np.sort(values)[[(count - 1) // 2, count // 2]]
     assert result.valid and low - 1e-4 < result.values["centre"] < high + 1e-4
     assert result.values["scale"] == approx(np.abs(values - np.median(values)).mean(), rel=1e-3)
-    assert result.errors == approx({"centre": count**-0.5, "scale": count**-0.5}, rel=2 * count**-0.25)
+    assert result.errors == approx(
+        {"centre": count**-0.5, "scale": count**-0.5}, rel=2 * count**-0.25
+    )
 
 
 @pytest.mark.parametrize("origin", [0, 1000])
@@ -40,7 +42,9 @@ def test_a_robust_line_has_the_pulls_of_its_errors(client, origin):
     for seed in range(100):
         rng = np.random.default_rng(seed)
         times = origin + rng.random(1000)
-        likelihoods.append(client.likelihood(model, client.upload({"x": rng.laplace(size=1000), "t": times})))
+        likelihoods.append(
+            client.likelihood(model, client.upload({"x": rng.laplace(size=1000), "t": times}))
+        )
     results = [found.results[0] for found in gw.fit_many(likelihoods)]
     assert all(result.valid for result in results)
     assert np.median([r.errors["slope"] for r in results]) == approx(math.sqrt(12 / 1000), rel=0.15)
@@ -50,14 +54,18 @@ def test_a_robust_line_has_the_pulls_of_its_errors(client, origin):
 def test_a_weighted_laplace_peak_has_the_sandwich_of_its_values(client):
     rng = np.random.default_rng(1)
     values, weights = rng.laplace(size=20_000), rng.uniform(0, 0.2, 20_000)
-    result = gw.fit(client.likelihood(laplace(par("centre", 1.0), 1.0), sample(client, values, weights=weights)))
+    result = gw.fit(
+        client.likelihood(laplace(par("centre", 1.0), 1.0), sample(client, values, weights=weights))
+    )
     assert result.valid
     assert result.errors["centre"] == approx(np.linalg.norm(weights) / weights.sum(), rel=0.25)
 
 
 def test_a_cusp_on_a_smooth_peak_adds_its_curvature(client):
-    """The information of exp(-x^2/2 - |x|) is 1 from the square, and twice its peak from the cusp."""
-    values = drawn(np.random.default_rng(3), 40_000, lambda v: np.exp(-(v**2) / 2 - np.abs(v)), -7, 7)
+    """The square in exp(-x^2/2 - |x|) gives an information of 1, and the cusp twice the peak."""
+    values = drawn(
+        np.random.default_rng(3), 40_000, lambda v: np.exp(-(v**2) / 2 - np.abs(v)), -7, 7
+    )
     centre = par("centre", 0.5)
     result = fitted(client, gw.exp(-((x - centre) ** 2) / 2 - abs(x - centre)), values)
     area = math.sqrt(2 * math.pi) * special.erfcx(math.sqrt(0.5))
@@ -68,7 +76,9 @@ def test_a_cusp_on_a_smooth_peak_adds_its_curvature(client):
 def test_lasso_is_the_soft_threshold(client):
     measured = np.array([3.0, -0.4, 0.9, -2.0, 0.1, 0.0, 1.5, -0.7])
     names = [par(f"c{k}", 0.5) for k in range(len(measured))]
-    result = gw.fit(gw.constraint(names, measured, np.ones(8)) + sum(map(abs, names)), client=client)
+    result = gw.fit(
+        gw.constraint(names, measured, np.ones(8)) + sum(map(abs, names)), client=client
+    )
     expected = np.sign(measured) * np.maximum(np.abs(measured) - 1, 0)
     assert result.valid and list(result.values.values()) == approx(expected, abs=5e-3)
     assert result.errors["c0"] == approx(1, rel=0.02)
@@ -88,7 +98,9 @@ def test_lasso_switches_off_only_the_waves_that_are_absent(client):
 def test_a_kink_does_not_hide_a_symmetry(client):
     a, b = (gw.physics.complex_parameter(name, 1 + 0.5j) for name in "ab")
     model = gw.norm_sqr(a + b * gw.exp(1j * x)) * laplace(par("centre", 0.3), 1.0)
-    values = drawn(np.random.default_rng(1), 3000, lambda v: (1.25 + np.cos(v)) * np.exp(-abs(v)), -6, 6)
+    values = drawn(
+        np.random.default_rng(1), 3000, lambda v: (1.25 + np.cos(v)) * np.exp(-abs(v)), -6, 6
+    )
     result = fitted(client, model, values, midpoints(client, -6, 6, 6000), extended=True)
     assert not result.valid
 
@@ -100,7 +112,9 @@ def test_the_endpoint_of_argus_is_not_caught_in_a_ripple(client, seed):
     def shape(xp, m, end):
         return xp.sqrt(xp.maximum(1 - (m / end) ** 2, 1e-300)) * xp.exp(20 * (m / end) ** 2 - 20)
 
-    values = np.append(drawn(rng, 3000, lambda m: shape(np, m, top), 5.2, top), rng.uniform(5.2, 5.3, 300))
+    values = np.append(
+        drawn(rng, 3000, lambda m: shape(np, m, top), 5.2, top), rng.uniform(5.2, 5.3, 300)
+    )
     end, f = par("end", 5.294, bounds=(5.28, 5.3)), par("f", 0.8, bounds=(0, 1))
     q = 1 - (x / end) ** 2
     argus = gw.where(q > 0, gw.sqrt(q) * gw.exp(-20 * q), 0.0)
@@ -114,20 +128,46 @@ def test_the_endpoint_of_argus_is_not_caught_in_a_ripple(client, seed):
     assert 5e-5 < result.errors["end"] < 4e-4
 
 
+def test_a_floating_threshold_is_not_caught_between_two_cusps(client):
+    def flatte(root, at, threshold):
+        return abs(1 / (4.8 - at - 1j * (0.3 + 0.6 * root(at - threshold + 0j)))) ** 2
+
+    model, mc = flatte(gw.sqrt, x, par("threshold", 5.2)), midpoints(client, 0, 10, 20_000)
+    for seed in range(15):
+        values = drawn(np.random.default_rng(seed), 3000, lambda v: flatte(np.sqrt, v, 5), 0, 10)
+        result = fitted(client, model, values, mc)
+        assert result.valid and result.values["threshold"] == approx(5, abs=0.03)
+
+
+def test_a_hinge_converges_though_its_kinks_add_little_curvature(client):
+    model = 1 + par("rise", 0.6) * gw.max(x - par("knee", 5.2), 0.0)
+    for seed in range(20):
+        values = drawn(
+            np.random.default_rng(seed), 3000, lambda v: 1 + np.maximum(v - 5, 0) / 2, 0, 10
+        )
+        result = fitted(client, model, values, midpoints(client, 0, 10))
+        assert result.valid and abs(result.values["knee"] - 5) < 4 * result.errors["knee"]
+
+
 @pytest.mark.parametrize("events", [100, 100_000])
 @pytest.mark.parametrize("constrained", [False, True])
 def test_a_parameter_that_moves_a_step_is_refused_by_name(client, events, constrained):
     rng, edge = np.random.default_rng(1), par("edge", 4.0, bounds=(1, 9))
     values = np.append(rng.uniform(0, 3, events), rng.uniform(0, 10, events))
     f = par("f", 0.4, bounds=(0, 1))
-    nll = client.likelihood(f * gw.where(x < edge, 1 / edge, 0.0) + (1 - f) / 10, sample(client, values))
+    nll = client.likelihood(
+        f * gw.where(x < edge, 1 / edge, 0.0) + (1 - f) / 10, sample(client, values)
+    )
     result = gw.fit(nll + gw.constraint(edge, 4, 0.5) if constrained else nll)
     assert result.status == "unconverged" and "'edge' moves a step" in result.notes[0]
 
 
 def test_a_step_that_is_fixed_can_be_scanned(client):
     rng, edge = np.random.default_rng(1), par("edge", 4.0, fixed=True)
-    values, f = np.append(rng.uniform(0, 3, 500), rng.uniform(0, 10, 500)), par("f", 0.4, bounds=(0, 1))
+    values, f = (
+        np.append(rng.uniform(0, 3, 500), rng.uniform(0, 10, 500)),
+        par("f", 0.4, bounds=(0, 1)),
+    )
     result = fitted(client, f * gw.where(x < edge, 1 / edge, 0.0) + (1 - f) / 10, values)
     low, high = result.profile("edge", np.linspace(2, 4, 101)).interval(3)
     assert result.valid and 2.9 < low < 3 < high < 3.15
@@ -146,11 +186,15 @@ def test_branches_that_join_smoothly_keep_the_hessians_errors(client, events):
     kernel, mc = client.compile(model), midpoints(client, -15, 5, 4000)
     likelihoods = []
     for seed in range(40):
-        values = drawn(np.random.default_rng(seed), events, lambda v: kernel.evaluate({"x": v}).values, -15, 5)
+        values = drawn(
+            np.random.default_rng(seed), events, lambda v: kernel.evaluate({"x": v}).values, -15, 5
+        )
         likelihoods.append(client.likelihood(model, sample(client, values), mc))
     results = [found.results[0] for found in gw.fit_many(likelihoods)]
     assert all(result.valid for result in results)
-    assert sum(any("from the likelihood's values" in note for note in r.notes) for r in results) <= 2
+    assert (
+        sum(any("from the likelihood's values" in note for note in r.notes) for r in results) <= 2
+    )
 
 
 @pytest.mark.parametrize("distance", [1e-5, 1e-6, 1e-7, 1e-8])
@@ -183,7 +227,13 @@ def test_a_polynomial_in_mev_gives_the_other_parameters_their_errors(client, deg
 
     def about(origin):
         terms = (par(f"c{k}", 0.0) * (x - origin) ** k for k in range(1, degree + 1))
-        return fitted(client, par("s", 1000.0) * normal(3097, 8) + par("c0", 200.0) + sum(terms), masses, mc, extended=True)
+        return fitted(
+            client,
+            par("s", 1000.0) * normal(3097, 8) + par("c0", 200.0) + sum(terms),
+            masses,
+            mc,
+            extended=True,
+        )
 
     raw, centred = about(0), about(3100)
     if degree > 2 and not raw.valid:
@@ -200,7 +250,9 @@ def test_what_a_double_cannot_resolve_hides_no_variance(client, origin):
     values = np.random.default_rng(1).normal(size=300)
     bump = np.exp(-(times**2))
     data = client.upload({"x": values, "t": origin + times, "bump": bump})
-    line = par("a", 0.0) + par("b", 0.0) * t + par("height", 0.0) * (gw.column("bump") + (t - origin))
+    line = (
+        par("a", 0.0) + par("b", 0.0) * t + par("height", 0.0) * (gw.column("bump") + (t - origin))
+    )
     result = gw.fit(client.least_squares(x - line, data))
     design = np.column_stack([np.ones(300), times, bump + times])
     error = np.linalg.inv(design.T @ design)[2, 2] ** 0.5
@@ -213,13 +265,21 @@ def test_what_a_double_cannot_resolve_hides_no_variance(client, origin):
 def test_a_plateau_is_left_or_is_not_convergence(client):
     times = np.linspace(1, 10, 30)
     data = client.upload({"x": 200 * -np.expm1(-0.5 * times), "t": times})
-    result = gw.fit(client.least_squares(x - par("top", 100.0) * -gw.expm1(-par("rate", 900.0) * t), data))
+    result = gw.fit(
+        client.least_squares(x - par("top", 100.0) * -gw.expm1(-par("rate", 900.0) * t), data)
+    )
     assert result.valid and result.values == approx({"top": 200, "rate": 0.5})
-    lost = fitted(client, 0.5 * normal(par("mean", 900.0, bounds=(0, 1000)), 1.0) + 0.005, np.random.default_rng(1).normal(50, 1, 100))
+    lost = fitted(
+        client,
+        0.5 * normal(par("mean", 900.0, bounds=(0, 1000)), 1.0) + 0.005,
+        np.random.default_rng(1).normal(50, 1, 100),
+    )
     assert lost.valid and lost.values["mean"] == approx(50, abs=0.5)
 
 
-@pytest.mark.parametrize(("bounds", "unit"), [((-math.pi, math.pi), 1), ((-3.14, 3.14), 1), ((-180, 180), math.pi / 180)])
+@pytest.mark.parametrize(
+    ("bounds", "unit"), [((-math.pi, math.pi), 1), ((-3.14, 3.14), 1), ((-180, 180), math.pi / 180)]
+)
 def test_an_angle_goes_on_across_its_plain_bounds(client, bounds, unit):
     values = 2.8 + np.random.default_rng(1).vonmises(0, 2, 1000)
     angle = par("angle", -2.5 / unit, bounds=bounds)
@@ -231,10 +291,12 @@ def test_an_angle_goes_on_across_its_plain_bounds(client, bounds, unit):
 def test_the_phase_of_an_absent_wave_is_undetermined_and_at_no_bound(client):
     size, phase = par("size", 0.3, bounds=(0, 1)), par("phase", 0.5, bounds=(-3, 3))
     model = gw.norm_sqr(1 + size * gw.exp(1j * (phase - x)))
-    nll = client.likelihood(model, sample(client, np.linspace(0, 6, 50)), midpoints(client, 0, math.tau, 64))
+    nll = client.likelihood(
+        model, sample(client, np.linspace(0, 6, 50)), midpoints(client, 0, math.tau, 64)
+    )
     result = gw.fit(nll + 1000 * size)
     assert result.status == "singular" and result.undetermined == ("phase",)
-    assert [note for note in result.notes if "at a bound" in note][0].endswith("errors: 'size'")
+    assert next(note for note in result.notes if "at a bound" in note).endswith("errors: 'size'")
 
 
 @pytest.mark.parametrize("written", ["periodic", "arg", "degrees"])
@@ -243,6 +305,8 @@ def test_a_difference_of_phases_is_constrained_the_short_way_round(client, writt
     difference = b - a if written != "arg" else gw.arg(gw.exp(1j * b)) - gw.arg(gw.exp(1j * a))
     unit = 180 / math.pi if written == "degrees" else 1
     own = gw.constraint([a, b], [3, -3], [0.1, 0.1])
-    result = gw.fit(own + gw.constraint(unit * difference, unit * (math.tau - 6), unit * 0.1), client=client)
+    result = gw.fit(
+        own + gw.constraint(unit * difference, unit * (math.tau - 6), unit * 0.1), client=client
+    )
     assert result.valid and result.objective == approx(0, abs=1e-9)
     assert result.errors["a"] == approx(0.1 * math.sqrt(2 / 3))

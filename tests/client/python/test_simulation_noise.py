@@ -17,12 +17,14 @@ FALLING = gw.exp(slope * x)
 
 
 def variances_of_slope(fitted_slope, weights=1.0):
-    """The fit matches the simulation's mean of x to the data's, so its errors are those of means."""
+    """The fit matches the simulation's mean of x to the data's, so it has the errors of means."""
     share = weights * np.exp(fitted_slope * UNIFORM)
     share /= share.sum()
     offsets = UNIFORM - share @ UNIFORM
     spread = share @ offsets**2
-    return 1 / (len(DATA) * spread), (share**2 / np.where(weights is COUNTS, COUNTS, 1)) @ offsets**2 / spread**2
+    return 1 / (len(DATA) * spread), (
+        share**2 / np.where(weights is COUNTS, COUNTS, 1)
+    ) @ offsets**2 / spread**2
 
 
 COUNTS = RNG.integers(1, 5, len(UNIFORM))
@@ -50,6 +52,23 @@ def test_every_way_to_normalise_gives_the_error_of_a_mean(client, form):
     assert "include the noise of the simulation" in repr(result)
 
 
+def test_given_derivatives_have_their_noise_from_bootstrap_samples(client):
+    result = fitted(
+        client, gw.gradient_kernel(FALLING, {"slope": x * FALLING}), DATA, sample(client, UNIFORM)
+    )
+    assert result.errors["slope"] ** 2 == approx(
+        sum(variances_of_slope(result.values["slope"])), rel=0.2
+    )
+
+
+def test_the_reference_backend_finds_the_same_noise():
+    with gw.local(backend="reference") as slow:
+        result = fitted(slow, FALLING / gw.integral(FALLING, sample(slow, UNIFORM)), DATA)
+    assert result.errors["slope"] ** 2 == approx(
+        sum(variances_of_slope(result.values["slope"])), rel=1e-5
+    )
+
+
 def test_a_yield_has_the_noise_of_a_mean_and_its_own_sum_has_none(client):
     scale, mc = par("scale", 1.0), sample(client, UNIFORM)
     model = (scale * (1 + 3 * x)).tagged("all")
@@ -60,6 +79,13 @@ def test_a_yield_has_the_noise_of_a_mean_and_its_own_sum_has_none(client):
     # The fit sets this sum to the data's count, whatever the simulation does.
     assert result.fractions(model, mc).total.error == approx(len(DATA) ** 0.5, rel=1e-3)
     assert result.propagate(gw.integral(model, mc)).error == approx(len(DATA) ** 0.5, rel=1e-3)
+
+
+def test_a_bootstrap_keeps_the_size_of_the_simulation(client):
+    model = par("scale", 1.0) * (1 + 3 * x)
+    nll = client.likelihood(model, sample(client, DATA), sample(client, UNIFORM), extended=True)
+    found = gw.fit_many(nll, bootstrap=400, resample="both", seed=1)
+    assert found.bootstrap_errors == approx(found.best.errors, rel=0.11)
 
 
 def test_a_fraction_has_the_noise_of_the_dataset_that_it_is_taken_over(client):

@@ -16,7 +16,9 @@ a = par("a", 1.0, start_range=(-3, 3))
 
 def test_equal_minima_are_listed_and_printed(client, tmp_path):
     phase = par("phase", 0.0, bounds=(0, math.tau), periodic=True)
-    found = gw.fit_many(gw.constraint([a**2, phase], [4, 0], [0.1, 0.1]), starts=20, seed=1, client=client)
+    found = gw.fit_many(
+        gw.constraint([a**2, phase], [4, 0], [0.1, 0.1]), starts=20, seed=1, client=client
+    )
     assert sorted(result.values["a"] for result in found.solutions) == approx([-2, 2])
     assert "AMBIGUOUS: 2 distinct solutions" in repr(found)
     found.save(tmp_path / "fits.json")
@@ -24,7 +26,9 @@ def test_equal_minima_are_listed_and_printed(client, tmp_path):
 
 
 def test_a_far_higher_minimum_is_a_solution_but_no_rival(client):
-    found = gw.fit_many(gw.constraint([a**2, a], [4, 2], [0.1, 0.5]), starts=20, seed=1, client=client)
+    found = gw.fit_many(
+        gw.constraint([a**2, a], [4, 2], [0.1, 0.5]), starts=20, seed=1, client=client
+    )
     assert [round(result.values["a"]) for result in found.solutions] == [2, -2]
     assert "reached the lowest minimum, and the next is 31.9 higher" in repr(found)
 
@@ -35,6 +39,7 @@ def test_the_ends_of_an_interval_do_not_depend_on_the_scan(client):
     result = fitted(client, n * x, [1, 1, 1], sample(client, [1]), extended=True)
     for values in [2.9, 3, 3.1], [0.01, 50, 100], [20]:
         for sigmas in 1, 3:
+
             def excess(v, sigmas=sigmas):
                 return v - 3 - 3 * math.log(v / 3) - sigmas**2 / 2
 
@@ -62,7 +67,9 @@ def test_a_fits_point_serves_any_part_of_its_model(client):
     f, mc = par("f", 0.5, bounds=(0, 1)), midpoints(client, 0, 4, 50)
     peak, slope = normal(par("mean", 2.1), 0.3), par("slope", 0.0)
     model = (f * peak).tagged("peak") + ((1 - f) * gw.exp(slope * x)).tagged("smooth")
-    values = drawn(np.random.default_rng(1), 500, lambda v: 1 + 3 * np.exp(-((v - 2) ** 2) / 0.18), 0, 4)
+    values = drawn(
+        np.random.default_rng(1), 500, lambda v: 1 + 3 * np.exp(-((v - 2) ** 2) / 0.18), 0, 4
+    )
     point = fitted(client, model, values, mc).point
     shares = [mc.evaluate(model.project(tag), point) for tag in ("peak", "smooth")]
     assert sum(shares) == approx(mc.evaluate(model, point))

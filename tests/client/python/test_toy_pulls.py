@@ -55,7 +55,11 @@ def mixture(client, rng):
     f, mean, width, slope = (par(name, value) for name, value in truth.items())
     peak = rng.normal(0.5, 0.05, rng.binomial(4000, 0.3))
     rest = drawn(rng, 4000 - len(peak), lambda v: np.exp(-1.5 * v), 0, 1)
-    mc, signal, smooth = sample(client, rng.random(8000)), bump(gw, x, mean, width), gw.exp(slope * x)
+    mc, signal, smooth = (
+        sample(client, rng.random(8000)),
+        bump(gw, x, mean, width),
+        gw.exp(slope * x),
+    )
     model = f * signal / gw.integral(signal, mc) + (1 - f) * smooth / gw.integral(smooth, mc)
     return client.likelihood(model, sample(client, np.append(peak, rest))), truth
 
@@ -66,7 +70,10 @@ def sidebands(client, rng):
     weights = np.repeat([1, -0.5], [len(signal) + len(under), len(beside)])
     data = sample(client, np.concatenate([signal, under, beside]), weights=weights)
     model = gw.exp(par("a", 0.8) * x + par("b", -1.2) * x**2)
-    return client.likelihood(model, data, sample(client, rng.uniform(-1, 1, 3000))), {"a": 0.8, "b": -1.2}
+    return client.likelihood(model, data, sample(client, rng.uniform(-1, 1, 3000))), {
+        "a": 0.8,
+        "b": -1.2,
+    }
 
 
 @pytest.mark.parametrize("toy", [narrow_peak, six_waves, extended, mixture, sidebands])
@@ -80,6 +87,8 @@ def test_pulls_have_width_1(client, toy):
         errors.append([result.errors[name] for name in truth])
         data_errors.append([result.data_errors[name] for name in truth])
     widths, without = (np.std(np.divide(offsets, e), axis=0, ddof=1) for e in (errors, data_errors))
-    print(f"{toy.__name__}: widths {widths.round(3)}, and with the data's errors {without.round(2)}")
+    print(
+        f"{toy.__name__}: widths {widths.round(3)}, and with the data's errors {without.round(2)}"
+    )
     assert np.abs(widths - 1).max() < TOLERANCE
     assert (without / widths).max() > 1.1  # The simulation matters here.

@@ -11,8 +11,14 @@ from scipy import stats
 import gradwire as gw
 
 RNG = np.random.default_rng(8)
-MASSES = np.append(drawn(RNG, 3000, lambda m: np.exp(-0.2 * (m - 5270)), 5270, 5290), RNG.normal(5280, 1, 500))
-mean, width, f = par("mean", 0.0), par("width", 1.0, bounds=(0.01, 1e4)), par("f", 0.3, bounds=(0, 1))
+MASSES = np.append(
+    drawn(RNG, 3000, lambda m: np.exp(-0.2 * (m - 5270)), 5270, 5290), RNG.normal(5280, 1, 500)
+)
+mean, width, f = (
+    par("mean", 0.0),
+    par("width", 1.0, bounds=(0.01, 1e4)),
+    par("f", 0.3, bounds=(0, 1)),
+)
 
 
 @pytest.mark.parametrize("outlier", [50, 1e4])
@@ -36,7 +42,10 @@ def test_an_outlier_of_a_mixture_belongs_to_the_wider_part(client):
 @pytest.mark.parametrize("start", [-0.01, -0.3, 0.2])
 @pytest.mark.parametrize("form", ["mc", "integral", "formula", "weighted"])
 def test_an_exponential_in_mev_is_the_same_about_any_origin(client, form, start):
-    slope, mc = par("slope", start), sample(client, np.random.default_rng(1).uniform(5270, 5290, 4000))
+    slope, mc = (
+        par("slope", start),
+        sample(client, np.random.default_rng(1).uniform(5270, 5290, 4000)),
+    )
     weights = np.random.default_rng(1).uniform(-0.2, 1, len(MASSES)) if form == "weighted" else None
 
     def about(origin):

@@ -73,7 +73,9 @@ struct FitResult {
   // Whether this is a minimum at which the data determine every parameter.
   bool valid() const { return status == FitStatus::kMinimum; }
   // Whether this is a minimum, perhaps with flat directions.
-  bool converged() const { return valid() || status == FitStatus::kSingular || status == FitStatus::kUndercut; }
+  bool converged() const {
+    return valid() || status == FitStatus::kSingular || status == FitStatus::kUndercut;
+  }
   // The value and error of a free parameter.
   absl::StatusOr<Estimate> Find(const std::string& name) const;
 

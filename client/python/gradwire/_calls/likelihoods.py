@@ -90,7 +90,9 @@ class SentLikelihood:
         message = fit_pb2.Likelihood()
         message.CopyFrom(self.message)
         message.errors = errors
-        for parameter, value in zip((p for p in message.parameters if p.fixed), fixed, strict=False):
+        for parameter, value in zip(
+            (p for p in message.parameters if p.fixed), fixed, strict=False
+        ):
             parameter.value = value
         return replace(self, message=message)
 

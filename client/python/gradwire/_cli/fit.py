@@ -114,7 +114,9 @@ def _minimise(likelihood: Likelihood, options: argparse.Namespace) -> FitResult 
     if not (options.starts or options.bootstrap):
         return fit(likelihood, errors=options.errors)
     starts, bootstrap, seed = options.starts or 1, options.bootstrap or 0, options.seed or 0
-    return fit_many(likelihood, starts=starts, bootstrap=bootstrap, seed=seed, errors=options.errors)
+    return fit_many(
+        likelihood, starts=starts, bootstrap=bootstrap, seed=seed, errors=options.errors
+    )
 
 
 def _deliver(

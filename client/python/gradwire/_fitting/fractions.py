@@ -125,7 +125,9 @@ class _Sums:
             cause = faults.get(0) or f"its sum is {sums.value[0]}"
             raise InvalidArgumentError(f"the model has no fractions over this dataset: {cause}")
         jets = np.column_stack([sums.value, self._basis.widened(sums.gradient, space)])
-        self._jets.update(zip(settings, jets.reshape(len(settings), len(base.free), -1), strict=True))
+        self._jets.update(
+            zip(settings, jets.reshape(len(settings), len(base.free), -1), strict=True)
+        )
 
     def of(self, share: Share) -> Array:
         """Its sums must have been taken."""
@@ -147,7 +149,9 @@ class _Sums:
         for first in range(0, len(shares), _SHARES_A_PASS):
             chosen = shares[first : first + _SHARES_A_PASS]
             rows = [*range(first, first + len(chosen)), -1]
-            integrands = [f.add(*(factor * integrand(s) for factor, s in share)) for share in chosen]
+            integrands = [
+                f.add(*(factor * integrand(s) for factor, s in share)) for share in chosen
+            ]
             # A fraction moves with its share, and against the total.
             mixture = np.eye(len(rows)) / values[-1]
             mixture[:, -1] = [*(-values[rows[:-1]] / values[-1]), 1]

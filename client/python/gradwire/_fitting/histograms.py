@@ -27,7 +27,13 @@ class Binner:
     """Weights each event by its own weight times `factor`. Weight 0 hides all else of an event."""
 
     def __init__(
-        self, role: str, dataset: Dataset, expression: Expression, factor: Expression | None = None, *, counts: bool
+        self,
+        role: str,
+        dataset: Dataset,
+        expression: Expression,
+        factor: Expression | None = None,
+        *,
+        counts: bool,
     ) -> None:
         """With `counts`, a weight is a number of events, and its own variance."""
         factor = constant(1.0) if factor is None else factor
@@ -68,7 +74,9 @@ class Binner:
                     slots = np.searchsorted(edges, block["x"], side="right")
                     slots[block["x"] == edges[-1]] -= 1  # As in NumPy, the last bin is closed.
                     filled.sums[curve] += np.bincount(slots, weights, size)
-                    filled.squares[curve] += np.bincount(slots, weights * (block["factor"] if self._counts else weights), size)
+                    filled.squares[curve] += np.bincount(
+                        slots, weights * (block["factor"] if self._counts else weights), size
+                    )
                 filled.counts[curve] += np.bincount(slots, minlength=size)
             return filled
 

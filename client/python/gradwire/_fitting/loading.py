@@ -48,7 +48,11 @@ def _migrate(whole: dict[str, Any]) -> None:
     simulated = any(_typed(r, dict, "results")["effective_mc_size"] is not None for r in results)
     for fields in results:
         left_out = simulated and fields["spread"] is not None
-        fields |= {"simulation": "left out" if left_out else None, "simulation_ids": [], "unit": 1.0}
+        fields |= {
+            "simulation": "left out" if left_out else None,
+            "simulation_ids": [],
+            "unit": 1.0,
+        }
 
 
 def _fit_set(fields: dict[str, Any]) -> FitSet:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 Resample: TypeAlias = Literal["data", "mc", "both"]
 
 _MOST_LOST = 0.1  # The share of a bootstrap's fits that may fail to converge with no note.
-# A minimum that is further above the lowest is no answer, and is not worth a pass over a simulation.
+# A minimum that is further above the lowest is no answer, so its simulation is not examined.
 _EXCLUDED = 10
 # The server gives a fit with sandwich errors the same note.
 _UNKNOWN_TERM = (
@@ -139,12 +139,16 @@ def _has_simulation(likelihood: Likelihood) -> bool:
 class _Search:
     """The fits of one likelihood: one from each start, and then those from the best of these."""
 
-    def __init__(self, likelihood: Likelihood, place: int, starts: object, seed: int, errors: ErrorChoice) -> None:
+    def __init__(
+        self, likelihood: Likelihood, place: int, starts: object, seed: int, errors: ErrorChoice
+    ) -> None:
         self._likelihood, self._place, self._seed = likelihood, place, seed
         count = start_count(starts)
         self._starts = None if count else resolve_starts(likelihood._space, starts)
         self.start_count = count or 0 if self._starts is None else len(self._starts.free)
-        self._reader = Reader(likelihood, None if self._starts is None else self._starts.fixed, errors)
+        self._reader = Reader(
+            likelihood, None if self._starts is None else self._starts.fixed, errors
+        )
         self._sent: SentLikelihood | None = None
         self._results: dict[int, FitResult] = {}
         self._samples: dict[int, FitResult] = {}  # Of the bootstrap.
@@ -239,7 +243,7 @@ def _in_order(results: Mapping[int, FitResult]) -> tuple[FitResult, ...]:
 
 
 def _with_undercut(results: tuple[FitResult, ...]) -> tuple[FitResult, ...]:
-    """The starts near the true minimum may all fall into a spike, and leave a false one the best."""
+    """The starts near the true minimum may all fall into a spike, and leave only false ones."""
     if (best := lowest_converged(results)) is None:
         return results
     astray = (result for result in results if result.status in ("spike", "unconverged", "invalid"))
@@ -251,7 +255,9 @@ def _with_undercut(results: tuple[FitResult, ...]) -> tuple[FitResult, ...]:
         "false minimum far from the true one"
     )
     return tuple(
-        replace(result, status="undercut", notes=(*result.notes, note)) if result.converged else result
+        replace(result, status="undercut", notes=(*result.notes, note))
+        if result.converged
+        else result
         for result in results
     )
 

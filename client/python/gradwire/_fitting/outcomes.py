@@ -59,10 +59,14 @@ def fitter_with_bar(
 class Reader:
     """Reads the outcomes of one likelihood."""
 
-    def __init__(self, likelihood: Likelihood, fixed: tuple[float, ...] | None, errors: ErrorChoice) -> None:
+    def __init__(
+        self, likelihood: Likelihood, fixed: tuple[float, ...] | None, errors: ErrorChoice
+    ) -> None:
         """`fixed` are the values at which the fits hold parameters, if not the declared ones."""
         if not isinstance(errors, str | None) or errors not in _METHODS:
-            raise InvalidArgumentError(f"errors must be 'hessian', 'sandwich' or None but is {errors!r:.80}")
+            raise InvalidArgumentError(
+                f"errors must be 'hessian', 'sandwich' or None but is {errors!r:.80}"
+            )
         space, self._choice = likelihood._space, errors
         self._likelihood, self._names, self._given = likelihood, space.names, fixed
         self._fixed = dict(zip(space.fixed_names, fixed or space.fixed_values, strict=True))

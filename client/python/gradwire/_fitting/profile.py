@@ -83,7 +83,10 @@ class _Search:
             start, reader = fit_pb2.FitTask.FromString(self._start), _reader_of(self._result)
             task = fit_pb2.FitTask(start=start.start)
             task.interval.centre.CopyFrom(start.profile)
-            task.interval.rise, task.interval.step = sigmas**2 / 2 / self._scale, sigmas * self._step
+            task.interval.rise, task.interval.step = (
+                sigmas**2 / 2 / self._scale,
+                sigmas * self._step,
+            )
             outcome = fit_one(reader.sent(), task, None)
             self.consider(reader.result_or_raise(outcome))
             assert not isinstance(outcome, Error)
@@ -101,8 +104,8 @@ class _Search:
         assert self.lower is not None
         return (
             f"the scan went below the fit, by {self._result.objective - self.lower.objective:.3g} "
-            f"at {self._name} = {self.lower.values[self._name]:.6g}; .lower_minimum is the fit from "
-            "there, and intervals are about it"
+            f"at {self._name} = {self.lower.values[self._name]:.6g}; .lower_minimum is the fit "
+            "from there, and intervals are about it"
         )
 
 
@@ -147,7 +150,9 @@ def profile(
     if free:
         start[k] = point.value
     step = error if error > 0 else float(np.ptp(grid)) / len(grid) or 1.0
-    search = _Search(result, name, fit_pb2.FitTask(start=start.tolist(), profile=point), step, scale)
+    search = _Search(
+        result, name, fit_pb2.FitTask(start=start.tolist(), profile=point), step, scale
+    )
     search.consider(fits[lowest])
     if calibrated := not weighted or error > 0:
         search.interval(1.0)  # So that it outlasts the client.

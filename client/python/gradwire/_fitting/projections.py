@@ -121,7 +121,9 @@ def project(
     for name, tags in curves.items():
         settings.append((f"component {name!r}", {s: float(t in tags) for t, s in switches.items()}))
 
-    data_binner = Binner("data", data, variable, counts=data._nature.counts or result._choice == "hessian")
+    data_binner = Binner(
+        "data", data, variable, counts=data._nature.counts or result._choice == "hessian"
+    )
     edges = bin_edges(bins, range)
     if edges is None:
         edges = bin_edges(bins, _widened(*data_binner.span()))

@@ -159,10 +159,16 @@ def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: B
         values.append(np.where(np.isfinite(plain.values), plain.values, math.nan))
         gradients.append(basis.widened(differentiated.gradients[0], quantity._space))
     # One that is not finite with its gradient has no error, and must not spoil the others'.
-    usable = np.isfinite(gradients).all(axis=1)
+    usable = np.array([np.isfinite(gradient).all() for gradient in gradients])
     noise = np.zeros(len(named))
     if usable.any():
-        kept = [frozen(e, basis.points[0], "@at ") for e, ok in zip(expressions, usable, strict=True) if ok]
-        noise[usable] = basis.noise.variances(cluster, weighted_sum(kept), np.eye(len(kept)), np.stack(gradients)[usable])
+        kept = [
+            frozen(e, basis.points[0], "@at ")
+            for e, ok in zip(expressions, usable, strict=True)
+            if ok
+        ]
+        noise[usable] = basis.noise.variances(
+            cluster, weighted_sum(kept), np.eye(len(kept)), np.stack(gradients)[usable]
+        )
     found = basis.estimates(np.stack(values, 1), np.stack(gradients), noise)
     return dict(zip(named, found, strict=True)) if isinstance(given, Mapping) else found[0]

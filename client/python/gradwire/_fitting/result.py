@@ -87,7 +87,9 @@ class Errors(NamedTuple):
         if not sent.data_variances:
             return errors
         inverse = np.array(sent.inverse_hessian).reshape(side, side)
-        return errors._replace(data_variances=np.array(sent.data_variances), inverse_hessian=inverse)
+        return errors._replace(
+            data_variances=np.array(sent.data_variances), inverse_hessian=inverse
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,7 +146,9 @@ class FitResult:
         """The errors without the noise of the simulation."""
         if self._decoded is None or self._decoded.data_variances is None:
             return dict(self.errors)
-        variances = np.where(np.isnan(self.covariance.diagonal()), math.nan, self._decoded.data_variances)
+        variances = np.where(
+            np.isnan(self.covariance.diagonal()), math.nan, self._decoded.data_variances
+        )
         return dict(zip(self.values, np.sqrt(variances).tolist(), strict=True))
 
     @property

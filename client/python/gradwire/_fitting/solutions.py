@@ -65,7 +65,10 @@ def describe(solutions: Sequence[Solution]) -> Iterator[str]:
     best = solutions[0].fits[0]
     rivals = [s for s in solutions if rise(best, s.fits[0]) < _RIVAL]
     if len(rivals) == 1:
-        gaps = [f", and the next is {s.fits[0].objective - best.objective:.3g} higher" for s in solutions[1:2]]
+        gaps = [
+            f", and the next is {s.fits[0].objective - best.objective:.3g} higher"
+            for s in solutions[1:2]
+        ]
         yield f"{len(solutions[0].fits)} reached the lowest minimum{''.join(gaps)}"
         return
     shown = [solution.fits for solution in rivals[:_MOST_SHOWN]]

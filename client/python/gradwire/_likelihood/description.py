@@ -100,7 +100,9 @@ class _Writer:
         if key not in self._datasets:
             self._datasets[key] = len(self._datasets)
             origin = int(dataset._origin.id[:16], 16)
-            added = self.message.datasets.add(weighted=dataset.weighted, origin=origin, **dataset._nature._asdict())
+            added = self.message.datasets.add(
+                weighted=dataset.weighted, origin=origin, **dataset._nature._asdict()
+            )
             for shard in dataset._shards:
                 added.shards.add(dataset=shard.reference, first_row=shard.first_row)
             self.shards += dataset._shards

@@ -15,8 +15,8 @@ from gradwire._base.arrays import Array
 from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._calls.likelihood_calls import Query, StepCall, Values, evaluate
 from gradwire._calls.likelihoods import SentLikelihood
-from gradwire._calls.surveys import weight_squares
 from gradwire._calls.sums import derivatives_field
+from gradwire._calls.surveys import weight_squares
 from gradwire._handles.dataset import Dataset, check_usable, locate_rows, with_rows_located
 from gradwire._handles.kernel import Explanation, Kernel
 from gradwire._likelihood.description import Description, describe

@@ -101,7 +101,9 @@ def _period(value: Expression) -> float:
     for node in walk(value, stop_at={"integral", "arg", "atan2"}):
         operation, own = node._operation, 0.0
         inner = [period for each in node._operands if (period := periods.get(id(each)))]
-        constants = [each._attribute for each in node._operands if each._operation == "real_constant"]
+        constants = [
+            each._attribute for each in node._operands if each._operation == "real_constant"
+        ]
         if operation == "parameter" and node._attribute.periodic:
             own = node._attribute.bounds[1] - node._attribute.bounds[0]
         elif operation in ("arg", "atan2"):
