@@ -145,6 +145,10 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
                       Events::Of(columns, options.counts ? options.counts : options.weights));
   if (options.counts) GW_RETURN_IF_ERROR(CheckCounts(*options.counts));
   const uint64_t rows = events.row_count();
+  if (options.generated != 0 && options.generated < rows && !options.counts) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("generated is ", options.generated, ", but ", rows, " events were uploaded"));
+  }
   uint64_t count = options.shards;
   if (count == 0) count = cluster_->replicated() ? internal::DefaultShardCount(rows) : 1;
   std::vector<Recipe> recipes;
@@ -159,6 +163,7 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   v1::LikelihoodDataset nature;
   nature.set_origin(std::stoull(id.substr(0, 16), nullptr, 16));
   nature.set_counts(options.counts.has_value());
+  nature.set_origin_size(options.generated);
   if (options.exact) nature.set_exact(*options.exact);
   GW_ASSIGN_OR_RETURN(auto held,
                       Hold(cluster_, std::move(recipes), std::move(id), nature, options.name));

@@ -53,7 +53,6 @@ class Round {
         GW_RETURN_IF_ERROR(AddHessiansFromDifferences(sums_, sum));
       }
       owner->query.refusal.Update(sum.totals.refusal);
-      if (sum.bootstrap && !sum.dataset->is_data) GW_RETURN_IF_ERROR(KeepSizeOfSimulation(sum));
     }
     return absl::OkStatus();
   }
@@ -64,16 +63,6 @@ class Round {
     const bool audits = owner.query.want == Want::kAudit || owner.query.want == Want::kNoise;
     return audits && binding.depth > 0 && owner.likelihood.has_noise() ? 2
                                                                        : OrderOf(owner.query.want);
-  }
-
-  absl::Status KeepSizeOfSimulation(Sum& sum) {
-    GW_ASSIGN_OR_RETURN(const double growth,
-                        sums_.GrowthOfOrigin(*sum.dataset, sum.bootstrap->seed));
-    Totals& totals = sum.totals;
-    for (Vector* numbers : {&totals.values, &totals.gradients.entries, &totals.hessians.entries}) {
-      for (double& number : *numbers) number /= growth;
-    }
-    return absl::OkStatus();
   }
 
   static bool MayDifference(const LikelihoodSums& owner) {

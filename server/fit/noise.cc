@@ -12,6 +12,7 @@
 #include "server/fit/addend.h"
 #include "server/fit/chain_rule.h"
 #include "server/fit/hashing.h"
+#include "server/runtime/poisson_counts.h"
 
 namespace gradwire::fit {
 namespace {
@@ -236,6 +237,20 @@ class Noise {
     return absl::OkStatus();
   }
 
+  // A bootstrap multiplies the size of the whole upload by this, which is then taken out again.
+  absl::StatusOr<double> GrowthOfOrigin(const Dataset& dataset, uint64_t seed) const {
+    constexpr uint64_t kRowsBetweenChecks = 1 << 20;
+    const auto size = static_cast<uint64_t>(dataset.origin_size);
+    if (dataset.counts || size == 0) return 1.0;
+    runtime::PoissonCounts counts(seed);
+    uint64_t total = 0;
+    for (uint64_t row = 0; row < size; ++row) {
+      if (row % kRowsBetweenChecks == 0) GW_RETURN_IF_ERROR(sums_.CheckCancelled());
+      total += counts.Of(row);
+    }
+    return static_cast<double>(total) / size;
+  }
+
   absl::Status AddBySamples(const ByDataset& by_dataset, Matrix& scatter) {
     std::vector<const Source*> sources;
     std::vector<Sum> resampled;
@@ -257,7 +272,7 @@ class Noise {
       const uint64_t seed = Mix(first.origin, sample);
       for (Sum& sum : resampled) sum.bootstrap = {seed, sum.dataset->counts};
       GW_RETURN_IF_ERROR(sums_.Take(wanted));
-      GW_ASSIGN_OR_RETURN(const double growth, sums_.GrowthOfOrigin(first, seed));
+      GW_ASSIGN_OR_RETURN(const double growth, GrowthOfOrigin(first, seed));
       Vector change(side_);
       AddScaled(change, -growth, total);
       for (size_t k = 0; k < sources.size(); ++k) {

@@ -6,7 +6,6 @@
 #include "gradwire/status_macros.h"
 #include "server/fit/survey.h"
 #include "server/overload.h"
-#include "server/runtime/poisson_counts.h"
 
 namespace gradwire::fit {
 namespace {
@@ -157,22 +156,6 @@ absl::StatusOr<double> Sums::Cost(const Sum& sum, int order) {
   // Differences take two gradients a parameter, for each of about three lengths of step.
   if (by_differences) return 6 * sum.side() * cost;
   return order == 2 && use.interpreted ? sum.side() * cost : cost;
-}
-
-absl::StatusOr<double> Sums::GrowthOfOrigin(const Dataset& dataset, uint64_t seed) {
-  constexpr uint64_t kRowsBetweenChecks = 1 << 20;
-  constexpr size_t kMostKept = 4096;
-  const auto size = static_cast<uint64_t>(dataset.origin_size);
-  if (dataset.counts || size == 0) return 1.0;
-  if (const auto kept = growths_.find({seed, size}); kept != growths_.end()) return kept->second;
-  runtime::PoissonCounts counts(seed);
-  uint64_t total = 0;
-  for (uint64_t row = 0; row < size; ++row) {
-    if (row % kRowsBetweenChecks == 0) GW_RETURN_IF_ERROR(CheckCancelled());
-    total += counts.Of(row);
-  }
-  if (growths_.size() == kMostKept) growths_.clear();
-  return growths_[{seed, size}] = static_cast<double>(total) / size;
 }
 
 bool Sums::HasExactHessian(const Sum& sum) const {

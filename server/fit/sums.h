@@ -106,10 +106,6 @@ class Sums {
   // counted and not timed, so that a fit may depend on it.
   absl::StatusOr<double> Cost(const Sum& sum, int order);
 
-  // How many events a bootstrap makes of the dataset's whole upload, over how many that has. A
-  // simulation's size is fixed, so this is to be taken out of its sums. It is 1 if it is unknown.
-  absl::StatusOr<double> GrowthOfOrigin(const Dataset& dataset, uint64_t seed);
-
   bool HasExactHessian(const Sum& sum) const;
   // Makes that false for sums like this one, since a refusal may have taken a long compile.
   void NoteRefusedHessian(const Sum& sum) { refused_hessians_.insert(KeyOf(sum)); }
@@ -133,7 +129,6 @@ class Sums {
 
   std::set<Key> refused_hessians_;
   std::map<std::string, runtime::KnownKernel> made_;
-  std::map<std::pair<uint64_t, uint64_t>, double> growths_;  // By seed and size.
 };
 
 }  // namespace gradwire::fit

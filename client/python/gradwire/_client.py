@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -92,6 +93,7 @@ class Client:
         weights: ArrayLike | str | Unset | None = Unset.UNSET,
         counts: ArrayLike | str | None = None,
         exact: bool | None = None,
+        generated: int | None = None,
         model: Expression | Kernel | Sequence[Expression | Kernel] | None = None,
         columns: Iterable[str] | None = None,
         tree: str | None = None,
@@ -105,13 +107,16 @@ class Client:
         `weights` is an array, a column's name or None, and must be given if a file or a table has a
         column named "weight". `counts` takes its place where each row stands for that many events,
         as in a histogram. `exact` says whether a simulation is a quadrature rule, with no noise; by
-        default a fit judges by its spacing. `tree` chooses among a ROOT file's trees. `progress`
-        turns the bar on or off; by default a long upload shows one on a terminal. `shards` is the
-        number of pieces to spread over replicas, if not the one that the row count implies.
+        default a fit judges by its spacing. `generated` is the number of events that a simulation
+        had before its acceptance. `tree` chooses among a ROOT file's trees. `progress` turns the
+        bar on or off; by default a long upload shows one on a terminal. `shards` is the number of
+        pieces to spread over replicas, if not the one that the row count implies.
         """
         shards = checked_shard_count(shards)
         if exact is not None and not isinstance(exact, bool):
             raise InvalidArgumentError(f"exact must be True, False or None but is {exact!r:.80}")
+        if generated is not None and not isinstance(generated, Integral):
+            raise InvalidArgumentError(f"generated must be a whole number but is {generated!r:.80}")
         if counts is not None:
             if weights is not None and weights is not Unset.UNSET:
                 raise InvalidArgumentError("give weights or counts, but not both")
@@ -120,7 +125,7 @@ class Client:
         cluster = self._cluster
         pieces = upload_shards(cluster, origin, shards)
         dataset = Dataset(cluster, pieces, origin, origin.id, self._datasets)
-        dataset._declare(counts=counts is not None, exact=exact)
+        dataset._declare(counts=counts is not None, exact=exact, generated=generated)
         return dataset
 
     def likelihood(

@@ -102,7 +102,7 @@ def test_what_a_bound_holds_has_no_error(client, tmp_path):
     many.save(tmp_path / "fits.json")
     assert math.isnan(many.bootstrap_errors["size"])
     for found in many.best, many, gw.load_result(tmp_path / "fits.json").best:
-        shares = found.fractions(model, mc)
+        shares = found.fractions(model, client.upload({"x": -MC}))
         assert np.isnan([shares["peak"].error, shares["smooth"].error]).all()
         assert found.propagate(mean + size, client=client).error > 0.01
     low, high = many.best.profile("size", np.linspace(0, 0.02, 9)).interval()

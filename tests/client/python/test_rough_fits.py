@@ -105,27 +105,25 @@ def test_a_kink_does_not_hide_a_symmetry(client):
     assert not result.valid
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_the_endpoint_of_argus_is_not_caught_in_a_ripple(client, seed):
-    rng, top = np.random.default_rng(seed), 5.29
+def test_the_endpoint_of_argus_is_not_caught_in_a_ripple(client):
+    def shape(m):
+        return m * np.sqrt(1 - (m / 5.29) ** 2) * np.exp(20 * (m / 5.29) ** 2 - 20)
 
-    def shape(xp, m, end):
-        return xp.sqrt(xp.maximum(1 - (m / end) ** 2, 1e-300)) * xp.exp(20 * (m / end) ** 2 - 20)
-
-    values = np.append(
-        drawn(rng, 3000, lambda m: shape(np, m, top), 5.2, top), rng.uniform(5.2, 5.3, 300)
-    )
     end, f = par("end", 5.294, bounds=(5.28, 5.3)), par("f", 0.8, bounds=(0, 1))
-    q = 1 - (x / end) ** 2
-    argus = gw.where(q > 0, gw.sqrt(q) * gw.exp(-20 * q), 0.0)
-    root = gw.sqrt(20 * (1 - (5.2 / end) ** 2))
-    area = end / 2 / 20**1.5 * (math.sqrt(math.pi) / 2 * gw.erf(root) - root * gw.exp(-(root**2)))
-    nll = client.likelihood(f * argus * x / end / area + (1 - f) * 10, sample(client, values))
-    result = gw.fit(nll)
-    scan = [[e, result.values["f"]] for e in np.linspace(5.288, 5.292, 2001)]
-    scan = np.array(scan)[:, [["end", "f"].index(name) for name in nll.parameter_names]]
-    assert result.valid and result.objective < nll(scan).min() + 0.1
-    assert 5e-5 < result.errors["end"] < 4e-4
+    q, root = 1 - (x / end) ** 2, gw.sqrt(20 * (1 - (5.2 / end) ** 2))
+    argus = gw.where(q > 0, x * gw.sqrt(q) * gw.exp(-20 * q), 0.0)
+    area = (
+        end**2 / 2 / 20**1.5 * (math.sqrt(math.pi) / 2 * gw.erf(root) - root * gw.exp(-(root**2)))
+    )
+    pulls = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        values = np.append(drawn(rng, 3000, shape, 5.2, 5.29), rng.uniform(5.2, 5.3, 300))
+        result = fitted(client, f * argus / area + (1 - f) * 10, values)
+        scan = [[result.values["f"], each] for each in np.linspace(5.288, 5.292, 401)]
+        assert result.valid and result.objective < result.likelihood(scan).min() + 0.1
+        pulls.append((result.values["end"] - 5.29) / result.errors["end"])
+    assert np.std(pulls) == approx(1, abs=0.3)
 
 
 def test_a_floating_threshold_is_not_caught_between_two_cusps(client):

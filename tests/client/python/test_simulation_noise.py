@@ -81,11 +81,14 @@ def test_a_yield_has_the_noise_of_a_mean_and_its_own_sum_has_none(client):
     assert result.propagate(gw.integral(model, mc)).error == approx(len(DATA) ** 0.5, rel=1e-3)
 
 
-def test_a_bootstrap_keeps_the_size_of_the_simulation(client):
-    model = par("scale", 1.0) * (1 + 3 * x)
-    nll = client.likelihood(model, sample(client, DATA), sample(client, UNIFORM), extended=True)
-    found = gw.fit_many(nll, bootstrap=400, resample="both", seed=1)
-    assert found.bootstrap_errors == approx(found.best.errors, rel=0.11)
+def test_a_yield_has_the_error_of_an_efficiency_if_the_generated_events_are_counted(client):
+    result = fitted(
+        client, par("n", 1.0) + 0 * x, DATA, sample(client, UNIFORM, generated=6000), extended=True
+    )
+    relative = result.errors["n"] / result.values["n"]
+    assert relative**2 == approx(1 / len(DATA) + (1 - 0.25) / len(UNIFORM), rel=1e-3)
+    with pytest.raises(gw.InvalidArgumentError, match="generated is 10, but 1500 events were"):
+        sample(client, UNIFORM, generated=10)
 
 
 def test_a_fraction_has_the_noise_of_the_dataset_that_it_is_taken_over(client):

@@ -29,6 +29,8 @@ struct UploadOptions {
   std::optional<Array> counts;
   // Whether, as a simulation, it is a quadrature rule with no noise. Absent, a fit judges.
   std::optional<bool> exact;
+  // How many events a simulation had before its acceptance. Zero means those that are uploaded.
+  uint64_t generated = 0;
   // What messages call the dataset, beside its id. It is not sent.
   std::string name;
   // How long the server keeps the dataset unused. Zero asks for as long as it allows.

@@ -194,9 +194,13 @@ class Dataset:
         self._let_go()
         self._cluster.flush_releases()
 
-    def _declare(self, counts: bool, exact: bool | None) -> None:
-        """For a new upload, which is let go if its counts are not such."""
-        self._nature = Nature(counts, exact, self._weight_sum if counts else self._row_count)
+    def _declare(self, counts: bool, exact: bool | None, generated: int | None) -> None:
+        """For a new upload, which is let go if it cannot be what it is said to be."""
+        size = self._weight_sum if counts else self._row_count
+        if generated is not None and not size <= generated < 1e18:
+            self._let_go()
+            raise InvalidArgumentError(f"generated is {generated}, but {size} events were uploaded")
+        self._nature = Nature(counts, exact, size if generated is None else int(generated))
         if not counts:
             return
         with self.where(leaves.weight() < 0) as negative:
