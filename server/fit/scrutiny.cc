@@ -137,13 +137,15 @@ Task<std::optional<int>> Scrutiny::ClimbDown(const Verdict& verdict, double scal
 // A minimum between two events' cusps can be a perfect parabola for an error on either side. But
 // further out the values come down again.
 Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale) {
-  constexpr double kErrors[] = {2.5, 5, 10, 20, 40}, kClear = 2.5, kSetback = 0.1;
+  constexpr double kErrors[] = {1.5, 2.5, 5, 10, 20, 40}, kClear = 2.5, kSetback = 0.1;
   for (int side = -1; side <= 1; side += 2) {
     double highest = 0;
     for (size_t k = 0; k < std::size(kErrors) && highest < kClear; ++k) {
       const Local far = co_await Beside(centre, axis.k, side * kErrors[k] * axis.length);
+      if (!far.valid()) break;
       const double rise = (far.value - centre.value) / scale;
-      if (rise < highest - kSetback) co_return true;
+      const double slope = side * far.gradient[axis.k] * axis.length / scale;
+      if (rise < highest - kSetback || slope < -kSetback) co_return true;
       highest = std::max(highest, rise);
     }
   }
