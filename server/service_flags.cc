@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <sstream>
 #include <string>
+#include <utility>
 
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/flag.h"
@@ -41,7 +43,11 @@ ABSL_FLAG(gradwire::PathFlag, tls_client_ca, {},
           "common name is the tenant");
 ABSL_FLAG(gradwire::PathFlag, tokens, {},
           "A file whose lines are \"tenant token\". It is read again when it changes");
-ABSL_FLAG(bool, insecure, false, "Allow --listen beyond loopback without TLS or authentication");
+ABSL_FLAG(bool, insecure, false,
+          "With no authentication, serve every user of this machine. Also allow --listen beyond "
+          "loopback without TLS or authentication");
+ABSL_FLAG(bool, allow_vulnerable_grpc, false,
+          "Listen beyond loopback even if this build's gRPC has known remote faults");
 ABSL_FLAG(uint32_t, max_calls, 1024, "The most calls and streams open at once");
 ABSL_FLAG(uint32_t, max_tenant_calls, 0,
           "The most for one tenant. 0: a quarter of --max_calls, or all with no authentication");
@@ -108,6 +114,31 @@ absl::Status CheckExposure(const service::ServerOptions& options) {
   return absl::OkStatus();
 }
 
+// Before 1.66 anyone who can reach a port can abort the server, exhaust its memory or its
+// connections, or spoil others' calls through a proxy: CVE-2023-1428, -33953, -4785 and
+// CVE-2024-7246. TLS and tokens do not help.
+absl::Status CheckGrpcIsFitFor(const char* flag, const std::string& address) {
+  constexpr std::pair kFirstSound = {1, 66};
+  const std::string version = service::GrpcVersion();
+  std::pair<int, int> numbers;
+  char dot = 0;
+  std::istringstream(version) >> numbers.first >> dot >> numbers.second;
+  if (address.empty() || service::IsLocal(address) || numbers >= kFirstSound) {
+    return absl::OkStatus();
+  }
+  const std::string risk =
+      absl::StrCat(flag, "=", address, " is beyond loopback, and this build has gRPC ", version,
+                   ", which has known remote faults");
+  if (!absl::GetFlag(FLAGS_allow_vulnerable_grpc)) {
+    return absl::InvalidArgumentError(
+        risk +
+        ": use the container image (deploy/Dockerfile), or build again in a fresh checkout "
+        "with GRADWIRE_TOOLCHAIN=conda scripts/setup, or else add --allow_vulnerable_grpc");
+  }
+  runtime::Log(runtime::Severity::kWarning, risk);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<service::ServerOptions> ServiceOptions() {
@@ -127,6 +158,9 @@ absl::StatusOr<service::ServerOptions> ServiceOptions() {
   GW_ASSIGN_OR_RETURN(options.addresses, ReadAddresses());
   GW_RETURN_IF_ERROR(ReadCredentials(options));
   GW_RETURN_IF_ERROR(CheckExposure(options));
+  GW_RETURN_IF_ERROR(CheckGrpcIsFitFor("--listen", options.addresses.calls));
+  GW_RETURN_IF_ERROR(CheckGrpcIsFitFor("--health_listen", options.addresses.health));
+  options.own_user_only = !options.authenticates() && !absl::GetFlag(FLAGS_insecure);
 
   uint32_t tenant_calls = absl::GetFlag(FLAGS_max_tenant_calls);
   if (tenant_calls == 0) tenant_calls = options.authenticates() ? (calls + 3) / 4 : calls;

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
+#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -64,6 +66,11 @@ int AllowedCores(const std::string& root) {
     std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
     std::ifstream(folder + "/cpu.cfs_period_us") >> period;
     if (quota > 0 && period > 0) cores = std::min(cores, CeilDiv(quota, period));
+  }
+  if (const char* allotted = std::getenv("OMP_NUM_THREADS")) {
+    // It may go on with a number for each level of nesting.
+    if (int64_t count = 0; std::istringstream(allotted) >> count && count > 0)
+      cores = std::min(cores, count);
   }
   return std::max<int>(cores, 1);
 }

@@ -7,7 +7,8 @@
 
 namespace gradwire::backends {
 
-// Limited by CPU affinity and by the control group's quota. `root` stands for "/" in tests.
+// Limited by CPU affinity, by the control group's quota, and by OMP_NUM_THREADS, which is how batch
+// systems tell a job its share. `root` stands for "/" in tests.
 int AllowedCores(const std::string& root = "");
 
 // Limited by the control group.

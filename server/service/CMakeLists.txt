@@ -26,6 +26,7 @@ add_library(gradwire_service STATIC
   library_logs.cc
   listen_address.cc
   metrics.cc
+  peer_user.cc
   secret_file.cc
   tls.cc
   tokens.cc)

@@ -1,9 +1,13 @@
 #include "server/service/authentication.h"
 
+#include <unistd.h>
+
 #include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "server/service/peer_user.h"
 
 namespace gradwire::service {
 
@@ -46,6 +50,16 @@ absl::Status Identity::CheckStillValid() {
   }
   checked_version_ = version;
   return absl::OkStatus();
+}
+
+absl::Status CheckIsOwnUser(const std::string& peer, const std::string& address) {
+  const absl::StatusOr<uid_t> user = UserOfPeer(peer, address);
+  if (user.ok() && *user == geteuid()) return absl::OkStatus();
+  return absl::UnauthenticatedError(absl::StrCat(
+      "this server has no authentication, so it serves only the user who started it, and ",
+      user.ok() ? absl::StrCat("the caller is user ", *user)
+                : absl::StrCat("it cannot tell who is calling: ", user.status().message()),
+      "; start your own on another port or a Unix socket, or share one with --tokens"));
 }
 
 }  // namespace gradwire::service

@@ -34,4 +34,8 @@ class Identity {
   uint64_t checked_version_ = 0;
 };
 
+// For a server that does not authenticate. Fails unless the caller is the user who runs it. The
+// arguments are as for UserOfPeer.
+absl::Status CheckIsOwnUser(const std::string& peer, const std::string& address);
+
 }  // namespace gradwire::service

@@ -5,10 +5,12 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
+#include <sys/stat.h>
 
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "gradwire/status_macros.h"
 #include "server/runtime/log.h"
 #include "server/service/calls.h"
@@ -70,7 +72,8 @@ class Port {
     Bound(builder, bounds);
     server_ = builder.BuildAndStart();
     if (!server_) return CannotListen(address);
-    address = WithPort(address, port);
+    // Calls read it, and may already be coming if the port was known.
+    if (std::string bound = WithPort(address, port); bound != address) address = std::move(bound);
     server_->GetHealthCheckService()->SetServingStatus("liveness", true);
     SetReady(true);
     return absl::OkStatus();
@@ -157,6 +160,10 @@ class GrpcServer : public Server {
     // It would not ask for a token, and each of its streams holds a thread that no limit counts.
     if (options_.authenticates()) builder.SetOption(std::make_unique<WithoutReflection>());
     const Admission::Limits& limits = options_.limits;
+    // A Unix socket must have its mode from the start.
+    const mode_t mask = umask(S_IRWXG | S_IRWXO);
+    if (!options_.own_user_only) umask(mask);
+    const absl::Cleanup restore = [mask] { umask(mask); };
     return calls_.Open(builder, options_.addresses.calls, options_.tls,
                        {.message_bytes = kMostMessageBytes,
                         .connection_calls = static_cast<int>(limits.tenant_calls) + kSpareCalls,
@@ -187,6 +194,8 @@ class GrpcServer : public Server {
 };
 
 }  // namespace
+
+std::string GrpcVersion() { return grpc::Version(); }
 
 absl::StatusOr<std::unique_ptr<Server>> StartServer(ServerOptions options,
                                                     runtime::Runtime& runtime,

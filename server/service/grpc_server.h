@@ -26,6 +26,7 @@ struct ServerOptions {
   Addresses addresses;
   std::optional<Tls> tls;
   std::unique_ptr<Tokens> tokens;  // May be null.
+  bool own_user_only;              // For a local address, with no authentication.
   Admission::Limits limits;
   uint64_t network_bytes;  // What gRPC may buffer, over all connections.
   std::chrono::seconds keepalive;
@@ -48,6 +49,9 @@ class Server {
   // says so, and cancels the rest. False if some call still runs a second after that.
   virtual bool Drain(absl::FunctionRef<bool()> may_wait) = 0;
 };
+
+// Such as "1.51.1".
+std::string GrpcVersion();
 
 // The runtime must outlive the server.
 absl::StatusOr<std::unique_ptr<Server>> StartServer(ServerOptions options,

@@ -24,6 +24,7 @@
 #include "server/service/authentication.h"
 #include "server/service/calls.h"
 #include "server/service/list_entries.h"
+#include "server/service/listen_address.h"
 #include "server/service/lookup.h"
 #include "server/service/unknown_fields.h"
 
@@ -182,6 +183,11 @@ class OpenCall {
   }
 
   absl::Status Authenticate() {
+    // A Unix socket is guarded by its mode.
+    if (const std::string& address = shared_.options.addresses.calls;
+        shared_.options.own_user_only && !IsUnixSocket(address)) {
+      return CheckIsOwnUser(context_.peer(), address);
+    }
     if (!shared_.options.authenticates()) return absl::OkStatus();
     std::vector<std::string_view> values;
     if (const Tokens* tokens = shared_.options.tokens.get()) {

@@ -21,30 +21,6 @@ namespace {
 
 constexpr std::string_view kUnix = "unix:";
 
-struct HostAndPort {
-  std::string host;  // Without an IPv6 number's brackets.
-  uint32_t port = 0;
-};
-
-std::optional<HostAndPort> Split(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  if (colon == std::string::npos) return std::nullopt;
-  HostAndPort parts{address.substr(0, colon)};
-  const std::string port = address.substr(colon + 1);
-  if (!std::ranges::all_of(port, absl::ascii_isdigit) || !absl::SimpleAtoi(port, &parts.port) ||
-      parts.port > UINT16_MAX) {
-    return std::nullopt;
-  }
-  const bool bracketed = parts.host.starts_with('[') && parts.host.ends_with(']');
-  if (bracketed) parts.host = parts.host.substr(1, parts.host.size() - 2);
-  const auto fits_a_host = [&](char c) {
-    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_' ||
-           (bracketed && (c == ':' || c == '%'));
-  };
-  if (parts.host.empty() || !std::ranges::all_of(parts.host, fits_a_host)) return std::nullopt;
-  return parts;
-}
-
 bool SocketIsInUse(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof(address.sun_path) - 1);
@@ -74,11 +50,30 @@ bool PortIsInUse(const HostAndPort& parts) {
 
 }  // namespace
 
+std::optional<HostAndPort> SplitAddress(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  if (colon == std::string::npos) return std::nullopt;
+  HostAndPort parts{address.substr(0, colon)};
+  const std::string port = address.substr(colon + 1);
+  if (!std::ranges::all_of(port, absl::ascii_isdigit) || !absl::SimpleAtoi(port, &parts.port) ||
+      parts.port > UINT16_MAX) {
+    return std::nullopt;
+  }
+  const bool bracketed = parts.host.starts_with('[') && parts.host.ends_with(']');
+  if (bracketed) parts.host = parts.host.substr(1, parts.host.size() - 2);
+  const auto fits_a_host = [&](char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_' ||
+           (bracketed && (c == ':' || c == '%'));
+  };
+  if (parts.host.empty() || !std::ranges::all_of(parts.host, fits_a_host)) return std::nullopt;
+  return parts;
+}
+
 bool IsUnixSocket(const std::string& address) { return address.starts_with(kUnix); }
 
 absl::Status CheckAddressForm(const std::string& address) {
   if (!IsUnixSocket(address)) {
-    if (Split(address)) return absl::OkStatus();
+    if (SplitAddress(address)) return absl::OkStatus();
     return absl::InvalidArgumentError("cannot listen on " + address +
                                       ": write host:port, [IPv6]:port or unix:path");
   }
@@ -91,7 +86,7 @@ absl::Status CheckAddressForm(const std::string& address) {
 
 bool IsLocal(const std::string& address) {
   if (IsUnixSocket(address)) return true;
-  const std::optional<HostAndPort> parts = Split(address);
+  const std::optional<HostAndPort> parts = SplitAddress(address);
   if (!parts) return false;
   if (in_addr four{}; inet_pton(AF_INET, parts->host.c_str(), &four) == 1) {
     return ntohl(four.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
@@ -105,7 +100,7 @@ bool IsLocal(const std::string& address) {
 absl::Status CheckAddressIsFree(const std::string& address) {
   if (absl::Status form = CheckAddressForm(address); !form.ok()) return form;
   const bool in_use = IsUnixSocket(address) ? SocketIsInUse(address.substr(kUnix.size()))
-                                            : PortIsInUse(*Split(address));
+                                            : PortIsInUse(*SplitAddress(address));
   if (!in_use) return absl::OkStatus();
   return absl::UnavailableError("cannot listen on " + address + ": it is in use");
 }

@@ -2,11 +2,21 @@
 
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 
 namespace gradwire::service {
+
+struct HostAndPort {
+  std::string host;  // Without an IPv6 number's brackets.
+  uint32_t port = 0;
+};
+
+// Absent unless it is host:port or [IPv6]:port.
+std::optional<HostAndPort> SplitAddress(const std::string& address);
 
 // Judges the text alone. Catches what gRPC would let through: it gives a bare host the port 443.
 absl::Status CheckAddressForm(const std::string& address);

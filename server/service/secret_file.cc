@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "absl/strings/str_cat.h"
 #include "server/runtime/file.h"
 
@@ -17,6 +19,15 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::s
   }
   // A pipe would seem empty.
   if (!S_ISREG(info.st_mode)) return absl::InvalidArgumentError(subject + ": not a regular file");
+  if ((info.st_mode & S_IWOTH) != 0) {
+    return absl::PermissionDeniedError(subject + ": any user can write to it; run chmod o-w on it");
+  }
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+  if (stat(folder.c_str(), &info) != 0) return runtime::LastSystemError(subject);
+  if ((info.st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH) {
+    return absl::PermissionDeniedError(subject +
+                                       ": any user can replace it; run chmod o-w on its folder");
+  }
   absl::StatusOr<std::string> text = file.ReadAll(kMostBytes);
   if (text.ok()) return text;
   return absl::InvalidArgumentError(absl::StrCat(subject, ": ", text.status().message()));

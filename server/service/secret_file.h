@@ -8,7 +8,8 @@
 
 namespace gradwire::service {
 
-// An error names `flag` and `path`, and nothing that is in the file.
+// One that every user can change or replace is refused. An error names `flag` and `path`, and
+// nothing that is in the file.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::string& path);
 
 }  // namespace gradwire::service

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "gradwire/status_macros.h"
 #include "server/runtime/log.h"
 #include "server/service/secret_file.h"
@@ -17,21 +19,53 @@ namespace {
 
 constexpr size_t kLeastTokenLength = 16, kMostTokenLength = 1024, kMostTenantLength = 64;
 
-absl::Status CheckWords(const std::vector<std::string>& words) {
-  if (words.size() != 2) return absl::InvalidArgumentError("write a tenant, a space and a token");
-  const std::string &tenant = words[0], &token = words[1];
+bool IsName(const std::string& word) {
   const auto fits_a_name = [](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-' || c == '@';
   };
-  if (tenant.size() > kMostTenantLength || !std::ranges::all_of(tenant, fits_a_name)) {
-    return absl::InvalidArgumentError(absl::StrCat("a tenant's name is at most ", kMostTenantLength,
+  return word.size() <= kMostTenantLength && std::ranges::all_of(word, fits_a_name);
+}
+
+// With no @, so that no e-mail address is one.
+bool IsToken(const std::string& word) {
+  return word.size() >= kLeastTokenLength && word.size() <= kMostTokenLength &&
+         std::ranges::all_of(word, [](char c) { return absl::ascii_isgraph(c) && c != '@'; });
+}
+
+// How often a digit, a capital or a small letter follows another of these three. That is about
+// every second character of a random token, and seldom in a name.
+int Jumble(const std::string& word) {
+  const auto sort = [](char c) {
+    return absl::ascii_isdigit(c) ? 0 : absl::ascii_isupper(c) ? 1 : 2;
+  };
+  int changes = 0;
+  for (size_t k = 1; k < word.size(); ++k) {
+    const bool both = absl::ascii_isalnum(word[k - 1]) && absl::ascii_isalnum(word[k]);
+    if (both && sort(word[k - 1]) != sort(word[k])) ++changes;
+  }
+  return changes;
+}
+
+absl::Status CheckWords(const std::vector<std::string>& words) {
+  constexpr int kLeastJumble = 4;
+  if (words.size() != 2) return absl::InvalidArgumentError("write a tenant, a space and a token");
+  const std::string &tenant = words[0], &token = words[1];
+  if (!IsName(tenant)) {
+    return absl::InvalidArgumentError(absl::StrCat("a tenant's name comes first, and is at most ",
+                                                   kMostTenantLength,
                                                    " letters, digits and any of . _ - @"));
   }
-  if (token.size() < kLeastTokenLength || token.size() > kMostTokenLength ||
-      !std::ranges::all_of(token, absl::ascii_isgraph)) {
+  if (!IsToken(token)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a token comes second, and is from ", kLeastTokenLength, " to ", kMostTokenLength,
+        " visible ASCII characters other than @; `openssl rand -hex 32` makes one"));
+  }
+  // Read the wrong way round, a name would let anyone in, and the secret would go to the log.
+  if (IsToken(tenant) && IsName(token) &&
+      Jumble(token) < std::max(kLeastJumble, Jumble(tenant) + 1)) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a token is from ", kLeastTokenLength, " to ", kMostTokenLength,
-                     " visible ASCII characters; `openssl rand -hex 32` makes one"));
+        "the columns may be swapped; write the tenant first, and then a random token, as "
+        "`openssl rand -hex 32` makes");
   }
   return absl::OkStatus();
 }
@@ -52,11 +86,13 @@ Tokens::Hash Tokens::HashOf(std::string_view token) {
   return hash;
 }
 
-absl::StatusOr<Tokens::Entries> Tokens::Parse(const std::string& text) {
+Tokens::Entries Tokens::Parse(const std::string& text, absl::Status& fault) {
   Entries entries;
   std::map<Hash, int> lines;
+  std::set<Hash> repeated;
   int number = 0;
-  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+  for (const absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), '\n')) {
     ++number;
     std::vector<std::string> words =
         absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
@@ -64,30 +100,34 @@ absl::StatusOr<Tokens::Entries> Tokens::Parse(const std::string& text) {
                 words.end());
     if (words.empty()) continue;
     if (const absl::Status status = CheckWords(words); !status.ok()) {
-      return absl::InvalidArgumentError(absl::StrCat("line ", number, ": ", status.message()));
+      fault.Update(
+          absl::InvalidArgumentError(absl::StrCat("line ", number, ": ", status.message())));
+      continue;
     }
     entries.push_back({HashOf(words[1]), words[0]});
     if (const auto [first, is_new] = lines.emplace(entries.back().hash, number); !is_new) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("line ", number, ": the token is also on line ", first->second));
+      repeated.insert(first->first);
+      fault.Update(absl::InvalidArgumentError(
+          absl::StrCat("line ", number, ": the token is also on line ", first->second)));
     }
   }
+  std::erase_if(entries, [&](const Entry& entry) { return repeated.contains(entry.hash); });
   return entries;
 }
 
 absl::Status Tokens::Adopt(const absl::StatusOr<std::string>& text) {
   last_seen_ = last_tried_ = Fingerprint(text);
-  GW_RETURN_IF_ERROR(text.status());
-  absl::StatusOr<Entries> entries = Parse(*text);
-  if (!entries.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--tokens=", path_, ": ", entries.status().message()));
-  }
-  const auto count = static_cast<double>(entries->size());
+  absl::Status fault;
+  Entries entries = Parse(text.value_or(""), fault);
+  const auto count = static_cast<double>(entries.size());
   {
     const std::lock_guard lock(mutex_);
-    entries_ = *std::move(entries);
+    entries_ = std::move(entries);
     ++version_;
+  }
+  GW_RETURN_IF_ERROR(text.status());
+  if (!fault.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("--tokens=", path_, ": ", fault.message()));
   }
   if (count == 0) {
     runtime::Log(runtime::Severity::kWarning, "the token file is empty, so every call is refused");
@@ -108,8 +148,10 @@ void Tokens::Refresh() {
   const Hash seen = Fingerprint(text);
   if (seen != std::exchange(last_seen_, seen) || seen == last_tried_) return;
   if (const absl::Status status = Adopt(text); !status.ok()) {
-    runtime::Log(runtime::Severity::kWarning,
-                 absl::StrCat("keeping the old tokens: ", status.message()));
+    runtime::Log(
+        runtime::Severity::kWarning,
+        absl::StrCat(text.ok() ? "refusing the tokens of faulty lines: " : "refusing every token: ",
+                     status.message()));
   }
 }
 

@@ -33,8 +33,8 @@ class Tokens {
   // Changes whenever TenantOf's answers may have.
   uint64_t version() const { return version_; }
 
-  // Takes up a change once two calls in a row have seen it, so as to miss a half-written file. One
-  // that is damaged or gone costs a warning, and the tokens stay as they were.
+  // Takes up a change once two calls in a row have seen it, so as to miss a half-written file. Only
+  // the sound lines of the file as it then is are in force, so no fault can keep a token alive.
   void Refresh();
 
  private:
@@ -46,7 +46,9 @@ class Tokens {
 
   explicit Tokens(std::string path) : path_(std::move(path)) {}
 
-  static absl::StatusOr<Entries> Parse(const std::string& text);
+  // Sets `fault` to that of the first line that it leaves out.
+  static Entries Parse(const std::string& text, absl::Status& fault);
+  // Even if it fails, it has replaced the entries.
   absl::Status Adopt(const absl::StatusOr<std::string>& text);
 
   const std::string path_;

@@ -57,6 +57,7 @@ class Lab:
         identity = authority.server(",".join(f"IP:{ip_address(k)}" for k in NUMBERS))
         self._flags = [f"--tls_cert={identity.cert}", f"--tls_key={identity.key}", tokens.flag]
         self._flags += [f"--cache_dir={folder}/cache", "--backend=cpu", "--log_level=warning"]
+        self._flags.append("--allow_vulnerable_grpc")  # This network is closed.
         self._environment = {
             "GRADWIRE_TLS_CA": str(authority.cert),
             "GRADWIRE_TOKEN": tokens.of["alice"],

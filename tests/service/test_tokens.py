@@ -82,20 +82,60 @@ def test_revoking_a_token_ends_its_stream_at_the_next_message(server, tokens, gi
     assert kept.step(request) == 6
 
 
-def test_a_damaged_or_missing_file_keeps_the_old_tokens(server, tokens):
-    def warnings():
-        return [line["message"] for line in server.log() if "old tokens" in line["message"]]
+def warnings(server):
+    return [line["message"] for line in server.log() if line["message"].startswith("refusing")]
 
+
+def test_a_bad_line_keeps_no_token_alive_and_spoils_no_other(server, tokens):
+    alice, bob = (server.caller(token) for token in tokens.of.values())
     tokens.write(f"carol {SECRET}\n{tokens.of['bob']} bob\n")
-    assert "line 2" in eventually(warnings)[0]
-    tokens.path.unlink()
-    assert "No such file" in eventually(lambda: warnings()[1:])[0]
-    assert all(server.caller(token).is_served() for token in tokens.of.values())
+    assert "line 2" in eventually(lambda: warnings(server))[0]
+    assert server.caller(SECRET).is_served()
+    assert not alice.is_served() and not bob.is_served()
+    tokens.write(f"carol {SECRET}\ndave {SECRET}\nbob {tokens.of['bob']}\n")
+    eventually(bob.is_served)
     assert not server.caller(SECRET).is_served()
-    tokens.write(f"carol {SECRET}\n")
-    eventually(server.caller(SECRET).is_served)
-    assert len(warnings()) == 2
     assert not any(token in server.log_text() for token in (SECRET, *tokens.of.values()))
+
+
+@pytest.mark.parametrize("harm", ["deleted", "opened to all"])
+def test_a_file_that_cannot_be_trusted_refuses_everyone_until_it_can(server, tokens, harm):
+    alice = server.caller(tokens.of["alice"])
+    tokens.path.unlink() if harm == "deleted" else tokens.path.chmod(0o666)
+    assert "every token" in eventually(lambda: warnings(server))[0]
+    assert not alice.is_served()
+    tokens.keep("alice")
+    eventually(alice.is_served)
+
+
+def test_a_file_that_anyone_can_change_stops_the_start(tokens):
+    tokens.path.chmod(0o602)
+    assert "any user can write to it" in failure_to_start(tokens.flag)
+    tokens.path.chmod(0o600)
+    tokens.path.parent.chmod(0o777)
+    assert "any user can replace it" in failure_to_start(tokens.flag)
+
+
+@pytest.mark.parametrize(
+    "tenant",
+    [
+        "alice.smith@example.org",
+        "higgs-working-group",
+        "HiggsWorkingGroup2024",
+        "cms_hig_24_001_run3b",
+    ],
+)
+@pytest.mark.parametrize(
+    "token",
+    ["6f1c0eb83a4709d5e27c41aa90f3d8b2", "q3Zx-Kd81mWp_Lr0TeYb7A", "a+Zk/9Qw3Lm8Rt5Yp1Xc2w=="],
+)
+def test_columns_are_read_in_order_and_refused_if_swapped(tokens, tenant, token):
+    tokens.write(f"{token} {tenant}\n")
+    said = failure_to_start(tokens.flag)
+    assert "line 1" in said and token[:8] not in said
+    tokens.write(f"\ufeff{tenant} {token}\n")
+    with Operated(tokens.flag) as server:
+        assert server.caller(token).call("Status", {}).tenant == tenant
 
 
 @pytest.mark.parametrize(
@@ -106,6 +146,7 @@ def test_a_damaged_or_missing_file_keeps_the_old_tokens(server, tokens):
         (f"alice {SECRET[:15]}", "from 16 to"),
         (f"alice {SECRET}é", "visible ASCII"),
         (f"{SECRET}/ {SECRET}", "a tenant's name"),
+        (f"{SECRET} the-higgs-working-group", "may be swapped"),
         (f"alice {SECRET}\nbob {SECRET}", "line 2: the token is also on line 1"),
     ],
 )
