@@ -63,12 +63,22 @@ Rows Whitening(const Rows& covariance) {
   return inverse;
 }
 
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Whether these are the bounds of an angle, with pi to at least three digits.
+bool SpansATurn(double low, double high) {
+  return (low == 0 || low == -high) && std::abs(high - low - kTurn) < 0.005;
+}
+
 // `inner` has the periods of its operands.
 double PeriodOfStep(const Node& node, const std::vector<double>& inner) {
   using ir::Op;
   const ParameterOptions& options = node.settings.options;
-  if (node.op == Op::kParameter) return options.periodic ? options.upper - options.lower : 0;
-  if (node.op == Op::kArg || node.op == Op::kAtan2) return 2 * std::numbers::pi;
+  if (node.op == Op::kParameter) {
+    if (options.periodic) return options.upper - options.lower;
+    return SpansATurn(options.lower, options.upper) ? kTurn : 0;
+  }
+  if (node.op == Op::kArg || node.op == Op::kAtan2) return kTurn;
   if (node.op == Op::kNeg || node.op == Op::kAdd || node.op == Op::kSub) {
     double least = 0;
     for (const double period : inner) {

@@ -26,9 +26,12 @@ bool AllBelow(const google::protobuf::RepeatedField<uint32_t>& positions, size_t
 
 absl::Status ReadErrors(const v1::FitErrors& sent, FitResult& result) {
   const size_t side = result.values.size();
-  const Spread& spread =
-      result.spread = {Copy(sent.covariance()), Copy(sent.flat_directions()),
-                       Copy(sent.hessian_variances()), Copy(sent.steps_off_bounds()), sent.unit()};
+  const Spread& spread = result.spread = {Copy(sent.covariance()),
+                                          Copy(sent.flat_directions()),
+                                          Copy(sent.hessian_variances()),
+                                          Copy(sent.steps_off_bounds()),
+                                          sent.unit(),
+                                          Copy(sent.profile_scales())};
   if (spread.covariance.size() != side * side || spread.hessian_variances.size() != side ||
       spread.flat_directions.size() % side != 0 || spread.steps_off_bounds.size() % side != 0 ||
       !AllBelow(sent.without_error(), side) ||

@@ -148,11 +148,10 @@ absl::StatusOr<Scan> Profile(const FitResult& result, const std::string& name,
 
   const double error = held.fit.error;
   const bool weighted = result.error_method == ErrorMethod::kSandwich;
-  const bool noisy =
-      result.simulation == Simulation::kRandom || result.simulation == Simulation::kMixed;
   scan.calibrated = !weighted || error > 0;
-  if ((weighted || noisy) && error > 0)
-    scan.scale = result.spread.hessian_variances[held.k] / (error * error);
+  if (!settings.fixed && held.k < result.spread.profile_scales.size()) {
+    scan.scale = result.spread.profile_scales[held.k];
+  }
   for (size_t task = 0; task < scan.values.size(); ++task) {
     GW_ASSIGN_OR_RETURN(const FitResult refit, internal::ResultOf(study, task));
     GW_RETURN_IF_ERROR(refit.failure);

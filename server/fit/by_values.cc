@@ -21,6 +21,12 @@ constexpr double kUncorrelated = 0.8, kTolerable = 0.3, kLeastEigenvalue = 0.01;
 // cancel. That tells it from the straight piece between two kinks, and from the side of a ripple.
 constexpr double kFine = 0.25, kLeastCurvature = 0.25, kOwnCurvature = 2, kCancelled = 0.05;
 
+// A kink holds its parameter if the gradient jumps there by a good share of its change over a whole
+// error. Such a parameter does not follow the others. The shares are tried in turn, and none at
+// first.
+constexpr double kHoldingShares[] = {kInfinity, 0.3, 0.02};
+constexpr double kAcrossKink = 1e-2;  // In errors.
+
 // What the values say along one direction.
 struct Reach {
   double length = kInfinity;  // For a rise of half a unit. Infinite if the direction is flat.
@@ -70,9 +76,9 @@ class Neighbourhood {
   }
 
   // The gradient's change over a short part of `step`, as if it went on to the end.
-  Task<Reach> Finely(std::span<const double> step) {
-    const Local low = co_await At(step, -kFine), high = co_await At(step, kFine);
-    const double parts = low.valid() && high.valid() ? 2 * kFine : kFine;
+  Task<Reach> Finely(std::span<const double> step, double part = kFine) {
+    const Local low = co_await At(step, -part), high = co_await At(step, part);
+    const double parts = low.valid() && high.valid() ? 2 * part : part;
     co_return Between(low.valid() ? low : centre_, high.valid() ? high : centre_, 1 / parts);
   }
 
@@ -179,7 +185,11 @@ class Search {
     std::string note = "the likelihood has kinks or ripples, and its values kept falling";
     for (int round = 0; round < kRounds && here_.valid(); ++round) {
       Neighbourhood around(probe_, box_, here_, unit_);
-      const bool measured = co_await Measure(around);
+      bool measured = false;
+      for (size_t k = 0; k < std::size(kHoldingShares) && !measured; ++k) {
+        if (k > 0 && (round == 0 || around.lower().valid())) break;
+        measured = co_await Measure(around, kHoldingShares[k]);
+      }
       if (round > 0 && !around.lower().valid()) {
         if (measured) co_return co_await Conclude();
         note = "the likelihood has kinks or ripples, and its values show no steady curvature";
@@ -221,9 +231,16 @@ class Search {
   }
 
   // Whether the frame settled. A flat direction gets a row and a column of zeros.
-  Task<bool> Measure(Neighbourhood& around) {
+  Task<bool> Measure(Neighbourhood& around, double holding_share) {
     co_await StartFrame(around);
     const size_t size = frame_.steps.rows;
+    on_kink_.assign(size, false);
+    for (size_t row = 0; row < size && holding_share < kInfinity; ++row) {
+      const Reach near = co_await around.Finely(frame_.steps[row], kAcrossKink);
+      const Reach whole = co_await around.Finely(frame_.steps[row], 1);
+      on_kink_[row] = kAcrossKink * Dot(near.change, frame_.steps[row]) >
+                      holding_share * Dot(whole.change, frame_.steps[row]);
+    }
     for (int turnings = 0; !around.lower().valid(); ++turnings) {
       std::vector<Reach> reaches;
       for (size_t row = 0; row < size; ++row) {
@@ -265,6 +282,7 @@ class Search {
     Matrix curvatures(reaches.size(), reaches.size());
     for (size_t i = 0; i < reaches.size(); ++i) {
       for (size_t j = 0; j < reaches.size(); ++j) {
+        if (i != j && (on_kink_[i] || on_kink_[j])) continue;
         const double one = Dot(reaches[i].*change, frame_.steps[j]);
         const double other = Dot(reaches[j].*change, frame_.steps[i]);
         if (one * other > 0)
@@ -409,6 +427,7 @@ class Search {
   Local here_;
   Vector lengths_;  // Along each axis.
   Frame frame_;
+  std::vector<bool> on_kink_;  // For each of its directions.
   // In the frame. The second is the share of the plain parts, and the third is on a short scale.
   Matrix correlations_, plain_, fine_;
 };

@@ -9,14 +9,17 @@
 namespace gradwire::fit {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi, kTurnInDegrees = 360;
+constexpr double kTurn = 2 * std::numbers::pi, kTurnInDegrees = 360, kTurnOverPi = 2;
 constexpr double kRoundedPi = 0.01;  // Bounds are often written as 3.14.
 
 // The same angle as `value`, which is on a bound, as far from that bound as the limits allow.
 std::optional<double> SameAngle(Range limits, double value) {
   const double inward = value - limits.low < limits.high - value ? 1 : -1;
-  const bool in_degrees = std::abs(limits.width() / kTurnInDegrees - 1) < kRoundedPi;
-  const double turn = in_degrees ? kTurnInDegrees : kTurn;
+  double turn = limits.width() == kTurnOverPi ? kTurnOverPi : kTurn;
+  if (std::abs(std::remainder(limits.width(), kTurnInDegrees)) < kRoundedPi * limits.width() &&
+      limits.width() > kTurnInDegrees / 2) {
+    turn = kTurnInDegrees;
+  }
   if (limits.width() < (1 - kRoundedPi) * turn || !std::isfinite(limits.width()))
     return std::nullopt;
   return std::clamp(value + inward * turn, limits.low, limits.high);
@@ -34,12 +37,12 @@ Task<Verdict> TurnIdlePhases(Probe& probe, Verdict verdict) {
     const Vector before = point;
     double least_push = kInfinity;
     size_t most_pressed = pressed - 1;
-    // Its bounds may be a period, or a range of radians that is wider than one.
+    // Its bounds may be a period, or a wider range in any usual unit.
     const double half = probe.likelihood().Free(k).bounds.width() / 2;
-    const std::array turns = {half, -half, std::numbers::pi, -std::numbers::pi};
-    for (size_t t = 0; t < turns.size() && pressed > 0; ++t) {
+    const std::array turns = {half, kTurn / 2, kTurnInDegrees / 2, kTurnOverPi / 2, 0.5};
+    for (size_t t = 0; t < 2 * turns.size() && pressed > 0; ++t) {
       Vector turned = before;
-      turned[k] += turns[t];
+      turned[k] += t % 2 == 0 ? turns[t / 2] : -turns[t / 2];
       if (!box.limits[k].Contains(turned[k])) continue;
       const Local trial = co_await probe.At(std::move(turned), Want::kGradient);
       if (!(std::abs(trial.value - local.value) < kAsLow * verdict.evidence().unit)) continue;
@@ -78,6 +81,31 @@ Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict) {
       crossed = std::move(trial);
   }
   co_return crossed;
+}
+
+Task<Local> CrossInfinity(Probe& probe, const Verdict& verdict) {
+  constexpr int kMostHalvings = 40;
+  const Local& local = verdict.local();
+  const double unit = ScaleOfChanges(probe.likelihood(), verdict);
+  const std::vector<uint32_t> undetermined = verdict.Undetermined();
+  const auto scaled = [&](double factor) {
+    Vector point = local.point;
+    for (const uint32_t k : undetermined) point[k] *= factor;
+    return verdict.box().Clipped(std::move(point));
+  };
+  // Most flat directions are no change of scale, or one that never matters.
+  const Local doubled = co_await probe.At(scaled(2), Want::kGradient);
+  if (!(std::abs(doubled.value - local.value) < kAsLow * unit)) co_return Local();
+  const Local least = co_await probe.At(scaled(std::ldexp(1, -kMostHalvings)), Want::kGradient);
+  if (std::abs(least.value - local.value) < kAsLow * unit) co_return Local();
+  Local lowest;
+  for (int count = 0; count < 2 * kMostHalvings; ++count) {
+    Local trial =
+        co_await probe.At(scaled(std::ldexp(count % 2 == 0 ? 1 : -1, -count / 2)), Want::kGradient);
+    if (trial.value < std::min(lowest.value, local.value - kAsLow * unit))
+      lowest = std::move(trial);
+  }
+  co_return lowest;
 }
 
 Task<Plateau> ExplorePlateau(Probe& probe, const Verdict& verdict, Vector start) {

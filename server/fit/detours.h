@@ -17,6 +17,10 @@ Task<Verdict> TurnIdlePhases(Probe& probe, Verdict verdict);
 // result is invalid if none can.
 Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict);
 
+// Coefficients that have run off together, as those of 1 + a x + b x^2 can, may come back with the
+// other sign. The result is invalid unless that leads lower.
+Task<Local> CrossInfinity(Probe& probe, const Verdict& verdict);
+
 struct Plateau {
   Local lower;                        // Invalid if no point is.
   std::optional<uint32_t> parameter;  // One that is idle here, but not at other values.

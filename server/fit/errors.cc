@@ -24,6 +24,24 @@ Matrix Sandwich(const Matrix& inverse_hessian, const Matrix& variance) {
   return covariance;
 }
 
+// A parameter at a bound has no variance, so the noise is compared with the curvature along the way
+// in which its profile leaves the bound.
+double ProfileScaleAtBound(const Verdict& verdict, const Matrix& inverse_hessian,
+                           const Matrix& noise, uint32_t k) {
+  const Local& local = verdict.local();
+  Vector way(noise.rows);
+  for (size_t i = 0; i < way.size(); ++i) way[i] = -Dot(inverse_hessian[i], local.hessian[k]);
+  way[k] = 1;
+  double curvature = 0, added = 0;
+  for (size_t i = 0; i < way.size(); ++i) {
+    curvature += way[i] * Dot(local.hessian[i], way);
+    added += way[i] * Dot(noise[i], way);
+  }
+  // A parameter that is pressed hard may have no curvature, and then rises by its gradient.
+  if (!(curvature > 0)) curvature = local.gradient[k] * local.gradient[k];
+  return curvature / (curvature + added);
+}
+
 void AddDoubts(const Likelihood& likelihood, const Ending& ending, const Verdict& verdict,
                const Vector& errors, v1::FitOutcome& outcome) {
   const size_t size = errors.size();
@@ -116,6 +134,13 @@ void AddErrors(const Likelihood& likelihood, const Ending& ending, const Matrix&
     } else {
       out.add_without_error(k);
     }
+  }
+  for (uint32_t k = 0; k < covariance.rows && (likelihood.sandwich || noise.rows > 0); ++k) {
+    double scale = errors[k] > 0 ? inverse[k][k] / covariance[k][k] : 1;
+    if (!likelihood.sandwich && std::ranges::binary_search(verdict.on_bound(), k)) {
+      scale = ProfileScaleAtBound(verdict, inverse, noise, k);
+    }
+    out.add_profile_scales(scale);
   }
   AddDoubts(likelihood, ending, verdict, errors, outcome);
 }

@@ -22,11 +22,14 @@ using Columns = std::set<std::string>;
 
 // Fewer rows are evenly spaced by chance.
 constexpr uint64_t kLeastBins = 8;
+// Uneven bins are known by being few and in order, with weights well above 1.
+constexpr uint64_t kMostUnevenBins = 1000;
+constexpr double kHeavy = 1.5;
 
 // How far data may lie beyond a simulation. A rule's outermost point is within a gap of its edge,
 // though a mesh may miss the tip of its region by more. A random sample stops short of a sharp edge
 // by over four times the span of its ten outermost values only once in 1e7.
-constexpr double kGaps = 1.5, kShareOfMesh = 0.02, kSpans = 4;
+constexpr double kGaps = 1.1, kGapsOfMesh = 1.5, kShareOfMesh = 0.02, kSpans = 4;
 // If those ten span more than this part of the range, the sample thins out and has no edge.
 constexpr double kSharpEdge = 0.05;
 
@@ -58,10 +61,39 @@ bool Covers(const WantedSurvey& simulation, const v1::ColumnEnds& own, const v1:
   const double range = *own.highest().rbegin() - *own.lowest().rbegin();  // Without its tails.
   const bool exact = simulation.dataset->exact;
   double margin = exact ? kGaps * span / last : kSpans * span;
-  if (simulation.request.columns_size() > 1) margin = std::max(margin, kShareOfMesh * range);
+  if (exact && simulation.request.columns_size() > 1) {
+    margin = std::max(kGapsOfMesh * span / last, kShareOfMesh * range);
+  }
   const bool has_edge = exact || span <= kSharpEdge * range;
   const auto& theirs = Side(data, side);
   return side * (theirs[has_edge ? 0 : theirs.size() - 1] - outermost[0]) <= margin;
+}
+
+// Whether some term that the kernel adds up reads no integral, and so is normalised by other means.
+bool HasTermWithoutIntegral(const Likelihood& likelihood, const Binding& binding) {
+  const ir::Kernel& kernel = *binding.kernel.kernel;
+  std::vector<bool> reads;
+  for (const ir::Value& value : kernel.values()) {
+    const auto of = [&](ir::ValueId id) { return reads[id]; };
+    if (value.op == ir::Op::kParameter) {
+      const uint32_t variable = likelihood.VariableOf(binding, kernel.parameters()[value.index()]);
+      reads.push_back(variable >= likelihood.free_count() && variable < likelihood.varying_count());
+    } else {
+      reads.push_back(value.op == ir::Op::kAdd ? std::ranges::all_of(value.operands, of)
+                                               : std::ranges::any_of(value.operands, of));
+    }
+  }
+  return !reads[kernel.root()];
+}
+
+// Whether each row of the data is a row of the simulation, which has none twice. So it is with the
+// bins of a histogram and the points at which its model is normalised.
+bool LiesOn(const WantedSurvey& data, const WantedSurvey& simulation) {
+  const auto &theirs = data.found.value_sketch(), &own = simulation.found.value_sketch();
+  if (theirs.empty() || own.empty() || std::ranges::adjacent_find(own) != own.end()) return false;
+  const bool is_whole = own.size() < static_cast<int>(simulation.request.sketch_size());
+  const auto end = is_whole ? theirs.end() : std::ranges::upper_bound(theirs, *own.rbegin());
+  return end != theirs.begin() && std::includes(own.begin(), own.end(), theirs.begin(), end);
 }
 
 // Shorter for a likelihood of very many datasets. It then finds only larger overlaps.
@@ -100,8 +132,7 @@ class Inspection {
     for (const auto& [part, wanted] : data_) {
       refusal.Update(CheckWeights(likelihood_.parts[part], wanted));
       if (likelihood_.beyond_simulation.empty()) FindDataBeyond(likelihood_.parts[part], wanted);
-      if (wanted.request.sketch_size() > 0)
-        sketched.push_back({part, groups_.at(part), &wanted.found});
+      if (groups_.contains(part)) sketched.push_back({part, groups_.at(part), &wanted.found});
     }
     refusal.Update(CheckForRepeatedEvents(likelihood_, sketched));
     refusal.Update(CheckForRepeatedConstraints(likelihood_));
@@ -142,13 +173,16 @@ class Inspection {
         const Part& part = likelihood_.parts[p];
         WantedSurvey wanted{&likelihood_.datasets[*part.data]};
         v1::SurveyRequest& request = wanted.request;
-        if (parts.size() > 1) request.set_sketch_size(SketchSizeFor(likelihood_));
+        const bool may_be_bins = part.simulation && wanted.dataset->weighted;
+        if (may_be_bins)
+          simulations_.at(*part.simulation).request.set_sketch_size(SketchSizeFor(likelihood_));
+        if (parts.size() > 1 || may_be_bins) request.set_sketch_size(SketchSizeFor(likelihood_));
         request.set_spacing(parts.size() > 1 || MustJudgeWeights(part));
         request.set_ends(!part.is_least_squares() && !likelihood_.SimulationsOf(part).empty());
         if (!request.spacing() && !request.ends()) continue;
         for (const std::string& name : columns) request.add_columns(name);
         data_[p] = std::move(wanted);
-        groups_[p] = parts.front();
+        if (parts.size() > 1) groups_[p] = parts.front();
       }
     }
   }
@@ -157,11 +191,24 @@ class Inspection {
     return likelihood_.errors == v1::ERROR_METHOD_UNSPECIFIED && likelihood_.HasEventWeights(part);
   }
 
+  bool LiesOnItsSimulation(const Part& part, const WantedSurvey& data) const {
+    return part.simulation && data.dataset->weighted &&
+           LiesOn(data, simulations_.at(*part.simulation));
+  }
+
   void JudgeSimulations() {
     std::map<std::pair<uint64_t, uint64_t>, Dataset*> owners;  // By origin and hash of a row.
+    std::set<uint32_t> of_bins;
+    for (const auto& [p, wanted] : data_) {
+      const Part& part = likelihood_.parts[p];
+      if (!likelihood_.TakesSandwich(part) && LiesOnItsSimulation(part, wanted)) {
+        of_bins.insert(*part.simulation);
+      }
+    }
     for (const auto& [position, wanted] : simulations_) {
       Dataset& dataset = likelihood_.datasets[position];
-      dataset.exact = dataset.said_exact.value_or(wanted.found.even());
+      const bool is_rule = wanted.found.even() || (of_bins.contains(position) && !dataset.counts);
+      dataset.exact = dataset.said_exact.value_or(is_rule);
       dataset.rows = wanted.rows;
       if (dataset.exact) continue;
       for (const uint64_t hash : wanted.found.row_sketch()) {
@@ -177,11 +224,20 @@ class Inspection {
     if (!MustJudgeWeights(part) || (found.whole_weights() && found.largest_weight() <= 1)) {
       return absl::OkStatus();
     }
-    const bool binned = found.even() && wanted.rows >= kLeastBins;
-    if (!binned && !found.whole_weights()) return absl::OkStatus();
+    const bool heavy = found.weight_squares() > kHeavy * kHeavy * wanted.rows;
+    const char* sign = nullptr;
+    if (found.even() && wanted.rows >= kLeastBins) {
+      sign = "the weighted data lie on a grid, as a histogram does";
+    } else if (found.whole_weights()) {
+      sign = "the data's weights are all whole numbers";
+    } else if (found.ordered() && heavy && wanted.rows <= kMostUnevenBins) {
+      sign = "the weighted data are few and in order, as a histogram's bins are";
+    } else if (LiesOnItsSimulation(part, wanted)) {
+      sign = "the weighted data are the rows of the simulation, as an Asimov dataset's are";
+    }
+    if (sign == nullptr) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
-        binned ? "the weighted data lie on a grid, as a histogram does"
-               : "the data's weights are all whole numbers",
+        sign,
         ", and the errors depend on what they mean: if each is a count of events, upload them as "
         "counts= or fit with errors=\"hessian\"; if each is one event's weight, fit with "
         "errors=\"sandwich\""));
@@ -189,6 +245,12 @@ class Inspection {
 
   void FindDataBeyond(const Part& part, const WantedSurvey& data) {
     const std::vector<uint32_t> simulations = likelihood_.SimulationsOf(part);
+    // A rule may be for one narrow component alone.
+    const auto is_exact = [&](uint32_t position) { return likelihood_.datasets[position].exact; };
+    if (!part.simulation && std::ranges::all_of(simulations, is_exact) &&
+        HasTermWithoutIntegral(likelihood_, part.binding)) {
+      return;
+    }
     for (const std::string& name : data.request.columns()) {
       const v1::ColumnEnds* theirs = EndsOf(data, name);
       for (int side = -1; side <= 1 && theirs != nullptr; side += 2) {
@@ -215,7 +277,7 @@ class Inspection {
   Likelihood& likelihood_;
   std::map<uint32_t, WantedSurvey> simulations_;  // By dataset.
   std::map<uint32_t, WantedSurvey> data_;         // By part.
-  std::map<uint32_t, uint32_t> groups_;  // For each of those, the first that reads its columns.
+  std::map<uint32_t, uint32_t> groups_;  // By part, the first of several that read its columns.
 };
 
 }  // namespace

@@ -65,6 +65,10 @@ class Search {
         ending.plateau = plateau.parameter;
         from = std::move(plateau.lower);
       }
+      if (!from.valid() && ending.status == v1::FIT_STATUS_SINGULAR) {
+        from = co_await CrossInfinity(probe_, *ending.verdict);
+        if (from.valid()) ending.plateau = ending.verdict->Undetermined().front();
+      }
       if (!from.valid()) break;
       Local examined = co_await probe_.At(from.point, Want::kVerdict);
       Ending next = co_await Attempt(std::move(examined.valid() ? examined : from));

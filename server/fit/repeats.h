@@ -18,7 +18,7 @@ struct SketchedPart {
 absl::Status CheckForRepeatedEvents(const Likelihood& likelihood,
                                     std::span<const SketchedPart> parts);
 
-// Fails if the parts with no data add the same squared pull twice.
+// Fails if the parts with no data add the same squared pull, or the same Poisson term, twice.
 absl::Status CheckForRepeatedConstraints(const Likelihood& likelihood);
 
 }  // namespace gradwire::fit

@@ -87,6 +87,13 @@ Task<Finding> Scrutiny::OfStuck(Vector point) {
     const double curvature = centre.hessian.rows > 0 ? centre.hessian[k][k] : 0;
     if (length == kInfinity) continue;
     co_await Examine(centre, {k, length, curvature, kTolerance}, unit_);
+    if (roughness_[k] == Roughness::kBranching && !finding_.step) {
+      // The edge of a density that does not fall to 0 is a step of infinite height.
+      const double downhill = -std::copysign(kHairs * length, centre.gradient[k]);
+      const Local beyond = co_await Beside(centre, k, downhill);
+      if (!beyond.valid() && std::abs(centre.gradient[k]) * length > kUnexplained * unit_)
+        finding_.step = k;
+    }
     // Between two kinks there is no curvature at all.
     if (roughness_[k] != Roughness::kSmooth && curvature == 0) finding_.misleads = true;
     // One kink stops a descent, however little all of them add to the curvature.
@@ -138,6 +145,7 @@ Task<std::optional<int>> Scrutiny::ClimbDown(const Verdict& verdict, double scal
 // further out the values come down again.
 Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale) {
   constexpr double kErrors[] = {1.5, 2.5, 5, 10, 20, 40}, kClear = 2.5, kSetback = 0.1;
+  constexpr double kShallow = 0.4;  // Of the parabola's rise.
   for (int side = -1; side <= 1; side += 2) {
     double highest = 0;
     for (size_t k = 0; k < std::size(kErrors) && highest < kClear; ++k) {
@@ -146,6 +154,7 @@ Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale
       const double rise = (far.value - centre.value) / scale;
       const double slope = side * far.gradient[axis.k] * axis.length / scale;
       if (rise < highest - kSetback || slope < -kSetback) co_return true;
+      if (rise < kShallow * 0.5 * kErrors[k] * kErrors[k] && k < 2) co_return true;
       highest = std::max(highest, rise);
     }
   }

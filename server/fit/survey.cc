@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -85,6 +86,12 @@ class Surveyor {
     }
     GW_ASSIGN_OR_RETURN(const bool even, AreEven(columns));
     survey.set_even(even);
+    survey.set_ordered(std::ranges::any_of(columns, [&](const runtime::Column* column) {
+      if (!column->schema().kind.is_real()) return false;
+      const std::span values(column->planes()[0]->data(), events_.row_count);
+      return std::ranges::adjacent_find(values, std::less_equal()) == values.end() ||
+             std::ranges::adjacent_find(values, std::greater_equal()) == values.end();
+    }));
     return absl::OkStatus();
   }
 
@@ -119,7 +126,7 @@ class Surveyor {
   absl::Status AddSketches(const std::vector<const runtime::Column*>& columns, int size,
                            v1::Survey& survey) const {
     GW_RETURN_IF_ERROR(ForEachEvent([&](int64_t k) {
-      uint64_t hash = MixReal(0, events_.weights ? events_.weights->data()[k] : 1);
+      uint64_t hash = 0;
       for (const runtime::Column* column : columns) {
         for (const auto& plane : column->planes()) hash = MixReal(hash, plane->data()[k]);
       }
@@ -182,6 +189,7 @@ absl::StatusOr<v1::Survey> SurveyOf(runtime::Runtime& runtime, const runtime::Ca
 void Merge(const v1::SurveyRequest& request, v1::Survey& survey, const v1::Survey& later) {
   const int size = SketchSize(request);
   survey.set_even(survey.even() && later.even());
+  survey.set_ordered(survey.ordered() && later.ordered());
   survey.set_weight_squares(survey.weight_squares() + later.weight_squares());
   survey.set_largest_weight(std::max(survey.largest_weight(), later.largest_weight()));
   survey.set_whole_weights(survey.whole_weights() && later.whole_weights());

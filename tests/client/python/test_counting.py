@@ -127,3 +127,57 @@ def test_a_constraint_in_each_category_is_refused(client, term):
         gw.fit(sum(part + term() for part in parts))
     assert gw.fit(sum(parts) + term()).errors["mean"] == approx(10_100**-0.5)
     assert gw.fit(sum(parts) + 2 * term()).errors["mean"] == approx(20_100**-0.5)
+
+
+@pytest.mark.parametrize("edges", [[0, 0.25, 0.5, 0.75, 1], [0, 0.05, 0.1, 0.3, 0.35, 0.9, 1]])
+def test_few_or_uneven_bins_are_bins_too(client, edges):
+    centres, widths = np.convolve(edges, [0.5, 0.5], "valid"), np.diff(edges)
+    model, expected = par("mu", 1.0) * 500 * x + 1001, (500 * centres + 1001) * widths
+    rule = sample(client, centres, weights=widths)
+    with refused("counts="):
+        gw.fit(client.likelihood(model, sample(client, centres, weights=expected), rule, True))
+    result = gw.fit(client.likelihood(model, sample(client, centres, counts=expected), rule, True))
+    assert result.errors["mu"] == approx(((500 * centres * widths) ** 2 / expected).sum() ** -0.5)
+
+
+def test_templates_in_columns_are_bins_too(client):
+    s, b = np.random.default_rng(0).uniform([[1], [100]], [[30], [900]], (2, 20))
+    model, rows = par("mu", 1.0) * gw.column("s") + gw.column("b"), {"s": s, "b": b}
+    rule = client.upload(rows)
+    with refused("counts="):
+        gw.fit(client.likelihood(model, client.upload(rows, weights=s + b), rule, True))
+    result = gw.fit(client.likelihood(model, client.upload(rows, counts=s + b), rule, True))
+    assert result.errors["mu"] == approx((s * s / (s + b)).sum() ** -0.5)
+
+
+@pytest.mark.parametrize("stored", ["float32", "rounded", "reweighted"])
+def test_an_overlap_is_told_from_values_that_meet_by_chance(client, stored):
+    rng = np.random.default_rng(3)
+    values = {"float32": (VALUES + 500).astype("f4") - 500, "rounded": VALUES.round(3)}.get(
+        stored, VALUES
+    )
+
+    def fit(*slices):
+        weights = [
+            rng.uniform(0.9, 1.1, len(v)) if stored == "reweighted" else None for v in slices
+        ]
+        uploads = [sample(client, v, weights=w) for v, w in zip(slices, weights, strict=True)]
+        return gw.fit(sum(client.likelihood(BELL, each) for each in uploads))
+
+    with refused("count twice"):
+        fit(values[:3500], values[500:4000])
+    for middle in 30, 2000, 20_000:
+        assert fit(values[:middle], values[middle:]).errors["mean"] == approx(0.005, rel=0.01)
+
+
+def test_two_densities_of_one_column_count_it_twice(client):
+    data = sample(client, VALUES)
+    with refused("count twice"):
+        gw.fit(client.likelihood(BELL, data) + client.likelihood(normal(mean, 1.1), data))
+
+
+def test_a_poisson_constraint_in_each_category_is_refused(client):
+    term = 100 * (1 + mean) - 100 * gw.log(1 + mean)
+    halves = [client.likelihood(BELL, sample(client, v)) + term for v in (VALUES[:9], VALUES[9:20])]
+    with refused("more than once"):
+        gw.fit(sum(halves))

@@ -308,3 +308,41 @@ def test_a_difference_of_phases_is_constrained_the_short_way_round(client, writt
     )
     assert result.valid and result.objective == approx(0, abs=1e-9)
     assert result.errors["a"] == approx(0.1 * math.sqrt(2 / 3))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lasso_switches_off_several_complex_waves(client, seed):
+    rng = np.random.default_rng(seed)
+    values = drawn(rng, 600, lambda v: abs(1 + (0.6 + 0.3j) * np.exp(1j * v)) ** 2, 0, math.tau)
+
+    def fit(count):
+        waves = [gw.physics.complex_parameter(f"c{k}", 0.1 + 0.1j) for k in range(count)]
+        model = gw.norm_sqr(1 + sum(c * gw.exp(1j * (k + 1) * x) for k, c in enumerate(waves)))
+        nll = client.likelihood(model, sample(client, values), midpoints(client, 0, math.tau, 32))
+        return gw.fit(nll + 90 * sum(map(abs, waves)))
+
+    result, reduced = fit(3), fit(1)
+    assert result.valid and result.objective == approx(reduced.objective, abs=0.01)
+    assert result.errors["c0_re"] == approx(reduced.errors["c0_re"], rel=0.1)
+
+
+def test_the_edge_of_a_flat_density_is_a_step(client):
+    edge = par("edge", 1.5)
+    result = fitted(client, gw.where(x < edge, 1 / edge, 0.0), np.random.default_rng(0).random(500))
+    assert not result.valid and "'edge' moves a step" in result.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coefficients_that_run_off_come_back_with_the_other_sign(client, seed):
+    rng = np.random.default_rng(seed)
+    values = np.append(rng.normal(5279, 15, 500), 5100 + 400 * rng.beta(1, 1.2, 5000))
+    rule, share = midpoints(client, 5100, 5500, 200), par("share", 0.05)
+
+    def fit(u):
+        smooth = 1 + par("c1", 0.0) * u + par("c2", 0.0) * u**2
+        smooth /= gw.integral(smooth, rule)
+        return fitted(client, share * normal(5279.0, 15.0) + (1 - share) * smooth, values)
+
+    raw, centred = fit(x), fit((x - 5300) / 200)
+    assert raw.valid and raw.objective == approx(centred.objective, abs=0.01)
+    assert raw.errors["share"] == approx(centred.errors["share"], rel=0.02)

@@ -235,3 +235,23 @@ def test_a_simulation_that_thins_out_has_no_edge_to_be_beyond(client):
         rng = np.random.default_rng(seed)
         values, mc = (stats.t.rvs(2, size=count, random_state=rng) for count in (2000, 2000))
         assert fitted(client, gw.exp(slope * gw.atan(x)), values, sample(client, mc)).valid
+
+
+def test_an_interval_at_a_bound_has_the_noise_too(client):
+    data = sample(client, np.random.default_rng(5).random(20_000))
+    mc = sample(client, np.random.default_rng(4).random(4000), weights=np.full(4000, 1 / 4000))
+
+    def scan(bounds):
+        model = par("s", 10.0, bounds=bounds) * normal(0.5, 0.02) + par("b", 2e4)
+        result = gw.fit(client.likelihood(model, data, mc, extended=True))
+        return result.values["s"], result.profile("s", [300.0])
+
+    best, free = scan((None, None))
+    _, held = scan((best + 1, None))
+    assert free.scale < 0.3 and held.scale == approx(free.scale, rel=0.03)
+
+
+def test_a_rule_for_one_narrow_component_need_not_cover_the_data(client):
+    peak, share = gw.exp(-(((x - par("mean", 5.0)) / 0.2) ** 2) / 2), par("share", 0.5)
+    model = share * peak / gw.integral(peak, midpoints(client, 4, 6, 200)) + (1 - share) / 10
+    assert fitted(client, model, np.append(RNG.normal(5, 0.2, 500), RNG.uniform(0, 10, 500))).valid

@@ -77,3 +77,23 @@ def test_a_fits_point_serves_any_part_of_its_model(client):
     for expression, given in (peak, point | {"maen": 1.0}), (normal(par("maen", 2.0), 0.3), point):
         with pytest.raises(gw.InvalidArgumentError, match="there is no parameter"):
             mc.evaluate(expression, given)
+
+
+@pytest.mark.parametrize("reference", ["real", "complex"])
+def test_a_free_scale_or_phase_neither_hides_nor_makes_solutions(client, reference):
+    """|S + P x + D x^2|^2 cannot tell a root from its conjugate: two roots make four solutions."""
+    s = par("S", 1.0) if reference == "real" else gw.physics.complex_parameter("S", 1 + 0j)
+    p, d = gw.physics.complex_parameter("P", 0.5j), gw.physics.complex_parameter("D", 0.5 + 0j)
+    values = drawn(
+        np.random.default_rng(0),
+        20_000,
+        lambda v: abs((v - 0.5 - 0.2j) * (v + 0.4 - 0.5j)) ** 2,
+        -1,
+        1,
+    )
+    nll = client.likelihood(
+        gw.norm_sqr(s + p * x + d * x**2), sample(client, values), midpoints(client, -1, 1, 200)
+    )
+    found = gw.fit_many(nll, starts=40, seed=1)
+    lowest = [r for r in found.solutions if r.objective < found.best.objective + 0.01]
+    assert found.best.status == "singular" and len(lowest) == 4

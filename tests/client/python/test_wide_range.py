@@ -90,3 +90,17 @@ def test_the_event_at_fault_is_the_negative_one(client):
     nll = client.likelihood(normal(mean, 1) * (x + 5), sample(client, [100, 0, -6]))
     assert nll() == math.inf
     assert nll.why_invalid().startswith("1 data rows") and nll.why_invalid().endswith("row 2")
+
+
+def test_derived_quantities_are_the_same_about_any_origin(client):
+    mc = sample(client, np.random.default_rng(1).uniform(5000, 5050, 20_000))
+    values = np.append(5000 + RNG.exponential(5, 5000) % 50, RNG.normal(5020, 1, 500))
+    found = []
+    for origin in 0, 5000:
+        falling, share = gw.exp(par("k", -0.15) * (x - origin)), par("share", 0.1)
+        smooth = (1 - share) * falling / gw.integral(falling, mc)
+        model = (share * normal(5020, 1.0) / 400).tagged("peak") + smooth
+        result = fitted(client, model, values)
+        mean = result.propagate(gw.integral(falling * x, mc) / gw.integral(falling, mc))
+        found.append([*mean, *result.fractions(model, mc)["peak"]])
+    assert found[0] == approx(found[1], rel=1e-3)

@@ -66,6 +66,7 @@ struct Spread {
   std::vector<double> hessian_variances;  // The diagonal of the inverse Hessian.
   std::vector<double> steps_off_bounds;   // For each parameter at a bound, about one error inward.
   double unit = 1;  // The change in the objective that counts as 1 would with no weights.
+  std::vector<double> profile_scales;  // Each parameter's Profile::scale. Empty if all are 1.
 };
 
 // Where a fit ended. Its lists are in the order of `likelihood.parameters().names()`.

@@ -23,14 +23,15 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
+from gradwire._calls.likelihood_calls import Query
 from gradwire._fitting.noise import weighted_sum
-from gradwire._fitting.quantities import Basis, Estimate, frozen
+from gradwire._fitting.quantities import Basis, Estimate, evaluate_located, frozen
 from gradwire._fitting.storage import plain
 from gradwire._fitting.tables import table
-from gradwire._handles.chain import integrate
-from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._handles.dataset import Dataset, check_usable, with_rows_located
 from gradwire._handles.integrals import integral
-from gradwire._handles.kernel import Kernel, use_message
+from gradwire._likelihood.likelihood import Likelihood
+from gradwire._likelihood.parts import TermPart
 from gradwire._model import functions as f
 from gradwire._model.expression import REAL, Expression, floating
 from gradwire._model.graph import rewrite, walk
@@ -102,9 +103,10 @@ class _Sums:
 
         (numbered,) = rewrite([model], number, stop_at={"tagged", "integral"})
         intensity = basis.bound(switched(numbered, {n: parameter(n, 1.0) for n in names}), names)
-        self._kernel = Kernel(over._cluster, intensity, [use_message("value", gradient=True)])
-        self._kernel._check_columns(over)
-        self._places = [self._kernel._space.place[name] for name in names]
+        # As a likelihood, it has the server's care for integrals that leave the range of a double.
+        total = TermPart.of(over._cluster, integral(intensity, over), "a fraction")
+        self._total = Likelihood(over._cluster, [total])
+        self._places = [self._total._space.place[name] for name in names]
         self._over, self._basis, self._names = over, basis, names
         self._frozen = frozen(numbered, basis.points[0], "@at ")
         self._jets: dict[Setting, Array] = {}  # Indexed by point, and value and then gradient.
@@ -113,18 +115,20 @@ class _Sums:
         return tuple((signs[k] if signs else 1) * (k in on) for k in range(len(self.tags)))
 
     def take(self, settings: Sequence[Setting], *, whole_first: bool = False) -> None:
-        space = self._kernel._space
+        space = self._total._space
         base = self._basis.at(space)
         free = np.repeat(base.free[None], len(settings), axis=0)
         free[:, :, self._places] = np.array(settings)[:, None]
         everywhere = Points(free.reshape(-1, free.shape[-1]), base.fixed, True)
-        ((sums, faults),) = integrate(
-            [(self._kernel, self._over, everywhere)], DERIVATIVES_GRADIENT
-        )
-        if whole_first and (0 in faults or not sums.value[0] > 0):
-            cause = faults.get(0) or f"its sum is {sums.value[0]}"
+        query = Query(self._total._sent(), everywhere, DERIVATIVES_GRADIENT, find_faults=True)
+        (sums,) = evaluate_located([query], self._total._datasets)
+        if whole_first and (0 in sums.faults or not sums.values[0] > 0):
+            fault = with_rows_located(sums.faults.get(0, ""), self._total._datasets)
+            cause = fault or f"its sum is {sums.values[0]}"
             raise InvalidArgumentError(f"the model has no fractions over this dataset: {cause}")
-        jets = np.column_stack([sums.value, self._basis.widened(sums.gradient, space)])
+        assert sums.gradients is not None
+        values = np.where(np.isfinite(sums.values), sums.values, np.nan)
+        jets = np.column_stack([values, self._basis.widened(sums.gradients, space)])
         self._jets.update(
             zip(settings, jets.reshape(len(settings), len(base.free), -1), strict=True)
         )

@@ -112,11 +112,11 @@ class _Search:
 def profile(
     result: FitResult, name: str, values: int | ArrayLike, width: float, progress: bool | None
 ) -> Profile:
-    likelihood, spread = result.likelihood, result._spread
+    likelihood, known = result.likelihood, result._decoded
     space = likelihood._space
     if name not in space.place:
         raise unknown_name("parameter", name, space.place)
-    if spread is None:
+    if known is None:
         raise InvalidArgumentError(
             f"a profile needs a fit with errors, but this one is {result.status}"
         )
@@ -126,12 +126,11 @@ def profile(
     free, error = name in result.values, result.errors.get(name, math.nan)
     point = fit_pb2.ProfilePoint(
         parameter=space.parameters.index(settings),
-        covariance=spread.covariance[k].tolist() if error > 0 else (),
+        covariance=known.spread.covariance[k].tolist() if error > 0 else (),
     )
     fits = _refits(_reader_of(result), best.free[0].tolist(), point, grid, progress)
     weighted = result.error_method == "sandwich"
-    widened = weighted or result.simulation in ("random", "mixed")
-    scale = float(spread.hessian_variances[k] / error**2) if widened and error > 0 else 1.0
+    scale = known.profile_scales[k] if free and known.profile_scales else 1.0
     rises = np.array([r.objective - result.objective if r.converged else math.nan for r in fits])
     points = np.array([list(r.values.values()) for r in fits])
     for j, parameter in enumerate(space.free):  # A phase is followed across its bounds.

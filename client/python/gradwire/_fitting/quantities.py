@@ -10,9 +10,9 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
-from gradwire._calls.likelihood_calls import Query, evaluate
+from gradwire._calls.likelihood_calls import Query, Values, evaluate
 from gradwire._fitting.noise import Noise, weighted_sum
-from gradwire._handles.dataset import locate_rows, with_rows_located
+from gradwire._handles.dataset import Dataset, locate_rows, with_rows_located
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import TermPart
 from gradwire._model import functions as f
@@ -124,6 +124,15 @@ def _with_phases_near(point: Mapping[str, float], expression: Expression) -> Exp
     return rewrite([expression], follow, stop_at={"integral"})[0]
 
 
+def evaluate_located(queries: Sequence[Query], datasets: Sequence[Dataset]) -> list[Values]:
+    """An error names its rows as the user knows them."""
+    try:
+        return evaluate(queries)
+    except Error as error:
+        locate_rows(error, datasets)
+        raise
+
+
 def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: Basis) -> Any:
     named = dict(given) if isinstance(given, Mapping) else {"the quantity": given}
     if not named:
@@ -141,11 +150,7 @@ def propagate(cluster: Cluster, given: Operand | Mapping[str, Operand], basis: B
         queries.append(Query(sent, points, DERIVATIVES_NONE, find_faults=True))
         queries.append(Query(sent, points._replace(free=points.free[:1]), DERIVATIVES_GRADIENT))
     datasets = [dataset for quantity in quantities for dataset in quantity._datasets]
-    try:
-        answers = evaluate(queries)
-    except Error as error:
-        locate_rows(error, datasets)
-        raise
+    answers = evaluate_located(queries, datasets)
     values, gradients = [], []
     for name, quantity, plain, differentiated in zip(
         named, quantities, answers[::2], answers[1::2], strict=True

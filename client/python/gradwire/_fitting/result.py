@@ -65,7 +65,9 @@ class Errors(NamedTuple):
     spread: Spread
     data_variances: Array | None = None  # If the simulation adds to them.
     unit: float = 1.0  # The change in the objective that counts as 1 would with no weights.
-    inverse_hessian: Array | None = None  # If the simulation adds to them. It is not saved.
+    # These are not saved. The first is there if the simulation adds to the errors.
+    inverse_hessian: Array | None = None
+    profile_scales: tuple[float, ...] = ()
 
     @staticmethod
     def decoded(encoded: bytes, side: int) -> Errors:
@@ -83,7 +85,8 @@ class Errors(NamedTuple):
         covariance, unknown = finite.copy(), sent.without_error[:]
         if unknown:
             covariance[unknown, :] = covariance[:, unknown] = math.nan
-        errors = Errors(covariance, Spread(finite, flat, variances[0], held), unit=sent.unit)
+        spread, scales = Spread(finite, flat, variances[0], held), tuple(sent.profile_scales)
+        errors = Errors(covariance, spread, unit=sent.unit, profile_scales=scales)
         if not sent.data_variances:
             return errors
         inverse = np.array(sent.inverse_hessian).reshape(side, side)

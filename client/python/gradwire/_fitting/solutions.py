@@ -17,6 +17,8 @@ AS_LOW, _AS_NEAR = 0.01, 0.3
 # A minimum that is less than this above the lowest is within three standard deviations of it.
 _RIVAL = 4.5
 _MOST_SHOWN = 6
+_SAME_ANGLE = 0.01  # In radians, for a parameter that is not known to be periodic.
+_ROUNDING = 1e-6  # Of a flat direction.
 
 
 class Solution:
@@ -26,18 +28,25 @@ class Solution:
         self.fits = [first]
         self._values = _values_of(first)
         self._periods = np.array([periods.get(name, 0) for name in first.values], np.float64)
-        self._reach = np.zeros(len(first.values))
-        if (spread := first._spread) is not None:
-            self._reach = np.sqrt(spread.hessian_variances) + np.abs(spread.held).sum(axis=0)
-        self._reach[[name in first.undetermined for name in first.values]] = math.inf
+        self._reach = _reach_of(first)
 
     def holds(self, fit: FitResult) -> bool:
         offsets = _values_of(fit) - self._values
-        turning = self._periods > 0
-        offsets[turning] -= self._periods[turning] * np.round(
-            offsets[turning] / self._periods[turning]
-        )
-        return bool((np.abs(offsets) <= _AS_NEAR * self._reach).all())
+        periods = np.where(self._periods > 0, self._periods, math.tau)
+        turned = offsets - periods * np.round(offsets / periods)
+        offsets = np.where((self._periods > 0) | (np.abs(turned) < _SAME_ANGLE), turned, offsets)
+        reach = self._reach
+        if fit.undetermined and self.fits[0].undetermined:
+            flat = np.vstack([_flat_directions(self.fits[0]), _turns_of(fit)])
+            reach = np.maximum(reach, _reach_of(fit))
+            units = np.where(reach > 0, reach, np.abs(flat).max(axis=0))
+            units[units == 0] = 1
+            scaled = flat / units
+            scaled /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), _ROUNDING)
+            along = np.linalg.lstsq(scaled.T, offsets / units, rcond=_ROUNDING)[0]
+            rest = offsets - along @ scaled * units
+            offsets = np.sign(rest) * np.maximum(np.abs(rest) - _ROUNDING * np.abs(offsets), 0)
+        return bool((np.abs(offsets) <= _AS_NEAR * reach).all())
 
 
 def group(results: Iterable[FitResult], periods: Mapping[str, float]) -> list[Solution]:
@@ -86,3 +95,31 @@ def describe(solutions: Sequence[Solution]) -> Iterator[str]:
 
 def _values_of(fit: FitResult) -> Array:
     return np.array(list(fit.values.values()))
+
+
+def _reach_of(fit: FitResult) -> Array:
+    """About one error of each parameter, leaving out the flat directions."""
+    if (spread := fit._spread) is None:
+        return np.zeros(len(fit.values))
+    reach: Array = np.sqrt(spread.hessian_variances) + np.abs(spread.held).sum(axis=0)
+    return reach
+
+
+def _flat_directions(fit: FitResult) -> Array:
+    return np.zeros((0, len(fit.values))) if fit._spread is None else fit._spread.flat
+
+
+def _turns_of(fit: FitResult) -> Array:
+    """Its flat directions, less any overall scale.
+
+    A symmetry may curve, so the way between two fits lies among the flat directions of both. But
+    a scale is straight, and the scales of any two points would span the way between them.
+    """
+    flat = _flat_directions(fit)
+    outward = np.where([name in fit.undetermined for name in fit.values], _values_of(fit), 0)
+    rest = outward - np.linalg.lstsq(flat.T, outward, rcond=None)[0] @ flat
+    if not np.linalg.norm(rest) < 1e3 * _ROUNDING * np.linalg.norm(outward):
+        return flat
+    outward /= np.linalg.norm(outward)
+    turns: Array = np.linalg.svd(flat - np.outer(flat @ outward, outward))[2][: len(flat) - 1]
+    return turns

@@ -31,8 +31,8 @@ def constraint(
     """A Gaussian constraint, 0.5 * ((value - mean) / sigma)**2, to add to a likelihood.
 
     For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given. A
-    phase is measured from its mean the short way round: a periodic parameter, `gw.arg`, `gw.atan2`,
-    or a sum or difference of those.
+    phase is measured from its mean the short way round: a periodic parameter, one whose bounds are
+    -pi and pi or 0 and 2 pi, `gw.arg`, `gw.atan2`, or a sum or difference of those.
     """
     listed = value if isinstance(value, Sequence) else [value]
     values = [floating("constraint", v, REAL) for v in listed]
@@ -106,7 +106,9 @@ def _period(value: Expression) -> float:
         ]
         if operation == "parameter" and node._attribute.periodic:
             own = node._attribute.bounds[1] - node._attribute.bounds[0]
-        elif operation in ("arg", "atan2"):
+        elif operation in ("arg", "atan2") or (
+            operation == "parameter" and _spans_a_turn(*node._attribute.bounds)
+        ):
             own = math.tau
         elif inner and operation in ("neg", "add", "sub", "tagged"):
             own = min(inner)
@@ -119,6 +121,11 @@ def _period(value: Expression) -> float:
                 own = inner[0] / abs(constants[0])
         periods[id(node)] = own
     return periods[id(value)]
+
+
+def _spans_a_turn(low: float, high: float) -> bool:
+    """Whether these are the bounds of an angle, with pi to at least three digits."""
+    return low in (0, -high) and abs(high - low - math.tau) < 0.005
 
 
 def _finite(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:
