@@ -104,7 +104,7 @@ class Client:
 
         `source` is a dict of arrays, a path, a glob, a data frame, an Arrow table or a list of
         these. Only what `model` reads and `columns` names is sent, or else all that can be.
-        `weights` is an array, a column's name or None, and must be given if a file or a table has a
+        `weights` is an array, a column's name or None, and must be given if the source has a
         column named "weight". `counts` takes its place where each row stands for that many events,
         as in a histogram. `exact` says whether a simulation is a quadrature rule, with no noise; by
         default a fit judges by its spacing. `generated` is the number of events that a simulation

@@ -35,6 +35,8 @@ def plan_upload(
     unset = weights is Unset.UNSET
     weights = None if unset else weights
     if isinstance(source, Mapping) and tree is None:
+        if unset:
+            refuse_unmentioned_weights("the dict", source)
         if isinstance(weights, str):
             weights = look_up(source, weights)
         if names is not None:
@@ -42,7 +44,8 @@ def plan_upload(
         return ArrayUpload(Table(source, weights, only=names), source, progress)
     sources = open_sources(source, tree)
     if unset:
-        refuse_unmentioned_weights(sources)
+        for each in sources:
+            refuse_unmentioned_weights(each.label, each.fields)
     return FileUpload(Events(sources, names, weights, progress))
 
 

@@ -9,6 +9,7 @@ from gradwire._client import Client
 from gradwire._handles.dataset import Dataset
 from gradwire._readers.events import Events
 from gradwire._readers.opening import expand_pattern, is_root_file, open_sources
+from gradwire._readers.selection import refuse_unmentioned_weights
 
 FILES_HELP = "ROOT, Parquet, Arrow, CSV or NumPy files, or quoted patterns for them"
 
@@ -30,13 +31,9 @@ class EventFiles:
         if self.weights is not None or self.ignore_weights:
             return
         prefix = _prefix(self.role)
+        advice = f"--{prefix}weights {{}} to apply it, or --no-{prefix}weights"
         for source in sources:
-            for name in source.fields:
-                if name.lower() == "weight":
-                    raise InvalidArgumentError(
-                        f"{source.label} has a column named {name!r}; say --{prefix}weights {name} "
-                        f"to apply it, or --no-{prefix}weights to ignore it"
-                    )
+            refuse_unmentioned_weights(source.label, source.fields, advice)
 
     def one_by_one(self) -> list["EventFiles"]:
         """Each file as a dataset of its own. Only a ROOT file has a tree."""

@@ -32,10 +32,8 @@ def pick(source: Source, name: str) -> Pick:
         error = unknown_name("column", name, source.fields)
         raise InvalidArgumentError(f"in {source.label} {error}{source.remark}")
     place = f"column {base!r} of {source.label}"
-    if field.repeated:
-        raise InvalidArgumentError(
-            f"{source.label} has more than one column named {base!r}{source.remark}"
-        )
+    if field.doubt:
+        raise InvalidArgumentError(f"{source.label} has {field.doubt}{source.remark}")
     if field.dtype is None and not source.untyped:
         raise InvalidArgumentError(f"{place} must hold numbers but holds {field.type}")
     if len(indices) > len(field.shape) or any(
@@ -88,11 +86,14 @@ def common_dtype(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
     return common
 
 
-def refuse_unmentioned_weights(sources: Sequence[Source]) -> None:
-    for source in sources:
-        for name in source.fields:
-            if name.lower() == "weight":
-                raise InvalidArgumentError(
-                    f"{source.label} has a column named {name!r}; say weights={name!r} to apply "
-                    "it, or weights=None to ignore it"
-                )
+def refuse_unmentioned_weights(
+    label: str,
+    names: Iterable[object],
+    advice: str = "weights={!r} to apply it, or weights=None",
+) -> None:
+    """Other tools apply a column named "weight" unasked, so the user must say what is meant."""
+    for name in names:
+        if str(name).lower() == "weight":
+            raise InvalidArgumentError(
+                f"{label} has a column named {name!r}; say {advice.format(name)} to ignore it"
+            )

@@ -6,7 +6,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,7 +25,7 @@ class Field:
     type: str  # In the source's own words.
     dtype: np.dtype[Any] | None = None  # Of one element, if that is a number that can travel.
     shape: tuple[int | None, ...] = ()  # Of one row. None is a length that varies.
-    repeated: bool = False  # Whether another column has the same name.
+    doubt: str = ""  # Why its name may mean another column, which bars it from being read.
 
     @property
     def description(self) -> str:
@@ -40,7 +40,8 @@ def number_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 def by_name(fields: Iterable[tuple[str, Field]]) -> dict[str, Field]:
     named: dict[str, Field] = {}
     for name, field in fields:
-        named[name] = Field(field.type, field.dtype, field.shape, repeated=name in named)
+        doubt = f"more than one column named {name!r}" if name in named else field.doubt
+        named[name] = replace(field, doubt=doubt)
     named.pop("", None)
     return named
 
