@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from decimal import Decimal
 
 import awkward as ak
 import numpy as np
@@ -165,14 +166,16 @@ def test_server_supplies_its_own_columns(client):
             client.upload(events)
 
 
+@pytest.mark.parametrize("make", [parquet_file, dict])
 @pytest.mark.parametrize("name", ["weight", "Weight"])
-def test_column_named_weight_needs_a_decision(client, name):
-    events = parquet_file(x=[1.0, 2.0], **{name: [3, -1]})
-    with refused(f"say weights={name!r} to apply it, or weights=None"):
-        client.upload(events, model=x)
-    assert client.upload(events, weights=name).weight_sum == 2
+def test_column_named_weight_needs_a_decision(client, name, make):
+    events = make(x=[1.0, 2.0], **{name: [3, 1]})
+    for model in x, None:
+        with refused(f"say weights={name!r} to apply it, or weights=None"):
+            client.upload(events, model=model)
+    assert client.upload(events, weights=name).weight_sum == 4
+    assert client.upload(events, counts=name).weight_sum == 4
     assert not client.upload(events, weights=None).weighted
-    assert not client.upload({"x": [1.0], name: [3.0]}).weighted
 
 
 @pytest.mark.parametrize("write", [pq.write_table, pa.csv.write_csv])
@@ -295,6 +298,44 @@ def test_nan_in_a_file_is_a_number_but_not_a_weight(client):
     assert client.compile(x).sum(client.upload(events)).first_invalid_row == 1
     with refused("in row 1 of 'events.parquet', column 'x' is not finite"):
         client.upload(events, weights="x")
+
+
+def test_decimals_are_the_nearest_floats_or_exact_ints(client):
+    written = ["0.1", "-1250.25", "0.0000000003", *(f"{value:.15f}" for value in PLAIN["x"])]
+    ints = [2**60 + k for k in range(len(written))]
+    columns = {"x": list(map(Decimal, written)), "n": pa.array(ints, pa.decimal128(38))}
+    expected = client.upload({"x": list(map(float, written)), "n": ints})
+    for events in parquet_file(**columns), pa.table(columns).to_pandas():
+        assert client.upload(events).id == expected.id
+    for bad, problem in (None, "is null"), (Decimal(2**63), "is null, or too large"):
+        with refused(f"row 1 of 'events.parquet', column 'x' {problem}"):
+            client.upload(parquet_file(x=[Decimal(1), bad]))
+
+
+def test_tree_whose_length_is_a_float_as_in_geant4(client, monkeypatch):
+    events = root_file("mktree")
+    length = property(lambda tree: float(tree.member("fEntries")))
+    monkeypatch.setattr(uproot.TTree, "num_entries", length)
+    assert_array_equal(values(client, client.upload(events, model=x), "x"), PLAIN["x"])
+
+
+def test_leaf_list_that_holds_an_array(client, monkeypatch):
+    # uproot writes no leaf list, but the baskets of "all[3]/D" are those of "e/D:p[2]/D".
+    with uproot.recreate("leaves.root") as file:
+        file.mktree("events", {"all": PX})
+    leaves = uproot.AsDtype([("e", ">f8"), ("p", ">f8", (2,))])
+    monkeypatch.setattr(uproot.TBranch, "interpretation", leaves)
+    expected = {"all.e": PX[:, 0], "all.p[0]": PX[:, 1], "all.p[1]": PX[:, 2]}
+    assert client.upload("leaves.root").id == client.upload(expected).id
+
+
+def test_only_the_wanted_field_of_an_rntuple_is_read(client, monkeypatch):
+    events, seen = root_file("mkrntuple"), set()
+    field = uproot.models.RNTuple.RField
+    array = field.array
+    monkeypatch.setattr(field, "array", lambda f, **rows: seen.add(f.name) or array(f, **rows))
+    assert_array_equal(values(client, client.upload(events, model=x), "x"), PLAIN["x"])
+    assert seen == {"x"}
 
 
 def test_tree_must_be_chosen_among_several(client):

@@ -49,6 +49,8 @@ def leaves(columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[Route, Field]]:
         elif pa.types.is_floating(type_):
             dtype = np.dtype(f"float{type_.bit_width}")
             yield route, Field(dtype.name, dtype, shape)
+        elif pa.types.is_decimal(type_):
+            yield route, Field(str(type_), np.dtype(float if type_.scale else np.int64), shape)
         else:
             yield route, Field(str(type_), None, shape)
 
@@ -68,6 +70,8 @@ def cells_of(array: Any, members: Route) -> Cells:
             lengths = compute.list_value_length(array).fill_null(0).to_numpy()
             levels.append(Lists(lengths.astype(np.int64), _missing(array)))
             array = array.flatten()
+        elif pa.types.is_decimal(array.type):
+            return _decimal_cells(array, levels)
         else:
             break
     missing = _missing(array)
@@ -77,6 +81,17 @@ def cells_of(array: Any, members: Route) -> Cells:
     values = np.zeros(len(array), present.dtype)
     values[~missing] = present
     return Cells(values, missing, levels)
+
+
+def _decimal_cells(array: Any, levels: list[Lists]) -> Cells:
+    """Ints if the type has no decimal places, and else the nearest floats."""
+    text = array.cast("string").fill_null("0")  # Arrow's direct cast can miss the nearest float.
+    reals = text.cast("float64").to_numpy()
+    if array.type.scale:
+        return Cells(reals, _missing(array), levels)
+    unfit = (np.abs(reals) >= 2.0**63) | array.is_null().to_numpy(zero_copy_only=False)
+    ints = arrow("compute").if_else(unfit, "0", text).cast("int64").to_numpy()
+    return Cells(ints, unfit, levels, "is null, or too large for a 64-bit int")
 
 
 def _missing(array: Any) -> Array | None:

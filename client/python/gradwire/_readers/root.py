@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError, unknown_name
 from gradwire._base.optional import require
+from gradwire._readers.numpy_files import record_leaves
 from gradwire._readers.source import Cells, Chunks, Field, Lists, Source, by_name, number_dtype
 
 _TREES = "TTree", "TNtuple", "TNtupleD"
@@ -43,6 +44,13 @@ def _leaves(type_: Any) -> Iterator[tuple[tuple[str, ...], Field]]:
             yield members, Field(type_.primitive, number_dtype(np.dtype(type_.primitive)), shape)
         else:
             yield members, Field(str(type_), None, shape)
+
+
+def _branch_leaves(branch: Any) -> Iterator[tuple[tuple[str, ...], Field]]:
+    interpretation = branch.interpretation
+    if isinstance(interpretation, _package("uproot").AsDtype):  # Numbers, arrays and leaf lists.
+        return record_leaves(interpretation.to_dtype, ())
+    return _leaves(interpretation.awkward_form(branch.file).type)
 
 
 def _cells(array: Any, members: Sequence[str]) -> Cells:
@@ -109,9 +117,13 @@ class RootFile(Source):
         return wanted, classes[name] in _TUPLES
 
     def _tuple_fields(self, events: Any) -> Iterator[tuple[str, tuple[str, ...], Field]]:
+        # A field's own keys() and array() each search the whole tuple, which is slow if it is wide.
+        paths = defaultdict(list)
+        for path in filter(None, (field.path for field in events.all_fields)):
+            paths[path.partition(".")[0]].append(path)
         for name in events.keys(recursive=False):
             try:
-                type_ = events[name].array(entry_stop=0).type.content
+                type_ = events.field_form(events[name].field_id, paths[name]).type
             except Exception:  # A type that uproot cannot read matters only if it is asked for.
                 yield name, (name,), Field(events[name].typename)
                 continue
@@ -124,11 +136,11 @@ class RootFile(Source):
         for path, branch in branches.items():
             name = branch.name if uses[branch.name] == 1 else path
             try:
-                type_ = branch.interpretation.awkward_form(events.file).type
+                leaves = list(_branch_leaves(branch))
             except Exception:  # As above.
                 yield name, (path,), Field(branch.typename)
                 continue
-            for members, field in _leaves(type_):
+            for members, field in leaves:
                 yield ".".join((name, *members)), (path, *members), field
 
     def read(self, names: Sequence[str]) -> Chunks:
@@ -136,15 +148,16 @@ class RootFile(Source):
         step = self.chunk_rows(names)
         with self._open() as file:
             events = file[self._tree]
+            rows = int(events.num_entries)  # Geant4 writes it as a float.
             cursors = {r[0]: self._cursor(events, r[0]) for r in routes.values()}
-            for start in range(0, events.num_entries, step):
-                stop = min(start + step, events.num_entries)
+            for start in range(0, rows, step):
+                stop = min(start + step, rows)
                 arrays = {path: cursor.rows(start, stop) for path, cursor in cursors.items()}
                 for path, array in arrays.items():
                     if len(array) != stop - start:
                         raise InvalidArgumentError(
                             f"branch {path!r} of {self.label} has {start + len(array)} entries "
-                            f"but its tree has {events.num_entries}"
+                            f"but its tree has {rows}"
                         )
                 yield {name: _cells(arrays[r[0]], r[1:]) for name, r in routes.items()}
 
