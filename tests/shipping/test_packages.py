@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, copy_working_tree, run
+from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, make_repository, run
 
 BUILD = ROOT / "build"
 
@@ -62,11 +62,7 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    folder = copy_working_tree(tmp_path_factory.mktemp("repository"))
-    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Everything"]):
-        run("git", *command, cwd=folder)
-    return folder
+    return make_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")

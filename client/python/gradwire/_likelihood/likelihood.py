@@ -262,7 +262,7 @@ class Likelihood:
 
     def _resolve(self, point: Point, more: tuple[float, ...]) -> Points:
         # Minuit passes one argument a parameter, if it was given its start values by name.
-        if more or type(point) is float:
+        if more or isinstance(point, float):
             return self._space.resolve(np.array([point, *more]))
         return self._space.resolve(point)
 
