@@ -20,11 +20,18 @@ class Exit(enum.IntEnum):
     INVALID = 3
     UNAVAILABLE = 4
     INTERRUPTED = 130  # As a shell reports a death by SIGINT,
-    BROKEN_PIPE = 141  # and one by SIGPIPE.
+    BROKEN_PIPE = 141  # one by SIGPIPE,
+    TERMINATED = 143  # and one by SIGTERM.
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a command as Ctrl-C does."""
 
 
 def verdict_on(error: BaseException) -> tuple[Exit, str]:
     """The exit code that an exception stands for, and what to say of it."""
+    if isinstance(error, Terminated):
+        return Exit.TERMINATED, "terminated"
     if isinstance(error, KeyboardInterrupt):
         return Exit.INTERRUPTED, "interrupted"
     if isinstance(error, UnavailableError):

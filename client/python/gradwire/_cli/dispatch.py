@@ -2,14 +2,17 @@
 
 import contextlib
 import os
+import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from gradwire._base.errors import Error
+from gradwire._base.signals import handling
 from gradwire._cli import arguments, check, evaluate, explain, fit, status
-from gradwire._cli.console import Console, Exit, complain, verdict_on
+from gradwire._cli.console import Console, Exit, Terminated, complain, verdict_on
 
 _COMMANDS = {"check": check, "explain": explain, "eval": evaluate, "fit": fit, "status": status}
 
@@ -22,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     console = Console(as_json="--json" in words)
     try:
-        code = _run(words, console)
+        with handling(signal.SIGTERM, _terminate):
+            code = _run(words, console)
         console.finish()
     except BrokenPipeError:
         # Or the interpreter would complain as it flushes standard output on its way out.
@@ -33,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         code, message = verdict_on(error)
         complain(message)
     return int(code)
+
+
+def _terminate() -> NoReturn:
+    raise Terminated
 
 
 def _run(words: list[str], console: Console) -> Exit:

@@ -1,10 +1,8 @@
-"""Checks where results will go before the work starts, and writes them whole or not at all."""
+"""Checks where results will go before the work starts."""
 
-import contextlib
 import os
-import secrets
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gradwire._base.errors import InvalidArgumentError
@@ -48,17 +46,3 @@ def _identity(path: Path) -> object:
     except FileNotFoundError:
         return _target(path)
     return status.st_dev, status.st_ino
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, whose file takes the place of `path` unless the block raises."""
-    target = _target(path)
-    partial = target.with_name(f".gradwire-{secrets.token_hex(6)}{path.suffix}")
-    try:
-        yield partial
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)

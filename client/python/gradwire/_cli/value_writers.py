@@ -6,14 +6,14 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import Any, BinaryIO, TextIO, TypeAlias
 
 import numpy as np
 
 from gradwire._base.arrays import Array
+from gradwire._base.atomic import replacing
 from gradwire._base.optional import require
 from gradwire._base.printable import printable
-from gradwire._cli import outputs
 from gradwire._cli.console import error_field, strict_json, verdict_on, write
 
 SUFFIXES = ".csv", ".json", ".parquet"
@@ -31,11 +31,12 @@ def open_writer(
     with contextlib.ExitStack() as stack:
         stream = sys.stdout
         if path is not None:
-            partial = stack.enter_context(outputs.replacing(path))
+            file = stack.enter_context(replacing(path))
             if path.suffix.lower() == ".parquet":
-                yield stack.enter_context(_parquet(partial, names))
+                yield stack.enter_context(_parquet(file, names))
                 return
-            stream = stack.enter_context(partial.open("w", encoding="utf-8", newline=""))
+            text = open(file.fileno(), "w", encoding="utf-8", newline="", closefd=False)  # noqa: SIM115
+            stream = stack.enter_context(text)
             as_json = path.suffix.lower() == ".json"
         yield stack.enter_context(_json(stream, names, summary)) if as_json else _csv(stream, names)
 
@@ -83,11 +84,11 @@ def _json(stream: TextIO, names: Sequence[str], summary: dict[str, Any]) -> Iter
 
 
 @contextlib.contextmanager
-def _parquet(path: Path, names: Sequence[str]) -> Iterator[Writer]:
+def _parquet(file: BinaryIO, names: Sequence[str]) -> Iterator[Writer]:
     arrow, parquet = (
         require(module, "writing a Parquet file", "files")
         for module in ("pyarrow", "pyarrow.parquet")
     )
     schema = arrow.schema([(name, arrow.float64()) for name in names])
-    with path.open("wb") as file, parquet.ParquetWriter(file, schema) as writer:
+    with parquet.ParquetWriter(file, schema) as writer:
         yield lambda numbers: writer.write_table(arrow.table(list(numbers.T), schema=schema))
