@@ -164,11 +164,8 @@ std::shared_ptr<grpc::Channel> Open(const std::string& address, const std::strin
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // gRPC would send even a loopback address to $http_proxy, and could not match one that was
-  // looked up against the names in $no_proxy.
-  if (StaysOnThisMachine(address) || name != address) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
+  // $https_proxy is set for the web, and a replica's address cannot be matched to $no_proxy.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (name != address) {
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
     if (tls) arguments.SetSslTargetNameOverride(name);

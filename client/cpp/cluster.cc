@@ -1,6 +1,7 @@
 #include "client/cpp/cluster.h"
 
 #include <algorithm>
+#include <iostream>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -17,9 +18,9 @@ using namespace std::chrono_literals;
 // In one call. Each restart is two changes.
 constexpr uint64_t kMostChangesPerSeat = 16;
 
-std::string WhoIsDown(const Roster& roster) {
+// Why the replicas that are down are, after any other `reasons`.
+std::string WhoIsDown(const Roster& roster, std::vector<std::string> reasons = {}) {
   constexpr size_t kMostListed = 3;
-  std::vector<std::string> reasons;
   for (size_t seat = 0; seat < roster.replicas.size(); ++seat) {
     if (!roster.up[seat]) reasons.emplace_back(roster.replicas[seat]->WhyDown().message());
   }
@@ -102,7 +103,11 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Cluster::Open(
     GW_ASSIGN_OR_RETURN(Credentials credentials, FindCredentials(address, options));
     entries.push_back({address, std::move(credentials)});
   }
-  for (Entry& entry : entries) entry.found = LookUp(entry.address, resolver);
+  std::vector<std::string> unknown;
+  for (Entry& entry : entries) {
+    entry.found = LookUp(entry.address, resolver);
+    if (entry.found.empty()) unknown.push_back("no address is known for " + entry.address);
+  }
 
   if (const Entry& only = entries.front(); !listed && only.found.size() <= 1) {
     auto server = std::make_shared<Connection>(only.address, only.address, only.credentials,
@@ -114,6 +119,11 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Cluster::Open(
   std::shared_ptr<const Cluster> cluster(
       new Cluster(std::make_unique<Seats>(std::move(entries), options, resolver), true, options));
   GW_RETURN_IF_ERROR(cluster->Greet(addresses, options.connect_wait));
+  // If every name was unknown at first, Greet has waited for one of them.
+  if (unknown.size() == addresses.size()) unknown.clear();
+  if (const std::string down = WhoIsDown(cluster->seats_->roster(), unknown); !down.empty()) {
+    std::cerr << "gradwire: warning: carrying on without some replicas: " + down + "\n";
+  }
   return cluster;
 }
 

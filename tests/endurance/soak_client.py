@@ -29,7 +29,7 @@ def channel_for(settings):
 
 def sum_of_bytes(channel, request):
     """The client's own calls take only messages that are well formed."""
-    call = channel._channel.unary_unary("/gradwire.v1.EvaluationService/Sum")
+    call = channel._shared.channel.unary_unary("/gradwire.v1.EvaluationService/Sum")
     return call(request, metadata=channel._metadata)
 
 

@@ -60,7 +60,6 @@ class Lab:
         self._environment = {
             "GRADWIRE_TLS_CA": str(authority.cert),
             "GRADWIRE_TOKEN": tokens.of["alice"],
-            "no_grpc_proxy": ",".join(map(ip_address, NUMBERS)),
         }
         self._switch, self._nodes = Switch(), []
         self.desk = Host(self._switch, NUMBERS[-1])

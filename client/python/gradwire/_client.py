@@ -69,7 +69,7 @@ class Client:
     @property
     def replicas(self) -> dict[str, bool]:
         """Each server's address, and whether it is in use: one that stops answering is not."""
-        return {server.address: server.up for server in self._cluster.servers}
+        return self._cluster.in_use
 
     def compile(
         self,
@@ -204,7 +204,8 @@ def connect(
     """Connects to "host:port" or "unix:/path", and fails at once if that is not possible.
 
     With a list of addresses, or a name that has several, datasets are spread over those replicas.
-    One that is silent for `replica_timeout` seconds is done without until it answers again.
+    One that is silent for `replica_timeout` seconds is done without until it answers again. One
+    that is down at the start gets a warning.
 
     A token, or a file with one, says who is calling. `tls` encrypts the connection, as does any of
     the PEM files: `tls_ca` to check the server by, and `tls_cert` with `tls_key` for mutual TLS.

@@ -220,6 +220,30 @@ TEST(ReplicaNames, OnlyHostNamesAreLookedUpAndIpv4IsPreferred) {
   EXPECT_THAT(Client::Connect(std::vector<std::string>()), FailsWith(kInvalid, "empty"));
 }
 
+TEST(ReplicaNames, ConnectingWarnsOfThoseThatAreDownOrUnknown) {
+  const ServerProcess server;
+  const auto warning = [&](const std::string& other) {
+    const auto resolver = [](const std::string&) { return std::vector<std::string>(); };
+    testing::internal::CaptureStderr();
+    EXPECT_TRUE(internal::Cluster::Open({server.address(), other}, true, {}, resolver).ok());
+    return testing::internal::GetCapturedStderr();
+  };
+  EXPECT_THAT(warning(server.address() + "-typo"), testing::HasSubstr(server.address() + "-typo"));
+  EXPECT_THAT(warning("typo.invalid:1"), testing::HasSubstr("is known for typo.invalid:1"));
+  EXPECT_EQ(warning(server.address()), "");
+}
+
+TEST(ReplicaNames, NoAddressGoesThroughAProxy) {
+  const ServerProcess server({"--listen=127.0.0.1:0"}), no_proxy({"--listen=127.0.0.1:0"});
+  const std::string address = "dns:///" + server.address();  // It could be any machine's.
+  setenv("grpc_proxy", ("http://" + no_proxy.address()).c_str(), 1);
+  setenv("no_grpc_proxy", "", 1);
+  EXPECT_TRUE(Client::Connect(address).ok());
+  EXPECT_TRUE(Client::Connect(std::vector{address}).ok());
+  unsetenv("grpc_proxy");
+  unsetenv("no_grpc_proxy");
+}
+
 TEST(ReplicaNames, NewAddressesTakeTheSeatsOfThoseThatLeft) {
   ServerProcess first({"--listen=127.0.0.2:0"});
   const std::string port = first.address().substr(first.address().rfind(':'));

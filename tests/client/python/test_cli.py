@@ -206,6 +206,17 @@ def test_unreachable_server_has_its_own_code(run, tmp_path, monkeypatch):
     assert run.bare("fit model.py absent.csv").code == 2  # Found before a server is needed.
 
 
+@pytest.mark.filterwarnings("default:carrying on without")
+@pytest.mark.parametrize("absent", ["unix:nobody", "typo.invalid:1"])
+def test_status_fails_unless_every_replica_answers(run, absent, monkeypatch):
+    monkeypatch.setattr("gradwire._transport.addresses.look_up", lambda _: set())
+    failed = run.bare(f"status --json --server {run.address},{absent}")
+    assert (failed.code, failed.json["replicas"]) == (4, {run.address: True, absent: False})
+    assert absent in failed.json["error"]["message"] and failed.json["version"]
+    checked = run.bare(f"check model.py data.csv --server {run.address},{absent}")
+    assert checked.code == 0 and "warning: carrying on without" in checked.err
+
+
 def test_our_own_bug_keeps_its_traceback_and_valid_json(monkeypatch, capsys):
     monkeypatch.setattr(status, "open_client", lambda _: 1 / 0)
     assert gw._cli.main(["status", "--json"]) == 1

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,39 @@ from processes import ends_soon
 
 def process_of(client):
     return client._cluster.servers[0]._server._process
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("variable", ["https_proxy", "http_proxy", "grpc_proxy"])
+def test_no_address_goes_through_a_proxy(start, monkeypatch, variable, listed):
+    # In this form it could be any machine's.
+    address = "dns:///" + start("--listen=127.0.0.1:0").address
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_grpc_proxy", "")
+        with gw.connect([address] if listed else address) as client:
+            assert client.status().version == gw.__version__
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_all_calls_of_a_client_share_one_connection(start, certificates, tls):
+    """Or a balancer that keeps each connection on one server would scatter them."""
+
+    def connections():
+        tables = (path.read_text().splitlines() for path in Path("/proc/net").glob("tcp*"))
+        rows = (row.split() for table in tables for row in table)
+        return sum(row[2].endswith(f":{port:04X}") and row[3] == "01" for row in rows)
+
+    address = start("--listen=127.0.0.1:0", *(certificates.tls_flags if tls else ())).address
+    port, ca = int(address.split(":")[1]), certificates.authority.cert if tls else None
+    with gw.connect(address, tls_ca=ca) as client:
+        assert list(client.compile(gw.column("x")).evaluate({"x": [3.0]}).values) == [3]
+        assert connections() == 1
+        with gw.connect(address, tls_ca=ca):
+            assert connections() == 2
 
 
 def test_connecting_to_nothing_names_the_address():

@@ -47,9 +47,23 @@ def test_stuck_lookup_does_not_hide_a_freeze(start, monkeypatch):
 
 def test_name_with_no_address_is_warned_of(start, monkeypatch):
     monkeypatch.setattr(addresses, "look_up", lambda _: set())
-    with pytest.warns(UserWarning, match="typo.invalid:1") as caught:
-        gw.connect([start().address, "typo.invalid:1"]).close()
+    good = start().address
+    with (
+        pytest.warns(UserWarning, match="no address is known for typo.invalid:1") as caught,
+        gw.connect([good, "typo.invalid:1"]) as client,
+    ):
+        assert client.replicas == {good: True, "typo.invalid:1": False}
     assert caught[0].filename == __file__
+
+
+def test_replica_that_is_down_is_warned_of(start):
+    good = start().address
+    with (
+        pytest.warns(UserWarning, match=f"no gradwire server answers at {good}-typo") as caught,
+        gw.connect([good, f"{good}-typo"]) as client,
+    ):
+        assert client.replicas == {good: True, f"{good}-typo": False}
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_connecting_waits_for_busy_replicas_to_tell_their_features(start):

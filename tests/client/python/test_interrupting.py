@@ -8,6 +8,7 @@ import sys
 import textwrap
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,6 +150,30 @@ def test_ctrl_c_at_a_terminal_spares_the_private_server(tmp_path):
         """
     with python(code, tmp_path) as process:
         assert process.stdout.read() == "3.0\n"
+
+
+@pytest.mark.parametrize(("replicas", "tls"), [(1, False), (1, True), (2, False)])
+@pytest.mark.parametrize(("moments", "fewest"), [("random", 200), ("locks", 8)])
+def test_client_works_and_exits_after_many_interrupts(
+    start, certificates, monkeypatch, replicas, tls, moments, fewest
+):
+    flags = ["--listen=127.0.0.1:0", *certificates.tls_flags] if tls else []
+    monkeypatch.setenv("GRADWIRE_TLS_CA", str(certificates.authority.cert) if tls else "")
+    addresses = [start(*flags).address for _ in range(replicas)]
+    command = [sys.executable, Path(__file__).with_name("interrupted_loop.py"), moments, *addresses]
+    assert int(subprocess.check_output(command, timeout=120)) >= fewest
+    with gw.connect(addresses) as client:
+        wait_until(lambda: not any(s.memory.dataset_count for s in client.statuses().values()))
+
+
+def test_exit_does_not_wait_for_ever_for_a_channel_to_close(shared_server, tmp_path):
+    code = f"""
+        gw._transport.holds._CLOSE_SECONDS = 0.1
+        gw._transport.channel.Channel.close = lambda _: time.sleep(600)
+        client = gw.connect({shared_server.address!r})
+        """
+    with python(code, tmp_path) as process:
+        assert process.wait() == 0
 
 
 def test_forked_child_is_told_why_not_and_leaves_its_parent_alone(tmp_path):

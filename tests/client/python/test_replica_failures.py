@@ -225,7 +225,7 @@ def test_with_every_replica_down_a_call_waits_and_then_says_so(start):
         with pytest.raises(gw.UnavailableError, match="no gradwire server answers"):
             connect(servers)
         servers[1].start()
-        with connect(servers) as fresh:
+        with pytest.warns(UserWarning, match=servers[0].address), connect(servers) as fresh:
             assert sorted(fresh.replicas.values()) == [False, True]
         # gRPC's pause before it dials again can outlast the wait of a call, or of a few.
         for _ in range(20):

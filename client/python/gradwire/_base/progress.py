@@ -30,7 +30,10 @@ def progress_bar(shown: bool | None, title: str, total: int | None, unit: str) -
         return
     from tqdm import tqdm  # Late, since most runs show no bar.
 
-    with tqdm(
+    class Unwatched(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # Ctrl-C can leave that thread stuck, and an exit may wait for it.
+
+    with Unwatched(
         desc=title,
         total=total,
         unit=f" {unit}",

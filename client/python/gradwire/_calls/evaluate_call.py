@@ -16,6 +16,7 @@ from gradwire._model.points import Points
 from gradwire._readers.columns import wire_dtype
 from gradwire._transport.cluster import Cluster
 from gradwire._transport.connection import Connection
+from gradwire._transport.open_calls import requests_from
 from gradwire.v1 import data_pb2, service_pb2
 
 # In a forked child. gRPC cancels a call that is collected, under locks that may never be released.
@@ -36,7 +37,7 @@ class EvaluateCall:
         self._process = os.getpid()
         self._requests: SimpleQueue[service_pb2.EvaluateRequest | None] = SimpleQueue()
         self._requests.put(service_pb2.EvaluateRequest(header=header))
-        self._responses = server.evaluate(iter(self._requests.get, None))
+        self._responses = server.evaluate(requests_from(self._requests, self))
 
     def send(self, batch: data_pb2.Batch) -> None:
         self._requests.put(service_pb2.EvaluateRequest(batch=batch))

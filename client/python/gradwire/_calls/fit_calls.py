@@ -7,8 +7,8 @@ are sent again.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import TypeAlias
 
@@ -19,6 +19,7 @@ from gradwire._base.errors import Error, ResourceExhaustedError, UnavailableErro
 from gradwire._calls.dealing import Batch, Dealer, Study
 from gradwire._calls.likelihoods import SentLikelihood
 from gradwire._transport.cluster import Cluster
+from gradwire._transport.open_calls import requests_from, start_thread, take
 from gradwire._transport.recovery import Recovery
 from gradwire.v1 import fit_pb2, service_pb2
 
@@ -31,23 +32,19 @@ OnSteps: TypeAlias = Callable[[int], object]
 class _Call:
     """One open Fit call."""
 
-    def __init__(self, batch: Batch, news: _News) -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch, self.steps = batch, 0
         self._requests: SimpleQueue[service_pb2.FitRequest | None] = SimpleQueue()
         batch.server.check_open()
         if batch.relayed:
             self._requests.put(batch.request)
-            self._responses = batch.server.fit_relayed(iter(self._requests.get, None))
+            self._responses = batch.server.fit_relayed(requests_from(self._requests, self))
         else:
             self._responses = batch.server.fit(batch.request)
-        reader = threading.Thread(
-            target=self._read, args=(news,), name="gradwire-fits", daemon=True
-        )
-        try:
-            reader.start()
-        except BaseException:
-            self.cancel()
-            raise
+
+    def report_to(self, news: _News) -> None:
+        """From now on its thread refers to it, so only `cancel` or the server can end it."""
+        start_thread("gradwire-fits", partial(self._read, news))
 
     def _read(self, news: _News) -> None:
         try:
@@ -122,7 +119,8 @@ class Fitter:
             if waiting:
                 for batch in self._dealer.deal(waiting, total, [c.batch for c in self._calls]):
                     batch.request.header.report_progress = self._on_steps is not None
-                    self._calls.append(_Call(batch, self._news))
+                    self._calls.append(_Call(batch))
+                    self._calls[-1].report_to(self._news)
             if self._calls:
                 self._follow()
 
@@ -142,12 +140,12 @@ class Fitter:
     def _follow(self) -> None:
         """Takes responses until a call ends."""
         while True:
-            call, news = self._news.get()
+            call, news = take(self._news)
             if not isinstance(news, service_pb2.FitResponse):
                 break
             self._take(call, news)
-        self._calls.remove(call)
         call.cancel()
+        self._calls.remove(call)
         batch = call.batch
         if not batch.tasks:  # It no longer matters if the server went before it said goodbye.
             return

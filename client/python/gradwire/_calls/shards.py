@@ -42,7 +42,7 @@ class Shard:
         self._view: View | None = None  # The one in which `_home` was chosen.
         self._tried: set[Connection] = set()  # Those that may hold it, answered or not.
         self._released = False
-        self._moving = threading.Lock()
+        self._moving = threading.RLock()  # Only its owner can release one.
 
     @property
     def id(self) -> str:
@@ -51,13 +51,16 @@ class Shard:
     def home(self) -> Connection:
         """The server to ask. If the replicas have changed, the shard may first be sent to it."""
         if self._cluster.view() is not self._view:
-            while not self._moving.acquire(timeout=0.1):  # Another thread is sending it.
-                self._cluster.check_open()
-                seconds_left()
-            try:
+            try:  # Ctrl-C can come just after the lock is taken.
+                while not self._moving.acquire(timeout=0.1):  # Another thread is sending it.
+                    self._cluster.check_open()
+                    seconds_left()
                 self._settle()
             finally:
-                self._moving.release()
+                try:  # noqa: SIM105, since a call before the release could be interrupted.
+                    self._moving.release()
+                except RuntimeError:
+                    pass
         assert self._home is not None
         return self._home
 

@@ -6,10 +6,9 @@ import contextlib
 import copy
 import hashlib
 import secrets
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Protocol, TypeAlias
 
 import grpc
@@ -25,6 +24,7 @@ from gradwire._base.progress import progress_bar
 from gradwire._calls.ids import upload_id
 from gradwire._readers.columns import Table, split_element
 from gradwire._transport.connection import Connection
+from gradwire._transport.open_calls import OpenCall
 from gradwire.v1 import data_pb2, service_pb2
 
 Part: TypeAlias = data_pb2.Batch | service_pb2.UploadCommit
@@ -155,18 +155,19 @@ def _send_stream(
 ) -> data_pb2.DatasetInfo:
     """Takes the parts on this thread, since gRPC's would hide their failures, and Ctrl-C."""
     waiting: SimpleQueue[service_pb2.UploadRequest | None] = SimpleQueue()
-    room = threading.Semaphore(_MESSAGES_WAITING)
+    taken: SimpleQueue[None] = SimpleQueue()  # Ctrl-C could leave a semaphore locked.
 
     def requests() -> Iterator[service_pb2.UploadRequest]:
         yield service_pb2.UploadRequest(header=header)
         while (request := waiting.get()) is not None:
-            room.release()
+            taken.put(None)
             yield request
 
-    def send_parts() -> None:
+    def send_parts(call: OpenCall) -> None:
         for part in parts:
-            while not call.done() and not room.acquire(timeout=0.1):
-                pass
+            while not call.done() and waiting.qsize() >= _MESSAGES_WAITING:
+                with contextlib.suppress(Empty):
+                    taken.get(timeout=0.1)
             if call.done():
                 return
             if isinstance(part, data_pb2.Batch):
@@ -176,17 +177,19 @@ def _send_stream(
         waiting.put(None)
 
     responses: Iterator[service_pb2.UploadResponse]
-    call = responses = connection.upload(requests())
+    call = None
     try:
+        call = responses = connection.upload(requests())
         for response in responses:
             if response.HasField("dataset"):
                 info: data_pb2.DatasetInfo = response.dataset
                 return info
             with contextlib.closing(parts):
-                send_parts()
+                send_parts(call)
     finally:
-        call.cancel()
         waiting.put(None)
+        if call is not None:
+            call.cancel()
     raise Error("the server ended an upload without making a dataset")
 
 

@@ -25,7 +25,7 @@ exit codes:
   1  another failure, such as a full disk or a server out of memory
   2  a mistake in the command, the model or a file
   3  the fit found no valid minimum, or check or eval met invalid events
-  4  the server cannot be started or reached, or refuses your token
+  4  the server cannot be started or reached, or refuses your token; or status finds a replica down
 """
 
 

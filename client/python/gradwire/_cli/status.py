@@ -46,6 +46,8 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
     ]
     limits = table((name, f"{limit:,}") for name, limit in sorted(status.limits.items()))
     console.report(f"{table(rows)}\n\nLimits:\n{limits}", **_fields(status), replicas=replicas)
+    if down := [address for address, up in replicas.items() if not up]:
+        return console.fail(Exit.UNAVAILABLE, f"not every replica answers: {', '.join(down)}")
     return Exit.OK
 
 

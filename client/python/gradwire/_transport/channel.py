@@ -2,8 +2,11 @@
 
 import os
 import re
+import secrets
 import ssl
+import threading
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -19,6 +22,7 @@ from gradwire._base.errors import (
 )
 from gradwire._transport.addresses import Target
 from gradwire._transport.connection_settings import ConnectionSettings, Tls, stays_on_this_machine
+from gradwire._transport.open_calls import OpenCall, job_queue
 from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import service_pb2
 
@@ -31,8 +35,8 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    # Or a new channel would inherit an old one's failure to connect.
-    ("grpc.use_local_subchannel_pool", 1),
+    # $https_proxy is set for the web, and a replica's address cannot be matched to $no_proxy.
+    ("grpc.enable_http_proxy", 0),
     # Notices a server that vanished during a long call without closing its socket.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -60,8 +64,29 @@ def check_not_forked() -> None:
         )
 
 
+class _Line:
+    """A gRPC channel, with the unary calls that wait for their answers."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self.channel = channel
+        self.method: Callable[[str], Any] = cache(
+            lambda name: channel.unary_unary(f"{_SERVICE}/{name}", *_codecs(name))
+        )
+
+
+def _codecs(name: str) -> tuple[Any, Any]:
+    request, response = (getattr(service_pb2, name + end) for end in ("Request", "Response"))
+    return request.SerializeToString, response.FromString
+
+
 class Channel:
-    """Thread-safe."""
+    """One connection to a server. Thread-safe.
+
+    An interrupt inside grpcio can spoil a gRPC channel, so the main thread has others make its
+    calls: see open_calls.py. That would slow each step of a fit on a server on this machine. There
+    it makes unary calls itself, on a second gRPC channel that it replaces after an interrupt. The
+    two share the connection, which they could not under TLS.
+    """
 
     def __init__(self, settings: ConnectionSettings, target: Target) -> None:
         global _grpc_process
@@ -70,21 +95,26 @@ class Channel:
         self._metadata: tuple[tuple[str, str], ...] | None = None
         self.read_token()
         pems = None if settings.tls is None else _read_pems(settings.tls)
-        # gRPC would send even a loopback address to $http_proxy.
-        proxy = target.address == target.name and not stays_on_this_machine(target.address)
-        options: list[tuple[str, int | str]] = [*_OPTIONS, ("grpc.enable_http_proxy", int(proxy))]
+        options: list[tuple[str, int | str]] = [*_OPTIONS]
         if target.address != target.name:  # Its certificate is for the name.
             options.append(("grpc.default_authority", target.name))
             options.append(("grpc.ssl_target_name_override", target.name))
         _grpc_process = os.getpid()
         self._options = options
         self._credentials = None if pems is None else grpc.ssl_channel_credentials(*pems)
-        self._channel = self._open()
+        self._connection_name = secrets.token_hex(8)
+        self._closed = False
+        self._shared = _Line(self._open(self._connection_name))
+        self._main: _Line | None = None
+        self._is_near = pems is None and stays_on_this_machine(target.address)
+        job_queue()  # Now, since no thread can be started at exit.
 
-    def _open(self) -> grpc.Channel:
+    def _open(self, connection_name: str) -> grpc.Channel:
+        """gRPC shares a connection, and its failures, among channels whose options are equal."""
+        options = [*self._options, ("gradwire.connection", connection_name)]
         if self._credentials is None:
-            return grpc.insecure_channel(self._address, self._options)
-        return grpc.secure_channel(self._address, self._credentials, self._options)
+            return grpc.insecure_channel(self._address, options)
+        return grpc.secure_channel(self._address, self._credentials, options)
 
     def read_token(self) -> None:
         if (token := self._settings.read_token()) is not None:
@@ -93,22 +123,47 @@ class Channel:
     def method(
         self, name: str, shape: Shape = "unary_unary", *, wait: bool = True
     ) -> Callable[..., Any]:
-        """One attempt at a call. Without `wait`, a unary one returns a future."""
-        send: Any = getattr(self._channel, shape)(
-            f"{_SERVICE}/{name}",
-            getattr(service_pb2, f"{name}Request").SerializeToString,
-            getattr(service_pb2, f"{name}Response").FromString,
-        )
-        send = send if wait or shape != "unary_unary" else send.future
+        """One attempt at a call. It returns an OpenCall, unless it is unary and waits."""
+        if wait and shape == "unary_unary":
+            return partial(self._ask, name)
+        return self._opener(name, shape)
 
-        def attempt(request: Any, timeout: float | None = None) -> Any:
-            return send(request, seconds_left(timeout), self._metadata)
+    def _opener(self, name: str, shape: Shape) -> Callable[..., OpenCall]:
+        encode, decode = _codecs(name)
+        streams, streams_requests = shape != "unary_unary", shape == "stream_stream"
+        send: Any = getattr(self._shared.channel, shape)(
+            f"{_SERVICE}/{name}", encode if streams_requests else None, decode
+        )
+        send = send if streams else send.future
+
+        def attempt(request: Any, timeout: float | None = None) -> OpenCall:
+            sent = request if streams_requests else encode(request)  # Before it can be changed.
+            return OpenCall(partial(send, sent, seconds_left(timeout), self._metadata), streams)
 
         return attempt
 
+    def _ask(self, name: str, request: Any, timeout: float | None = None) -> Any:
+        timeout = seconds_left(timeout)
+        if threading.current_thread() is not threading.main_thread():
+            return self._shared.method(name)(request, timeout, self._metadata)
+        if not self._is_near:
+            return self._opener(name, "unary_unary")(request, timeout).result()
+        if (line := self._main) is None:
+            line = self._main = _Line(self._open(self._connection_name))
+            if self._closed:
+                line.channel.close()
+        try:
+            return line.method(name)(request, timeout, self._metadata)
+        except grpc.RpcError:
+            raise
+        except BaseException:
+            self._main = None
+            line.channel.close()  # Which cancels the call. No other thread could take its lock.
+            raise
+
     def instance_aside(self, timeout: float) -> str:
         """That of the server that answers a new connection, even with a refusal, if any does."""
-        with self._open() as channel:
+        with self._open(secrets.token_hex(8)) as channel:
             ask: Any = channel.unary_unary(f"{_SERVICE}/Status")
             try:
                 answer = ask(b"", timeout, self._metadata, wait_for_ready=True)
@@ -155,7 +210,10 @@ class Channel:
         )
 
     def close(self) -> None:
-        self._channel.close()
+        self._closed = True
+        for line in self._shared, self._main:
+            if line is not None:
+                line.channel.close()
 
 
 def _read_pems(tls: Tls) -> list[bytes | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -70,6 +71,8 @@ class Cluster:
             # A replica that was too busy is up, but has not told its features and limits.
             if not any(known.instance for known in self.servers):
                 self.call(Connection.greet)
+            if self._seats is not None and (faults := self._seats.faults()):
+                warnings.warn(f"carrying on without some replicas: {faults}", stacklevel=3)
         except BaseException:
             self.close()
             raise
@@ -81,6 +84,12 @@ class Cluster:
     @property
     def servers(self) -> Sequence[Connection]:
         return self._view.seats if self._seats is None else self._seats.replicas
+
+    @property
+    def in_use(self) -> dict[str, bool]:
+        """By address. A name that has had no address stands for itself, and is not in use."""
+        unknown = dict.fromkeys(() if self._seats is None else self._seats.unknown_names, False)
+        return {server.address: server.up for server in self.servers} | unknown
 
     @property
     def features(self) -> frozenset[str]:

@@ -19,6 +19,7 @@ from typing import TypeAlias
 import grpc
 
 from gradwire._base.errors import waiting_may_help
+from gradwire._transport.open_calls import Latch
 from gradwire._transport.waiting import Backoff, current_deadline
 from gradwire.v1 import service_pb2
 
@@ -26,6 +27,7 @@ Claim: TypeAlias = tuple[str, str]  # A dataset's id, and the holder.
 
 _RELEASE_SECONDS = 5
 _ALL_OWED: Claim = "", ""
+_CLOSE_SECONDS = 15  # Enough to give up on a frozen server, and to kill it if it is private.
 
 
 class Holds:
@@ -69,9 +71,10 @@ class Holds:
         """Waits for the releases asked for so far, until a deadline or `answers` is false."""
         if not self._unsent or os.getpid() != self._process:
             return
-        reached, end = threading.Event(), current_deadline() or math.inf
+        reached, end = Latch(), current_deadline() or math.inf
         self._queue.put(reached)
-        while self._thread.is_alive() and not reached.wait(0.1):
+        # An interrupt inside `is_alive` can make a thread count as ended from then on.
+        while self._thread in threading.enumerate() and not reached.wait(0.1):
             if time.monotonic() >= end or not answers():
                 return
 
@@ -82,7 +85,7 @@ class Holds:
     def close(self) -> None:
         if os.getpid() == self._process:  # A forked child must leave its parent's things alone.
             self.close_later()
-            self._thread.join()
+            self._thread.join(_CLOSE_SECONDS)
 
     def _run(self) -> None:
         try:

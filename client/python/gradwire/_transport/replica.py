@@ -15,6 +15,7 @@ from gradwire._transport.addresses import Target
 from gradwire._transport.channel import Shape
 from gradwire._transport.connection import REFUSALS, Connection, Pending
 from gradwire._transport.connection_settings import ConnectionSettings
+from gradwire._transport.open_calls import OpenCall
 from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import service_pb2
 
@@ -26,40 +27,23 @@ def _given_up() -> CallFailure:
     return CallFailure(grpc.StatusCode.UNAVAILABLE, "the replica does not answer")
 
 
-class _Future:
-    """One whose cancelling is a failure like any other."""
-
-    def __init__(self, call: Any) -> None:
-        self._call = call
-        self.cancel: Callable[[], object] = call.cancel
-
-    def result(self) -> Any:
-        try:
-            return self._call.result()
-        except grpc.FutureCancelledError:
-            raise _given_up() from None
-        finally:
-            self.cancel()  # After Ctrl-C.
-
-
 class _Calls:
     """Those that are open, so that another thread can end them all."""
 
     def __init__(self) -> None:
         self.allowed = False
-        self._open: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        # A WeakSet forgets a member in Python code, where Ctrl-C would be lost.
+        self._open: set[weakref.ref[OpenCall]] = set()
 
-    def add(self, call: Any) -> Any:
-        with self._lock:
-            self._open.add(call)
+    def add(self, call: OpenCall) -> OpenCall:
+        self._open.add(weakref.ref(call, self._open.discard))
         if not self.allowed:  # The replica was given up on after the caller chose it.
             call.cancel()
         return call
 
-    def unfinished(self) -> list[Any]:
-        with self._lock:
-            return [call for call in self._open if not call.done()]
+    def unfinished(self) -> list[OpenCall]:
+        calls = (reference() for reference in self._open.copy())
+        return [call for call in calls if call is not None and not call.done()]
 
 
 class Replica(Connection):
@@ -71,7 +55,7 @@ class Replica(Connection):
         super().__init__(settings, target)
         self.up = False
         self._ask = self.channel.method("Status", wait=False)
-        self._probe: Any = None
+        self._probe: OpenCall | None = None
         self._probed_at = -_PROBE_SECONDS
         self._vouched: threading.Event | None = None  # Once this probe has been repeated aside.
 
@@ -88,12 +72,12 @@ class Replica(Connection):
             if not calls.allowed:
                 raise _given_up()
             call = start(*arguments, **options)
-            return call if blocks else _Future(calls.add(call)).result()
+            return call if blocks else calls.add(call).result()
 
         return attempt
 
     def begin(self, name: str, request: object) -> Pending:
-        return _Future(self._calls.add(self._starts[name](request)))
+        return self._calls.add(self._starts[name](request))
 
     @property
     def busy(self) -> bool:
@@ -140,14 +124,16 @@ class Replica(Connection):
         if self._probe is None or not self._probe.done():
             return None
         probe, self._probe = self._probe, None
-        failure: grpc.RpcError | None = probe.exception()
-        if failure is None:
+        failure = None
+        try:
             self.note(probe.result())
-        elif failure.code() == _LATE and self._vouched is not None and self._vouched.is_set():
-            return None
-        elif failure.code() not in REFUSALS:
-            self._give_up(failure)
-            return failure
+        except grpc.RpcError as caught:
+            failure = caught.with_traceback(None)  # Or this frame would keep the replica alive.
+            if failure.code() == _LATE and self._vouched is not None and self._vouched.is_set():
+                return None
+            if failure.code() not in REFUSALS:
+                self._give_up(failure)
+                return failure
         self._calls.allowed = True
         if failure is None or not self.up:
             self.holds.release_again()

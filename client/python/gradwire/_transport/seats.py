@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
-import warnings
 import weakref
 from queue import SimpleQueue
 
@@ -14,6 +13,7 @@ import grpc
 from gradwire._base.errors import AuthenticationError, Error, UnavailableError
 from gradwire._transport.addresses import Target, resolve
 from gradwire._transport.connection_settings import ConnectionSettings
+from gradwire._transport.open_calls import Latch
 from gradwire._transport.replica import Replica
 from gradwire._transport.waiting import seconds_left
 
@@ -29,12 +29,12 @@ class Seats:
         """Returns once each has answered or failed, and raises unless one has answered."""
         self._settings = settings
         self.replicas = tuple(Replica(settings, target) for target in targets)
+        self.unknown_names = _unknown_names(settings, targets)
         self.used_at = self._looked_up_at = time.monotonic()
         self._found: SimpleQueue[list[Target]] | None = None  # While a lookup is under way.
-        self._stopped = threading.Event()
+        self._stopped = Latch()
         try:
             self._greet()
-            _warn_of_unknown_names(settings, targets)
         except BaseException:
             for replica in self.replicas:
                 replica.close()
@@ -72,8 +72,9 @@ class Seats:
             raise UnavailableError(self.faults())
 
     def faults(self) -> str:
-        """Why the replicas that are down were given up on."""
+        """Why the replicas that are not in use are not. It is empty if all are."""
         faults = [str(r.fault) for r in self.replicas if r.fault is not None and not r.up]
+        faults += (f"no address is known for {name}" for name in self.unknown_names)
         return "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if faults[3:] else "")
 
     def _tick(self) -> None:
@@ -104,6 +105,8 @@ class Seats:
                 else:
                     seated.append(newcomer)
         self.replicas = tuple(seated)
+        found = {target.name for target in targets}
+        self.unknown_names = [name for name in self.unknown_names if name not in found]
         if self._stopped.is_set():  # Meanwhile, so the client has not closed these.
             for replica in seated:
                 if replica.address not in known:
@@ -115,11 +118,10 @@ def targets_of(settings: ConnectionSettings) -> list[Target]:
     return sorted(found.values())
 
 
-def _warn_of_unknown_names(settings: ConnectionSettings, targets: list[Target]) -> None:
+def _unknown_names(settings: ConnectionSettings, targets: list[Target]) -> list[str]:
     found = {target.name for target in targets}
     # A name is also missing there if another has the same addresses.
-    if unknown := [name for name in settings.addresses if name not in found and not resolve(name)]:
-        warnings.warn(f"carrying on without {unknown}, for which no address is known", stacklevel=5)
+    return [name for name in settings.addresses if name not in found and not resolve(name)]
 
 
 def _look_up_aside(settings: ConnectionSettings) -> SimpleQueue[list[Target]]:
@@ -131,11 +133,11 @@ def _look_up_aside(settings: ConnectionSettings) -> SimpleQueue[list[Target]]:
     return found
 
 
-def _watch(reference: weakref.ref[Seats], stopped: threading.Event) -> None:
+def _watch(reference: weakref.ref[Seats], stopped: Latch) -> None:
     while not stopped.wait(_TICK_SECONDS) and (seats := reference()) is not None:
         try:
             seats._tick()
-        except (Error, ValueError, RuntimeError, grpc.FutureCancelledError):
+        except (Error, ValueError, RuntimeError):
             # Credentials cannot be read or a thread started just now, or the channels are closed.
             stopped.wait(_LOOKUP_SECONDS)
         del seats
