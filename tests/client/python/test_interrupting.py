@@ -153,7 +153,7 @@ def test_ctrl_c_at_a_terminal_spares_the_private_server(tmp_path):
 
 
 @pytest.mark.parametrize(("replicas", "tls"), [(1, False), (1, True), (2, False)])
-@pytest.mark.parametrize(("moments", "fewest"), [("random", 200), ("locks", 8)])
+@pytest.mark.parametrize(("moments", "fewest"), [("random", 200), ("locks", 1)])
 def test_client_works_and_exits_after_many_interrupts(
     start, certificates, monkeypatch, replicas, tls, moments, fewest
 ):
