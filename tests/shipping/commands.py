@@ -66,15 +66,6 @@ def copy_working_tree(folder):
     return folder
 
 
-def make_repository(folder):
-    """A git repository whose one commit is the working tree."""
-    copy_working_tree(folder)
-    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Everything"]):
-        run("git", *command, cwd=folder)
-    return folder
-
-
 def tools(name, *packages):
     """The folder of programs from conda-forge."""
     run(ROOT / "scripts/install-tools", name, *packages)

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, make_repository, run
+from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, run
 
 BUILD = ROOT / "build"
 
@@ -58,11 +58,6 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
     run(*dpkg, "--force-bad-path", "--install", package)
     assert "install ok installed" in run(*dpkg, "--status", "gradwire")
     check_fit(sys.executable, GRADWIRE_SERVER_BINARY=tmp_path / "root/usr/bin/gradwire-server")
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    return make_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")

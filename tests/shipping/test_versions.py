@@ -7,7 +7,7 @@ from email import message_from_bytes
 import pytest
 from packaging.requirements import Requirement
 
-from commands import SERVER, VERSION, check_fit, make_repository, run
+from commands import SERVER, VERSION, check_fit, run
 
 _EXTRAS = "files", "plot", "scipy", "sympy"
 
@@ -43,11 +43,6 @@ with gw.local() as client:
     result.projection(gw.column("x"), 20).save("x.png")
     print(result.values["mean"])
 """
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    return make_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")
