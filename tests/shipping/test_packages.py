@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, copy_working_tree, run
+from commands import ROOT, SERVER, VERSION, attempt_fit, check_fit, run
 
 BUILD = ROOT / "build"
 
@@ -58,15 +58,6 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
     run(*dpkg, "--force-bad-path", "--install", package)
     assert "install ok installed" in run(*dpkg, "--status", "gradwire")
     check_fit(sys.executable, GRADWIRE_SERVER_BINARY=tmp_path / "root/usr/bin/gradwire-server")
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    folder = copy_working_tree(tmp_path_factory.mktemp("repository"))
-    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in (["init"], ["add", "."], [*author, "commit", "-m", "Everything"]):
-        run("git", *command, cwd=folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
