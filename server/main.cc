@@ -1,5 +1,6 @@
 // gradwire-server: reads the flags, serves, and waits to be told to stop.
 
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -19,6 +20,7 @@
 #include "absl/strings/match.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/choice.h"
+#include "server/backends/host.h"
 #include "server/runtime/compile_process.h"
 #include "server/runtime/file.h"
 #include "server/runtime/log.h"
@@ -77,17 +79,32 @@ void AllowManyOpenFiles() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// The caps count memory that is in use, so what is freed must go back to Linux. By default glibc
+// learns to keep blocks of up to 32 MiB, where only threads of the same arena can use them again.
+void ReturnLargeBlocksAtOnce() {
+  constexpr int kLargeBytes = 4 << 20;  // More than a batch of events, whose memory is best reused.
+  mallopt(M_MMAP_THRESHOLD, kLargeBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kLargeBytes);
+}
+
+// It takes time and the allocator's locks, so it is left until memory could be short.
+void ReturnSmallBlocksIfShort(const runtime::MemoryPlan& plan) {
+  if (backends::PrivateBytes(getpid()) > plan.whole / 2) malloc_trim(0);
+}
+
 // Returns how long the work in hand may go on. Fails if the backend is lost.
 absl::StatusOr<std::chrono::seconds> WaitForStop(const runtime::File& signals,
                                                  runtime::Runtime& runtime,
                                                  service::Server& server) {
   constexpr int kTickMilliseconds = 200;
   constexpr int kTicksPerSweep = 50;
+  const runtime::MemoryPlan plan = PlannedMemory();
   pollfd sources[] = {{signals.descriptor(), POLLIN},
                       {absl::GetFlag(FLAGS_exit_with_stdin) ? STDIN_FILENO : -1, POLLIN}};
   for (uint64_t ticks = 1;; ++ticks) {
     GW_RETURN_IF_ERROR(runtime.backend.Health());
     server.Tend();
+    ReturnSmallBlocksIfShort(plan);
     if (ticks % kTicksPerSweep == 0) runtime.datasets.DropExpired();
     if (poll(sources, std::size(sources), kTickMilliseconds) <= 0) continue;
     if (TakeSignal(signals)) return std::chrono::seconds(absl::GetFlag(FLAGS_drain_seconds));
@@ -131,6 +148,7 @@ absl::StatusOr<int> Serve() {
   GW_RETURN_IF_ERROR(ApplyLogLevel());
   service::CaptureLibraryLogs();
   AllowManyOpenFiles();
+  ReturnLargeBlocksAtOnce();
   GW_ASSIGN_OR_RETURN(service::ServerOptions service_options, ServiceOptions());
 
   GW_ASSIGN_OR_RETURN(

@@ -1,6 +1,5 @@
 #include "server/runtime_flags.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <string>
 
@@ -18,34 +17,36 @@ constexpr gradwire::runtime::HoldLimits kHolds;
 
 }  // namespace
 
+ABSL_FLAG(uint32_t, memory_mib, 0,
+          "The memory of the server and its compilers, which all other caps take their shares of. "
+          "0: the machine's, or the control group's limit");
+
 ABSL_FLAG(std::string, cache_dir, "",
           "The folder for compiled code. Empty: $GRADWIRE_CACHE_DIR, or else gradwire in "
           "$XDG_CACHE_HOME or ~/.cache");
 ABSL_FLAG(uint32_t, cache_disk_mib, 2048, "The most compiled code to keep on disk. 0: none");
-ABSL_FLAG(uint32_t, cache_memory_mib, 1024, "The most kernels and code to keep in memory");
+ABSL_FLAG(uint32_t, cache_memory_mib, 0, "Memory for kernels and their code. 0: its share");
 ABSL_FLAG(uint32_t, stored_column_mib, 0,
-          "Memory for event-only values. 0: a quarter of the memory allowed, or three quarters of "
-          "the GPUs'");
+          "Memory for event-only values. 0: its share, or three quarters of the GPUs'");
 ABSL_FLAG(
     uint32_t, host_column_mib, 0,
     "On a GPU server, the host's memory for bootstrap weights, row numbers and Gram matrices. "
-    "0: an eighth of the memory allowed");
+    "0: the share of the stored columns");
 
-ABSL_FLAG(uint32_t, dataset_memory_mib, 0, "Memory for datasets. 0: half of the memory allowed");
+ABSL_FLAG(uint32_t, dataset_memory_mib, 0, "Memory for datasets. 0: its share");
 ABSL_FLAG(uint32_t, tenant_dataset_memory_mib, 0,
           "Memory for one tenant's datasets. 0: half of --dataset_memory_mib, or all of it on a "
           "server that does not authenticate");
-ABSL_FLAG(uint32_t, dataset_record_mib, kHolds.record_bytes >> 20,
-          "Memory for one tenant's lists of datasets, columns and holders");
+ABSL_FLAG(uint32_t, dataset_record_mib, 0,
+          "Memory for one tenant's lists of datasets, columns and holders. 0: its share");
 ABSL_FLAG(uint32_t, max_holders, kHolds.holders, "The most holders of one dataset");
 ABSL_FLAG(uint32_t, idle_seconds, kHolds.idle.count(),
-          "The longest that an unused hold keeps a dataset");
+          "The longest that a hold lasts if it is neither used nor renewed");
 ABSL_FLAG(uint32_t, upload_idle_seconds, kHolds.upload_idle.count(),
           "The longest that a silent upload keeps its memory");
 
 ABSL_FLAG(uint32_t, call_memory_mib, 0,
-          "Memory for the results, batches and partial sums of running calls. 0: an eighth of the "
-          "memory allowed, and at least 2048");
+          "Memory for the requests, results and partial sums of running calls. 0: its share");
 ABSL_FLAG(uint32_t, tenant_call_memory_mib, 0,
           "The same for one tenant. 0: half of --call_memory_mib, or all of it on a server that "
           "does not authenticate");
@@ -58,7 +59,8 @@ ABSL_FLAG(uint32_t, max_fits, kCall.fits, "The most fits in one call");
 ABSL_FLAG(uint32_t, max_fit_parameters, kCall.fit_parameters, "The most free parameters of a fit");
 
 ABSL_FLAG(uint32_t, compile_seconds, 300, "The longest that one compile may take");
-ABSL_FLAG(uint32_t, compile_memory_mib, 8192, "The memory of one compile. 0: no limit");
+ABSL_FLAG(int32_t, compile_memory_mib, -1,
+          "Memory for all running compiles. -1: its share. 0: no limit");
 ABSL_FLAG(uint32_t, max_values, kKernel.values, "The most values in a kernel");
 ABSL_FLAG(uint32_t, max_operations, kKernel.operations,
           "The most real operations that a kernel's values expand to");
@@ -94,8 +96,6 @@ std::string CacheFolder() {
 absl::Status CheckRanges() {
   constexpr uint32_t kAny = UINT32_MAX;
   const std::pair<const absl::Flag<uint32_t>*, uint32_t> bounds[] = {
-      {&FLAGS_cache_memory_mib, kAny},
-      {&FLAGS_dataset_record_mib, kAny},
       {&FLAGS_max_holders, kAny},
       {&FLAGS_idle_seconds, kAny},
       {&FLAGS_upload_idle_seconds, kAny},
@@ -125,27 +125,33 @@ absl::Status CheckRanges() {
 
 }  // namespace
 
+runtime::MemoryPlan PlannedMemory() {
+  return runtime::PlanMemory(Bytes(FLAGS_memory_mib, backends::AllowedMemoryBytes()));
+}
+
 absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device& device) {
   GW_RETURN_IF_ERROR(CheckRanges());
-  const uint64_t memory = backends::AllowedMemoryBytes();
+  const runtime::MemoryPlan plan = PlannedMemory();
+  const int64_t compile_mib = absl::GetFlag(FLAGS_compile_memory_mib);
   const uint64_t on_gpus = device.memory_bytes * device.count;
-  const uint64_t stored = on_gpus > 0 ? on_gpus / 4 * 3 : memory / 4;
+  const uint64_t stored = on_gpus > 0 ? on_gpus / 4 * 3 : plan.stored_columns;
   return runtime::Runtime::Options{
-      .cache = {.memory_bytes = Bytes(FLAGS_cache_memory_mib),
+      .cache = {.memory_bytes = Bytes(FLAGS_cache_memory_mib, plan.kernel_cache),
                 .folder = CacheFolder(),
                 .disk_bytes = Bytes(FLAGS_cache_disk_mib),
                 .compile_limits = {std::chrono::seconds(absl::GetFlag(FLAGS_compile_seconds)),
-                                   Bytes(FLAGS_compile_memory_mib)}},
-      .dataset_bytes = Bytes(FLAGS_dataset_memory_mib, memory / 2),
+                                   compile_mib < 0 ? plan.compiles
+                                                   : static_cast<uint64_t>(compile_mib) << 20}},
+      .dataset_bytes = Bytes(FLAGS_dataset_memory_mib, plan.datasets),
       .tenant_dataset_bytes = Bytes(FLAGS_tenant_dataset_memory_mib),
-      .call_bytes = Bytes(FLAGS_call_memory_mib, std::max(memory / 8, uint64_t{2} << 30)),
+      .call_bytes = Bytes(FLAGS_call_memory_mib, plan.calls),
       .tenant_call_bytes = Bytes(FLAGS_tenant_call_memory_mib),
       .stored_column_bytes = Bytes(FLAGS_stored_column_mib, stored),
-      .host_column_bytes = Bytes(FLAGS_host_column_mib, memory / 8),
+      .host_column_bytes = Bytes(FLAGS_host_column_mib, plan.stored_columns),
       .holds = {.idle = std::chrono::seconds(absl::GetFlag(FLAGS_idle_seconds)),
                 .upload_idle = std::chrono::seconds(absl::GetFlag(FLAGS_upload_idle_seconds)),
                 .holders = absl::GetFlag(FLAGS_max_holders),
-                .record_bytes = Bytes(FLAGS_dataset_record_mib)},
+                .record_bytes = Bytes(FLAGS_dataset_record_mib, plan.tenant_records)},
       .limits = {.values = absl::GetFlag(FLAGS_max_values),
                  .operations = absl::GetFlag(FLAGS_max_operations),
                  .parameters = absl::GetFlag(FLAGS_max_parameters),

@@ -1,6 +1,5 @@
 #include "server/service_flags.h"
 
-#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -9,8 +8,8 @@
 #include "absl/flags/reflection.h"
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
-#include "server/backends/host.h"
 #include "server/runtime/log.h"
+#include "server/runtime_flags.h"
 #include "server/service/listen_address.h"
 
 namespace gradwire {
@@ -42,14 +41,16 @@ ABSL_FLAG(gradwire::PathFlag, tls_client_ca, {},
 ABSL_FLAG(gradwire::PathFlag, tokens, {},
           "A file whose lines are \"tenant token\". It is read again when it changes");
 ABSL_FLAG(bool, insecure, false, "Allow --listen beyond loopback without TLS or authentication");
-ABSL_FLAG(uint32_t, max_calls, 1024, "The most calls and streams open at once");
+ABSL_FLAG(uint32_t, max_calls, 0,
+          "The most calls and streams open at once. 0: one for each 16 MiB of --memory_mib, from "
+          "16 to 1024");
 ABSL_FLAG(uint32_t, max_tenant_calls, 0,
           "The most for one tenant. 0: a quarter of --max_calls, or all with no authentication");
 ABSL_FLAG(uint32_t, stall_seconds, 900, "The longest that a call waits for its client");
 ABSL_FLAG(uint32_t, keepalive_seconds, 60,
           "The time between pings, and for a client to answer one");
 ABSL_FLAG(uint32_t, network_memory_mib, 0,
-          "Memory for gRPC's buffers. 0: an eighth of the memory allowed, and at least 256");
+          "Memory for gRPC's buffers. 0: a sixteenth of --memory_mib");
 
 namespace gradwire {
 namespace {
@@ -112,10 +113,12 @@ absl::Status CheckExposure(const service::ServerOptions& options) {
 
 absl::StatusOr<service::ServerOptions> ServiceOptions() {
   constexpr uint32_t kMostCalls = 100'000, kDay = 86'400;
-  constexpr uint32_t kLeastNetworkMebibytes = 256;  // Room for a few of the largest messages.
-  const uint32_t calls = absl::GetFlag(FLAGS_max_calls);
+  constexpr uint32_t kLeastNetworkMebibytes = 16;  // Room for a few batches of events.
+  const runtime::MemoryPlan plan = PlannedMemory();
+  uint32_t calls = absl::GetFlag(FLAGS_max_calls);
+  if (calls == 0) calls = plan.open_calls;
   const uint64_t network = absl::GetFlag(FLAGS_network_memory_mib);
-  GW_RETURN_IF_ERROR(CheckRange(FLAGS_max_calls, 1, kMostCalls));
+  GW_RETURN_IF_ERROR(CheckRange(FLAGS_max_calls, 0, kMostCalls));
   GW_RETURN_IF_ERROR(CheckRange(FLAGS_max_tenant_calls, 0, kMostCalls));
   GW_RETURN_IF_ERROR(CheckRange(FLAGS_stall_seconds, 1, 365 * kDay));
   GW_RETURN_IF_ERROR(CheckRange(FLAGS_keepalive_seconds, 1, kDay));
@@ -131,9 +134,7 @@ absl::StatusOr<service::ServerOptions> ServiceOptions() {
   uint32_t tenant_calls = absl::GetFlag(FLAGS_max_tenant_calls);
   if (tenant_calls == 0) tenant_calls = options.authenticates() ? (calls + 3) / 4 : calls;
   options.limits = {calls, tenant_calls, std::chrono::seconds(absl::GetFlag(FLAGS_stall_seconds))};
-  options.network_bytes = network != 0 ? network << 20
-                                       : std::max(backends::AllowedMemoryBytes() / 8,
-                                                  uint64_t{kLeastNetworkMebibytes} << 20);
+  options.network_bytes = network != 0 ? network << 20 : plan.network;
   options.keepalive = std::chrono::seconds(absl::GetFlag(FLAGS_keepalive_seconds));
   return options;
 }

@@ -93,6 +93,12 @@ bool GroupIsNearlyKilled(const std::string& root) {
   return std::ranges::any_of(folders, dies_whole) && std::ranges::any_of(folders, nearly_full);
 }
 
+uint64_t PrivateBytes(int process) {
+  uint64_t mapped = 0, resident = 0, shared = 0;
+  std::ifstream("/proc/" + std::to_string(process) + "/statm") >> mapped >> resident >> shared;
+  return (resident - shared) * sysconf(_SC_PAGESIZE);
+}
+
 std::string ProcessorName() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {

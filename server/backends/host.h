@@ -17,6 +17,9 @@ uint64_t AllowedMemoryBytes(const std::string& root = "");
 // runs out, as a Kubernetes container is.
 bool GroupIsNearlyKilled(const std::string& root = "");
 
+// The resident memory of a process, without its code and other mapped files. Zero if it has gone.
+uint64_t PrivateBytes(int process);
+
 std::string ProcessorName();
 
 }  // namespace gradwire::backends

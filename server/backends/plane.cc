@@ -14,11 +14,12 @@ constexpr std::align_val_t kCacheLine{64};
 
 std::atomic<uint64_t> next_serial = 0;
 
-// They make a pass over the plane miss the address cache far less. A refusal costs only that.
-void AskForLargePages(void* start, size_t bytes) {
-  constexpr size_t kLargePage = 2 << 20;
+constexpr size_t kLargePage = 2 << 20;
+
+// For the large pages that lie wholly within the range. A refusal costs only time or memory.
+void Advise(void* start, size_t bytes, int advice) {
   if (std::align(kLargePage, kLargePage, start, bytes) == nullptr) return;
-  madvise(start, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
+  madvise(start, bytes / kLargePage * kLargePage, advice);
 }
 
 }  // namespace
@@ -29,14 +30,22 @@ Plane::Plane(int64_t size)
     : size_(size),
       serial_(next_serial++),
       words_(static_cast<double*>(::operator new(Padded(size) * sizeof(double), kCacheLine))) {
-  AskForLargePages(data(), size * sizeof(double));
+  // Large pages make a pass over the plane miss the address cache far less.
+  Advise(data(), size * sizeof(double), MADV_HUGEPAGE);
   std::fill(data() + size, data() + Padded(size), 0.0);
 }
 
 void Plane::Resize(int64_t size) {
   if (size == size_) return;
   Plane resized(size);
-  std::copy_n(data(), std::min(size, size_), resized.data());
+  // In pieces, each given back once it is copied, so that the plane is never in memory twice.
+  constexpr int64_t kPieceWords = kLargePage / sizeof(double) * 2;
+  const int64_t count = std::min(size, size_);
+  for (int64_t first = 0; first < count; first += kPieceWords) {
+    const int64_t end = std::min(first + kPieceWords, count);
+    std::copy(data() + first, data() + end, resized.data() + first);
+    Advise(data(), end * sizeof(double), MADV_DONTNEED);
+  }
   *this = std::move(resized);
 }
 

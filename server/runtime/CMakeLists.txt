@@ -2,6 +2,7 @@ find_package(spdlog CONFIG REQUIRED)
 
 add_library(gradwire_runtime STATIC
   compilation.cc
+  compile_memory.cc
   compile_process.cc
   dataset.cc
   dataset_store.cc
@@ -15,6 +16,7 @@ add_library(gradwire_runtime STATIC
   kernel_cache.cc
   log.cc
   memory_budget.cc
+  memory_plan.cc
   poisson_counts.cc
   released_datasets.cc
   runtime.cc

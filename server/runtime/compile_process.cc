@@ -63,11 +63,12 @@ absl::StatusOr<pid_t> Spawn(std::vector<std::string> arguments, const File& in, 
 // Keeps the start of what the child says, until it exits or must be stopped.
 absl::Status Listen(const File& pipe, pid_t child, const CompileLimits& limits,
                     const CompileTimer& timer, const backends::Cancellation& cancellation,
-                    std::string& log) {
+                    CompileMemory::Claim* claim, std::string& log) {
   while (true) {
     GW_RETURN_IF_ERROR(cancellation.Rest());
     GW_RETURN_IF_ERROR(timer.Check(child));
     GW_RETURN_IF_ERROR(CheckRoomToCompile(limits, timer));
+    if (claim != nullptr) GW_RETURN_IF_ERROR(claim->Resize(backends::PrivateBytes(child)));
     pollfd readable{pipe.descriptor(), POLLIN};
     if (poll(&readable, 1, backends::kPollInterval.count()) <= 0) continue;
     char buffer[4096];
@@ -77,16 +78,14 @@ absl::Status Listen(const File& pipe, pid_t child, const CompileLimits& limits,
   }
 }
 
-// Ends the process once its resident memory passes `limit`. A limit on address space would stop it
+// Ends the process once its own memory passes `limit`. A limit on address space would stop it
 // with no word of why, and leaves a sanitizer unable even to report.
 void WatchMemory(const std::stop_token& stop, uint64_t limit) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any stopped;
   do {
-    uint64_t mapped = 0, resident = 0;
-    std::ifstream("/proc/self/statm") >> mapped >> resident;
-    if (resident * sysconf(_SC_PAGESIZE) > limit) _exit(kPastMemoryExit);
+    if (backends::PrivateBytes(getpid()) > limit) _exit(kPastMemoryExit);
     stopped.wait_for(lock, stop, std::chrono::milliseconds(10), [] { return false; });
   } while (!stop.stop_requested());
 }
@@ -107,12 +106,6 @@ absl::Status CompileStandardInput(int argc, char** argv) {
 }
 
 }  // namespace
-
-absl::Status PastCompileMemory(const CompileLimits& limits) {
-  return absl::ResourceExhaustedError(
-      absl::StrCat("compiling the kernel takes more than the memory limit of ",
-                   limits.memory_bytes >> 20, " MiB (--compile_memory_mib)"));
-}
 
 absl::Status CheckRoomToCompile(const CompileLimits& limits, const CompileTimer& timer) {
   if (!backends::GroupIsNearlyKilled(limits.root)) return absl::OkStatus();
@@ -141,7 +134,8 @@ absl::Status CompileTimer::Check(pid_t worker) const {
 absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
                                            const CompileLimits& limits,
                                            const backends::Cancellation& cancellation,
-                                           std::optional<CompileTimer> timer) {
+                                           std::optional<CompileTimer> timer,
+                                           CompileMemory::Claim* claim) {
   if (!timer) timer.emplace(limits.time);
   const File source = File::InMemory();
   const File code = File::InMemory();
@@ -161,7 +155,7 @@ absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
   log_writer.Close();
 
   std::string log;
-  const absl::Status heard = Listen(log_reader, child, limits, *timer, cancellation, log);
+  const absl::Status heard = Listen(log_reader, child, limits, *timer, cancellation, claim, log);
   if (!heard.ok()) kill(child, SIGKILL);
   int outcome = 0;
   while (waitpid(child, &outcome, 0) < 0) {
@@ -172,7 +166,7 @@ absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
     return absl::InternalError(absl::StrCat("the compiler died of signal ", WTERMSIG(outcome), ": ",
                                             absl::StripAsciiWhitespace(log)));
   }
-  if (WEXITSTATUS(outcome) == kPastMemoryExit) return PastCompileMemory(limits);
+  if (WEXITSTATUS(outcome) == kPastMemoryExit) return PastCompileMemory(limits.memory_bytes);
   if (WEXITSTATUS(outcome) != 0) {
     return absl::InternalError(
         absl::StrCat("the compiler failed: ", absl::StripAsciiWhitespace(log)));

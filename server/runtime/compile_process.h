@@ -14,16 +14,15 @@
 
 #include "absl/status/statusor.h"
 #include "server/backends/backend.h"
+#include "server/runtime/compile_memory.h"
 
 namespace gradwire::runtime {
 
 struct CompileLimits {
   std::chrono::milliseconds time = std::chrono::minutes(5);
-  uint64_t memory_bytes = uint64_t{8} << 30;  // Zero for no limit.
+  uint64_t memory_bytes = uint64_t{8} << 30;  // Of all compiles together. Zero for no limit.
   std::string root;                           // Stands for "/" in tests.
 };
-
-absl::Status PastCompileMemory(const CompileLimits& limits);
 
 // Times a compile from its construction.
 class CompileTimer {
@@ -45,11 +44,13 @@ class CompileTimer {
 // unlikely to be the cause, so it may be tried again.
 absl::Status CheckRoomToCompile(const CompileLimits& limits, const CompileTimer& timer);
 
-// Returns object code or a cubin. `timer` is that of a compile that has already begun.
+// Returns object code or a cubin. `timer` and `claim` are those of a compile that has already
+// begun.
 absl::StatusOr<std::string> CompileInChild(const backends::CompileJob& job,
                                            const CompileLimits& limits,
                                            const backends::Cancellation& cancellation,
-                                           std::optional<CompileTimer> timer = std::nullopt);
+                                           std::optional<CompileTimer> timer = std::nullopt,
+                                           CompileMemory::Claim* claim = nullptr);
 
 // The first call of every main() that compiles. If this process is such a child, it does the job
 // and returns the code to exit with.

@@ -55,7 +55,14 @@ absl::Status DatasetStore::CheckNewHold(const Hold& hold) {
 }
 
 absl::Status DatasetStore::CheckRoom(const Account& account, uint64_t bytes) const {
-  if (account.record_bytes + bytes <= limits_.record_bytes) return absl::OkStatus();
+  if (account.record_bytes + bytes <= limits_.record_bytes) {
+    uint64_t all = bytes;
+    for (const auto& [tenant, each] : accounts_) all += each.record_bytes;
+    if (all <= 2 * limits_.record_bytes) return absl::OkStatus();
+    return Overloaded(absl::StrCat("the records of all datasets and holders fill the limit of ",
+                                   2 * limits_.record_bytes,
+                                   " bytes (twice --dataset_record_mib)"));
+  }
   const std::string message = absl::StrCat(
       "the records of your datasets and holders would take ", account.record_bytes + bytes,
       " bytes, but the limit is ", limits_.record_bytes, " (--dataset_record_mib)");
@@ -146,6 +153,14 @@ absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Reclaim(const Calle
   std::optional<Dataset> whole = released == nullptr ? std::nullopt : released->Lock();
   if (!whole) return nullptr;
   return Add(caller, *std::move(whole), hold);
+}
+
+void DatasetStore::Prolong(const Caller& caller, const std::string& id, const Hold& hold) {
+  const std::string key = caller.Key(id);
+  const Locked locked(*this);
+  const auto entry = entries_.find(key);
+  if (entry == entries_.end() || !entry->second.holds.contains(hold.holder)) return;
+  Renew(entry, hold).IgnoreError();  // Only a new hold can be refused.
 }
 
 void DatasetStore::Release(const Caller& caller, const std::string& id, const std::string& holder) {

@@ -26,7 +26,7 @@ struct HoldLimits {
   std::chrono::seconds upload_idle = std::chrono::minutes(10);
   uint64_t holders = 65'536;  // Of one dataset.
   // For each tenant's lists of datasets, columns and holders. A derived dataset may share all its
-  // events, so the memory for events does not bound these.
+  // events, so the memory for events does not bound these. All tenants together get twice as much.
   uint64_t record_bytes = 256 << 20;
 };
 
@@ -56,6 +56,9 @@ class DatasetStore {
   // released, if all its events are still here.
   absl::StatusOr<std::shared_ptr<const Dataset>> Reclaim(const Caller& caller,
                                                          const std::string& id, const Hold& hold);
+
+  // Starts the hold's idle time again, if it still stands.
+  void Prolong(const Caller& caller, const std::string& id, const Hold& hold);
 
   void Release(const Caller& caller, const std::string& id, const std::string& holder);
 

@@ -76,6 +76,15 @@ absl::Status NoRoom(const char* what, uint64_t bytes, uint64_t capacity) {
   return bytes > capacity ? absl::ResourceExhaustedError(message) : Overloaded(message);
 }
 
+// One a core, but no more than have room for a short compile each, or they would refuse each other.
+int CompileSlots(const CompileLimits& limits) {
+  constexpr uint64_t kShortCompileBytes = 64 << 20;
+  constexpr uint64_t kMostSlots = 16;  // Each may claim a sixteenth for lowering.
+  const uint64_t cores = backends::AllowedCores();
+  const uint64_t room = std::min(limits.memory_bytes / kShortCompileBytes, kMostSlots);
+  return std::max<int>(2, limits.memory_bytes == 0 ? cores : std::min(cores, room));
+}
+
 }  // namespace
 
 KernelCache::KernelCache(const backends::Backend& backend, const Options& options)
@@ -83,7 +92,8 @@ KernelCache::KernelCache(const backends::Backend& backend, const Options& option
       compile_limits_(options.compile_limits),
       kernels_(options.memory_bytes / 2),
       programs_(options.memory_bytes / 2),
-      compile_slots_(std::max(2, backends::AllowedCores())) {
+      compile_slots_(CompileSlots(options.compile_limits)),
+      compile_memory_(options.compile_limits.memory_bytes) {
   if (options.folder.empty() || options.disk_bytes == 0) return;
   auto disk = DiskCache::Open(options.folder, options.disk_bytes);
   if (disk.ok()) {

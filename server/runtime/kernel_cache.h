@@ -61,7 +61,7 @@ class KernelCache {
 
   // For Draft and CodeFor. It keeps a reference to the caller.
   Compilation StartCompiling(const Caller& caller) {
-    return {compile_slots_, compile_limits_, caller};
+    return {compile_slots_, compile_memory_, compile_limits_, caller};
   }
 
   // Both fail if the use does not suit the kernel. A draft for a GPU architecture other than zero
@@ -112,6 +112,7 @@ class KernelCache {
   LruCache<Loaded> programs_;
   std::unique_ptr<DiskCache> disk_;  // May be null.
   backends::Slots compile_slots_;
+  CompileMemory compile_memory_;
   mutable std::mutex counts_mutex_;
   Counts all_counts_{};
   std::map<std::string, Counts> counts_;  // By tenant.

@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -17,6 +18,11 @@
 namespace gradwire::service {
 
 inline constexpr int kMostMessageBytes = 64 << 20;
+
+// The largest request. gRPC's buffers must have room for a few, since each arrives whole.
+inline int MostRequestBytes(uint64_t network_bytes) {
+  return static_cast<int>(std::min<uint64_t>(kMostMessageBytes, network_bytes / 4));
+}
 
 struct Call {
   runtime::Runtime& runtime;
@@ -40,6 +46,7 @@ absl::Status Handle(const Call&, const v1::ExplainRequest&, v1::ExplainResponse&
 // dataset_calls.cc
 absl::Status Handle(const Call&, UploadStream&);
 absl::Status Handle(const Call&, const v1::ReleaseRequest&, v1::ReleaseResponse&);
+absl::Status Handle(const Call&, const v1::RenewRequest&, v1::RenewResponse&);
 absl::Status Handle(const Call&, const v1::DeriveRequest&, v1::DeriveResponse&);
 
 // evaluate_call.cc

@@ -72,6 +72,16 @@ absl::Status Handle(const Call& call, const v1::ReleaseRequest& request, v1::Rel
   return absl::OkStatus();
 }
 
+absl::Status Handle(const Call& call, const v1::RenewRequest& request,
+                    v1::RenewResponse& response) {
+  runtime::DatasetStore& datasets = call.runtime.datasets;
+  for (const v1::DatasetReference& reference : request.datasets()) {
+    datasets.Prolong(call.caller, reference.id(), ReadHold(reference.hold()));
+  }
+  response.set_idle_seconds(datasets.limits().idle.count());
+  return absl::OkStatus();
+}
+
 absl::Status Handle(const Call& call, const v1::DeriveRequest& request,
                     v1::DeriveResponse& response) {
   const auto run = [&](const auto& step, const auto& derive) -> absl::Status {

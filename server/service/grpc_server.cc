@@ -158,7 +158,7 @@ class GrpcServer : public Server {
     if (options_.authenticates()) builder.SetOption(std::make_unique<WithoutReflection>());
     const Admission::Limits& limits = options_.limits;
     return calls_.Open(builder, options_.addresses.calls, options_.tls,
-                       {.message_bytes = kMostMessageBytes,
+                       {.message_bytes = MostRequestBytes(options_.network_bytes),
                         .connection_calls = static_cast<int>(limits.tenant_calls) + kSpareCalls,
                         .threads = static_cast<int>(limits.calls) + kSpareCalls,
                         .buffer_bytes = options_.network_bytes,

@@ -14,6 +14,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -63,10 +64,12 @@ struct Shared {
   runtime::Runtime& runtime;
   const std::string backend_reason;
   const std::string instance = NewId();
-  const std::map<std::string, uint64_t> limits = {{"calls", options.limits.calls},
-                                                  {"tenant_calls", options.limits.tenant_calls},
-                                                  {"stall_seconds", options.limits.stall.count()},
-                                                  {"network_bytes", options.network_bytes}};
+  const std::map<std::string, uint64_t> limits = {
+      {"calls", options.limits.calls},
+      {"tenant_calls", options.limits.tenant_calls},
+      {"stall_seconds", options.limits.stall.count()},
+      {"network_bytes", options.network_bytes},
+      {"message_bytes", MostRequestBytes(options.network_bytes)}};
   runtime::LogThrottle refusals{"refused calls"};
 };
 
@@ -139,11 +142,7 @@ class OpenCall {
     GW_RETURN_IF_ERROR(CheckOpen());
     ++requests_;
     method_.metrics.CountStep();
-    // An entry takes at least two bytes.
-    if (const uint64_t most = MostListEntries(shared_.runtime); bytes.Length() / 2 > most) {
-      grpc::ProtoBufferReader reader(&bytes);
-      GW_RETURN_IF_ERROR(CheckListEntries(reader, *request.GetDescriptor(), most));
-    }
+    GW_RETURN_IF_ERROR(MakeRoomToParse(bytes, *request.GetDescriptor()));
     if (!grpc::SerializationTraits<Message>::Deserialize(&bytes, &request).ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat("request ", requests_, " of the call cannot be parsed as a ",
@@ -169,6 +168,21 @@ class OpenCall {
   }
 
  private:
+  // A stream's header lasts as long as the call, and any later request until the next one.
+  absl::Status MakeRoomToParse(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type) {
+    constexpr size_t kShortBytes = 8 << 10;  // No list in so few can matter.
+    const size_t length = bytes.Length();
+    const uint64_t most = MostListEntries(shared_.runtime);
+    std::optional<runtime::Reservation>& memory = requests_ == 1 ? first_request_ : last_request_;
+    memory.reset();
+    // An entry takes at least two bytes.
+    if (length <= kShortBytes && length / 2 <= most) return absl::OkStatus();
+    grpc::ProtoBufferReader reader(&bytes);
+    GW_ASSIGN_OR_RETURN(const uint64_t entries, CountListEntries(reader, type, most));
+    memory.emplace(shared_.runtime.call_memory.Of(identity_.tenant()));
+    return memory->ResizeBytes(ParsedBytes(length, entries));
+  }
+
   absl::Status AdmitAndHandle() {
     GW_RETURN_IF_ERROR(Authenticate());
     GW_RETURN_IF_ERROR(ticket_.Enter(identity_.tenant()));
@@ -259,6 +273,7 @@ class OpenCall {
   Admission::Ticket ticket_;
   bool admitted_ = false;
   uint64_t requests_ = 0;
+  std::optional<runtime::Reservation> first_request_, last_request_;
   runtime::Usage step_, total_;
 };
 
@@ -277,7 +292,10 @@ absl::Status Streaming(const Call& call, OpenCall& open) {
   class Typed final : public Stream<Request, Response> {
    public:
     explicit Typed(OpenCall& open) : open_(open) {}
-    absl::StatusOr<bool> Read(Request& request) override { return open_.Read(request); }
+    absl::StatusOr<bool> Read(Request& request) override {
+      request = {};  // Parsing would keep the memory of the last one, which is no longer counted.
+      return open_.Read(request);
+    }
     absl::Status Write(Response& response) override { return open_.Write(response); }
     absl::Status WriteLast(Response& response) override {
       return open_.Write(response, /*is_last=*/true);
@@ -323,6 +341,7 @@ class Service final : public grpc::Service {
     Add("Upload", Streaming<v1::UploadRequest, v1::UploadResponse>, Severity::kInfo);
     Add("Evaluate", Streaming<v1::EvaluateRequest, v1::EvaluateResponse>);
     Add("Release", Unary<v1::ReleaseRequest, v1::ReleaseResponse>);
+    Add("Renew", Unary<v1::RenewRequest, v1::RenewResponse>);
     Add("Derive", Unary<v1::DeriveRequest, v1::DeriveResponse>);
     Add("Sum", UnaryAsStream<v1::SumRequest, v1::SumResponse>);
     Add("SumStream", Streaming<v1::SumRequest, v1::SumResponse>);

@@ -42,7 +42,9 @@ absl::StatusOr<runtime::KnownKernel> AddKernel(const Call& call, const v1::Kerne
   GW_RETURN_IF_ERROR(ir::CheckCounts(message, call.runtime.limits));
   runtime::KernelCache& kernels = call.runtime.kernels;
   runtime::Compilation compilation = kernels.StartCompiling(call.caller);
-  if (message.values_size() > kMostQuickValues) GW_RETURN_IF_ERROR(compilation.Start());
+  if (message.values_size() > kMostQuickValues) {
+    GW_RETURN_IF_ERROR(compilation.MakeRoom(message.values_size()));
+  }
   GW_ASSIGN_OR_RETURN(ir::Kernel kernel, ir::FromProto(message, call.runtime.limits));
   return kernels.Add(call.caller, std::move(kernel));
 }

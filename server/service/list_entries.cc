@@ -56,14 +56,21 @@ uint64_t MostListEntries(const runtime::Runtime& runtime) {
          runtime.call_limits.terms + runtime.call_limits.fits;
 }
 
-absl::Status CheckListEntries(google::protobuf::io::ZeroCopyInputStream& bytes,
-                              const Descriptor& type, uint64_t most) {
+uint64_t ParsedBytes(uint64_t length, uint64_t entries) {
+  constexpr uint64_t kUsualBatchBytes = 1 << 20;
+  constexpr uint64_t kCopies = 2;  // The message's numbers, and the runtime's copy of them.
+  constexpr uint64_t kEntryBytes = 200;
+  return kCopies * (length - std::min(length, kUsualBatchBytes)) + kEntryBytes * entries;
+}
+
+absl::StatusOr<uint64_t> CountListEntries(google::protobuf::io::ZeroCopyInputStream& bytes,
+                                          const Descriptor& type, uint64_t most) {
   CodedInputStream in(&bytes);
   Counts counts;
   Count(in, type, counts);
   uint64_t total = 0;
   for (const auto& [field, count] : counts) total += count;
-  if (total <= most) return absl::OkStatus();
+  if (total <= most) return total;
   const auto& [field, count] = *std::ranges::max_element(counts, {}, &Counts::value_type::second);
   return absl::ResourceExhaustedError(absl::StrCat(
       "the request has ", count, " ", field ? std::string(field->name()) : "unknown fields",

@@ -33,7 +33,6 @@ void WriteLimits(const Call& call, google::protobuf::Map<std::string, uint64_t>&
   out["matrix_side"] = limits.matrix_side;
   out["vector_length"] = limits.vector_length;
   out["name_bytes"] = limits.name_bytes;
-  out["message_bytes"] = kMostMessageBytes;
 
   out["points"] = runtime.call_limits.points;
   out["terms"] = runtime.call_limits.terms;
@@ -82,8 +81,9 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   WriteMemory(runtime, call.caller.tenant, *response.mutable_memory());
   WriteCache(runtime.kernels.counts(call.caller.tenant), *response.mutable_cache());
   WriteLimits(call, *response.mutable_limits());
-  for (const char* feature : {"add_columns", "bootstrap", "fit", "gradient", "moments", "reweight",
-                              "select", "small_upload", "sum_stream", "supplied_inputs"}) {
+  for (const char* feature :
+       {"add_columns", "bootstrap", "fit", "gradient", "moments", "renew", "reweight", "select",
+        "small_upload", "sum_stream", "supplied_inputs"}) {
     response.add_features(feature);
   }
   if (runtime.backend.has_hessians()) response.add_features("hessian");

@@ -41,6 +41,14 @@ def resident_mib(pid):
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+def private_mib(pid):
+    """Without its code, which a compiler shares with its server. 0 if it has gone."""
+    with contextlib.suppress(OSError):
+        _, resident, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[:3])
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    return 0
+
+
 def children(pid):
     """Those that are still running. A server's are its compilers."""
     found = []

@@ -267,7 +267,7 @@ class Session {
       wire[choices_.Below(wire.size())] = static_cast<char>(choices_.Below(256));
     }
     google::protobuf::io::ArrayInputStream bytes(wire.data(), static_cast<int>(wire.size()));
-    Require(service::CheckListEntries(bytes, *request.GetDescriptor(), wire.size()).ok(),
+    Require(service::CountListEntries(bytes, *request.GetDescriptor(), wire.size()).ok(),
             "a request has no more entries than bytes");
   }
 

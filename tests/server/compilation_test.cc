@@ -31,10 +31,11 @@ Model Chain(int length) {
 
 TEST(Compilation, LoweringStopsWhenTheCallerGoes) {
   backends::Slots slots(1);
+  runtime::CompileMemory memory(0);
   std::atomic<bool> started = false;
   runtime::Usage usage;
   const runtime::Caller caller{"", backends::Cancellation([&] { return started.load(); }), &usage};
-  const absl::Status status = runtime::Compilation(slots, {}, caller).Run([&] {
+  const absl::Status status = runtime::Compilation(slots, memory, {}, caller).Run([&] {
     started = true;
     Endless();
   });
@@ -45,8 +46,10 @@ TEST(Compilation, LoweringStopsWhenTheCallerGoes) {
 
 TEST(Compilation, LoweringIsUnderTheTimeLimit) {
   backends::Slots slots(1);
-  EXPECT_THAT(runtime::Compilation(slots, {.time = 30ms}, {}).Run([] { Endless(); }).ToString(),
-              HasSubstr("longer than the limit of 0.03 s"));
+  runtime::CompileMemory memory(0);
+  EXPECT_THAT(
+      runtime::Compilation(slots, memory, {.time = 30ms}, {}).Run([] { Endless(); }).ToString(),
+      HasSubstr("longer than the limit of 0.03 s"));
 }
 
 TEST(Compilation, BothStepsStopInAContainerThatIsNearlyFull) {
@@ -56,8 +59,10 @@ TEST(Compilation, BothStepsStopInAContainerThatIsNearlyFull) {
   root.Write("sys/fs/cgroup/memory.max", "1000\n");
   root.Write("sys/fs/cgroup/memory.stat", "anon 990\n");
   backends::Slots slots(1);
+  runtime::CompileMemory memory(0);
   const runtime::CompileLimits limits{.time = 1min, .root = root.path()};
-  const absl::Status lowering = runtime::Compilation(slots, limits, {}).Run([] { Endless(); });
+  const absl::Status lowering =
+      runtime::Compilation(slots, memory, limits, {}).Run([] { Endless(); });
   EXPECT_THAT(lowering.ToString(), HasSubstr("container"));
   EXPECT_TRUE(WaitingMayHelp(lowering));
 
@@ -66,7 +71,7 @@ TEST(Compilation, BothStepsStopInAContainerThatIsNearlyFull) {
   const auto job = *Unwrap(engine.runtime().backend.Generate(known.kernel, {})).job;
   {
     const runtime::Caller caller;
-    runtime::Compilation lengthy(slots, limits, caller);
+    runtime::Compilation lengthy(slots, memory, limits, caller);
     ASSERT_TRUE(lengthy.Start().ok());
     std::this_thread::sleep_for(1100ms);
     const absl::Status compiling = lengthy.Compile(job).status();
@@ -82,7 +87,8 @@ TEST(Compilation, LongOneLosesPriorityAndItsCallerDoesNot) {
   const int before = getpriority(PRIO_PROCESS, 0);
   if (before == 19) GTEST_SKIP() << "the priority can fall no further";
   backends::Slots slots(1);
-  const absl::Status status = runtime::Compilation(slots, {.time = 1min}, {}).Run([&] {
+  runtime::CompileMemory memory(0);
+  const absl::Status status = runtime::Compilation(slots, memory, {.time = 1min}, {}).Run([&] {
     while (getpriority(PRIO_PROCESS, gettid()) <= before) {
       compiler::Checkpoint();
       std::this_thread::sleep_for(10ms);
@@ -94,14 +100,16 @@ TEST(Compilation, LongOneLosesPriorityAndItsCallerDoesNot) {
 
 TEST(Compilation, WaitsOnlyForItsOwnTenantsCompiles) {
   backends::Slots slots(1);
+  runtime::CompileMemory memory(0);
   const runtime::CompileLimits limits;
   const runtime::Caller large{"large"}, small{"small"};
   const runtime::Caller queued{
       "large", backends::Cancellation([&] { return slots.Of("large").threads() == 2; })};
-  runtime::Compilation running(slots, limits, large);
+  runtime::Compilation running(slots, memory, limits, large);
   ASSERT_TRUE(running.Start().ok());
-  EXPECT_TRUE(runtime::Compilation(slots, limits, small).Run([] {}).ok());
-  EXPECT_TRUE(absl::IsCancelled(runtime::Compilation(slots, limits, queued).Run([] { FAIL(); })));
+  EXPECT_TRUE(runtime::Compilation(slots, memory, limits, small).Run([] {}).ok());
+  EXPECT_TRUE(
+      absl::IsCancelled(runtime::Compilation(slots, memory, limits, queued).Run([] { FAIL(); })));
 }
 
 TEST(Compilation, BackendsLoweringHasCheckpoints) {
@@ -115,6 +123,31 @@ TEST(Compilation, BackendsLoweringHasCheckpoints) {
   EXPECT_EQ(ending(false, 1000), compiler::Ending::kDone);
   EXPECT_EQ(ending(true, 1000), compiler::Ending::kStopped);
   EXPECT_EQ(ending(false, 100), compiler::Ending::kTooLarge);
+}
+
+TEST(CompileMemory, YoungerCompilesGiveWayAndTheOldestMayTakeAll) {
+  runtime::CompileMemory memory(100 << 20);
+  auto older = std::make_unique<runtime::CompileMemory::Claim>(memory);
+  runtime::CompileMemory::Claim younger(memory);
+  EXPECT_EQ(older->Resize(40 << 20), absl::OkStatus());
+  EXPECT_EQ(younger.Resize(60 << 20), absl::OkStatus());
+  EXPECT_EQ(older->Resize(100 << 20), absl::OkStatus());
+  EXPECT_TRUE(WaitingMayHelp(younger.Resize(60 << 20)));
+  const absl::Status never = older->Resize(101 << 20);
+  EXPECT_THAT(never.ToString(), HasSubstr("memory limit of 100 MiB"));
+  EXPECT_FALSE(WaitingMayHelp(never));
+  older.reset();
+  EXPECT_EQ(younger.Resize(100 << 20), absl::OkStatus());
+}
+
+TEST(Compilation, LoweringThatOutgrowsItsFirstClaimIsRunAgainWithMore) {
+  // At 400 bytes a node, a sixteenth of this is too little for 3,000 nodes.
+  Engine engine(Unwrap(Engine::MakeBackend("cpu")),
+                {.cache = {.compile_limits = {.memory_bytes = 16 << 20}}});
+  runtime::KernelCache& kernels = engine.runtime().kernels;
+  const runtime::Caller caller;
+  runtime::Compilation compilation = kernels.StartCompiling(caller);
+  EXPECT_TRUE(Unwrap(kernels.Draft(compilation, engine.Add(Chain(3000)), {})).job.has_value());
 }
 
 TEST(Compilation, GraphPastTheMemoryLimitIsRefusedBeforeAnyCompilerRuns) {

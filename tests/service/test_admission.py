@@ -56,7 +56,7 @@ def test_calls_one_after_another_fit_a_limit_of_one():
 
 
 @pytest.mark.parametrize(
-    "flag", ["max_calls=0", "stall_seconds=0", "keepalive_seconds=0", "network_memory_mib=1"]
+    "flag", ["max_calls=100001", "stall_seconds=0", "keepalive_seconds=0", "network_memory_mib=1"]
 )
 def test_a_limit_that_nothing_could_meet_is_an_error(flag):
     assert f"--{flag.split('=')[0]} must be from" in failure_to_start(f"--{flag}")

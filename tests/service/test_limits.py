@@ -176,10 +176,11 @@ def test_memory_that_a_stalled_reader_holds_refuses_large_calls_and_spares_small
     header = {"kernel_id": kernel_id, "columns": [schema()], "points": points(*range(500))}
     unread = OpenStream(tight, "Evaluate", service_pb2.EvaluateResponse)
     unread.send(service_pb2.EvaluateRequest(header=header))
-    unread.send(service_pb2.EvaluateRequest(batch=batch(np.ones(500_000))))
+    unread.send(service_pb2.EvaluateRequest(batch=batch(np.ones(250_000))))
     unread.receive()
     large = term(kernel_id, data, points=points(*range(10_000)))
-    with tight.refuses("RESOURCE_EXHAUSTED", "you already hold 3.8 MiB") as detail:
+    # 1.9 MiB for the batch, and 1.8 MiB for the request that brought it.
+    with tight.refuses("RESOURCE_EXHAUSTED", "you already hold 3.7 MiB") as detail:
         tight.sum(large)
     assert detail.waiting_may_help
     assert tight.sum(term(kernel_id, data))[0].points[0].value == 14

@@ -92,3 +92,17 @@ def test_idle_hold_expires_unless_a_use_renewed_it(service):
     with service.refuses("NOT_FOUND", idle[:12]):
         service.sum(term(kernel_id, idle))
     assert service.sum(term(kernel_id, renewed))[0].points[0].value == 6
+
+
+def test_renewal_prolongs_a_hold_and_makes_none(service):
+    kernel_id = service.compile(product_kernel()).kernel_id
+    renewed, idle = (
+        service.upload([x], hold={"holder": "h", "idle_seconds": 1}).id for x in (5, 6)
+    )
+    asked = [(renewed, "h"), (idle, "stranger"), ("0" * 64, "h"), (idle, "")]
+    references = [{"id": name, "hold": {"holder": holder}} for name, holder in asked]
+    assert service.call("Renew", {"datasets": references}).idle_seconds == 3600
+    time.sleep(1.1)
+    with service.refuses("NOT_FOUND", idle[:12]):
+        service.sum(term(kernel_id, idle))
+    assert service.sum(term(kernel_id, renewed))[0].points[0].value == 10

@@ -14,7 +14,7 @@ gpu:
   resource: nvidia.com/gpu
   runtimeClassName: ""
 
-# The server takes its threads and its main memory caps from these limits.
+# The server takes its threads and all its memory caps from these limits.
 resources:
   limits:
     cpu: "4"
