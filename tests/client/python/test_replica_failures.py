@@ -283,8 +283,8 @@ def test_idle_client_that_releases_notices_a_frozen_replica(start, monkeypatch):
 
 def test_upload_that_outgrows_the_replicas_names_the_shard(start):
     with connect([start("--dataset_memory_mib=1") for _ in range(2)], overload_timeout=0) as client:
-        with pytest.raises(gw.ResourceExhaustedError, match=r"^shard 3 of 4, .* needs 0.6 MiB"):
-            client.upload({"x": np.arange(320_000.0)}, shards=np.int64(4))
+        with pytest.raises(gw.ResourceExhaustedError, match=r"^shard 3 of 3, .* needs 0.6 MiB"):
+            client.upload({"x": np.arange(240_000.0)}, shards=np.int64(3))
         client._cluster.flush_releases()
         assert held(client) == [0, 0]
 

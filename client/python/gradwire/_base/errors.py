@@ -93,11 +93,13 @@ class CallFailure(grpc.RpcError):
 
 
 def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:
-    """Returns what the server attached to a failure. It is empty if gRPC itself failed."""
+    """Returns what the server attached to a failure, or what little gRPC itself tells."""
     for entry in failure.trailing_metadata() or ():
         if entry.key == "gradwire-error-bin":
             return error_pb2.ErrorDetail.FromString(entry.value)
-    return error_pb2.ErrorDetail()
+    # A server's gRPC resets calls with HTTP/2's ENHANCE_YOUR_CALM while its buffers are full.
+    crowded = "RST_STREAM with error code 11" in (failure.details() or "")
+    return error_pb2.ErrorDetail(waiting_may_help=crowded, too_many_calls=crowded)
 
 
 def waiting_may_help(failure: grpc.RpcError) -> bool:

@@ -77,7 +77,7 @@ class _Copy:
     """A shard on a server that is not its home, under a hold of its own."""
 
     def __init__(self, shard: Shard, server: Connection) -> None:
-        self.id, self.hold, self._server = shard.id, new_hold(), server
+        self.id, self.hold, self._server = shard.id, new_hold(server), server
         self.held = True
         server.holds.add((self.id, self.hold.holder))
 

@@ -13,6 +13,7 @@ from gradwire._readers.events import Chunk, Events
 from gradwire._readers.row_reader import RowReader
 from gradwire._readers.source import Source
 from gradwire._transport.connection import Connection
+from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import data_pb2, service_pb2
 
 
@@ -49,6 +50,7 @@ class FileUpload(Upload):
             rows = 0
             with contextlib.closing(self._events.read(self._dtypes, "counting")) as parts:
                 for part in parts:
+                    seconds_left()
                     if isinstance(part, Chunk):
                         rows += Table(part.columns, part.weights).row_count
                         self._dtypes = {name: array.dtype for name, array in part.columns.items()}

@@ -55,7 +55,7 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data
 
     An ancestor is held only until its child exists, so a chain needs room for two datasets.
     """
-    scaffold = new_hold()
+    scaffold = new_hold(connection)
     restored: set[str] = set()
     waiting = [recipe]
 

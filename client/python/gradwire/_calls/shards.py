@@ -18,9 +18,10 @@ from gradwire._base.errors import (
     waiting_may_help,
 )
 from gradwire._base.progress import progress_bar
+from gradwire._calls.capacity import check_capacity
 from gradwire._calls.recipes import Derivation, Recipe, Step, restore
 from gradwire._calls.shard_uploads import ShardUpload, shard_ranges
-from gradwire._calls.uploads import Content, Upload, checked, new_hold
+from gradwire._calls.uploads import ArrayUpload, Content, Upload, checked, new_hold
 from gradwire._transport.cluster import Cluster, View
 from gradwire._transport.connection import Connection
 from gradwire._transport.recovery import Recovery, Resendable
@@ -36,7 +37,7 @@ class Shard:
 
     def __init__(self, cluster: Cluster, recipe: Recipe, first_row: int, slot: int) -> None:
         self.recipe, self.first_row, self.slot = recipe, first_row, slot
-        self.hold = new_hold()
+        self.hold = new_hold(*cluster.servers)
         self._cluster = cluster
         self._home: Connection | None = None
         self._view: View | None = None  # The one in which `_home` was chosen.
@@ -47,6 +48,13 @@ class Shard:
     @property
     def id(self) -> str:
         return self.recipe.id
+
+    def successor(self) -> Shard:
+        """The same events under a hold of its own, which is made when they are first used."""
+        shard = Shard(self._cluster, self.recipe, self.first_row, self.slot)
+        shard.info = self.info
+        shard.reference = data_pb2.DatasetReference(id=self.id, hold=shard.hold)
+        return shard
 
     def home(self) -> Connection:
         """The server to ask. If the replicas have changed, the shard may first be sent to it."""
@@ -156,12 +164,16 @@ def _all_or_none(shards: list[Shard]) -> Iterator[list[Shard]]:
 
 def upload_shards(cluster: Cluster, origin: Upload, count: int | None) -> list[Shard]:
     """Afterwards `origin` has the id of the whole."""
+    if isinstance(origin, ArrayUpload):
+        check_capacity(cluster, *origin.survey())
+        origin.identify()
     with _all_or_none([]) as shards:
         if not cluster.sharded and count in (None, 1):
             shards.append(Shard(cluster, origin, 0, 0))
             shards[0].home()
             return shards
         layout, rows = origin.survey()
+        check_capacity(cluster, layout, rows)
         whole = None if origin.id else Content(layout)
         first_slot, ranges = rows, shard_ranges(rows, count)
         with progress_bar(origin.progress, "uploading", rows, "rows") as bar:

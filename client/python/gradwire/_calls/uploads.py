@@ -25,6 +25,7 @@ from gradwire._base.progress import progress_bar
 from gradwire._calls.ids import upload_id
 from gradwire._readers.columns import Table, split_element
 from gradwire._transport.connection import Connection
+from gradwire._transport.waiting import seconds_left
 from gradwire.v1 import data_pb2, service_pb2
 
 Part: TypeAlias = data_pb2.Batch | service_pb2.UploadCommit
@@ -34,8 +35,10 @@ _MESSAGES_WAITING = 16
 _SMALL_BYTES = 256 << 10
 
 
-def new_hold() -> data_pb2.Hold:
-    return data_pb2.Hold(holder=secrets.token_hex(16))
+def new_hold(*servers: Connection) -> data_pb2.Hold:
+    """For use on any of `servers`. It has a short lease only if all that have answered renew."""
+    lease = min((server.holds.lease for server in servers if server.features), default=0)
+    return data_pb2.Hold(holder=secrets.token_hex(16), idle_seconds=lease)
 
 
 def checked(expected_id: str, info: data_pb2.DatasetInfo) -> data_pb2.DatasetInfo:
@@ -54,6 +57,7 @@ class Content:
         self.row_count = 0
 
     def add(self, batch: data_pb2.Batch) -> data_pb2.Batch:
+        seconds_left()
         for column, data in zip(self._columns, batch.columns, strict=True):
             column.update(data)
         self._weights.update(batch.weights)
@@ -191,13 +195,16 @@ def _send_stream(
 
 
 class ArrayUpload(Upload):
-    """Refers to the user's arrays. The id, taken now, shows whether they change later."""
+    """Refers to the user's arrays. The id, taken once, shows whether they change later."""
 
     def __init__(self, table: Table, offered: Iterable[str], progress: bool | None) -> None:
         """`offered` are the names in the user's dict, of which `table` may have only some."""
         self._table, self._offered, self.progress = table, set(offered), progress
-        content = Content(table)
-        for batch in table.batches():
+
+    def identify(self) -> None:
+        """Hashes the arrays, which must come before they are sent."""
+        content = Content(self._table)
+        for batch in self._table.batches():
             content.add(batch)
         self.id = content.id
 

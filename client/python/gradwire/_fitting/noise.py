@@ -22,6 +22,7 @@ from gradwire._base.arrays import Array
 from gradwire._calls.likelihood_calls import Query, evaluate
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import TermPart
+from gradwire._likelihood.traces import LikelihoodTrace
 from gradwire._model import functions as f
 from gradwire._model.expression import Expression
 from gradwire._model.graph import walk
@@ -47,7 +48,7 @@ class Noise:
     names: tuple[str, ...]  # Of the free parameters.
     origins: tuple[str, ...]  # The ids of the uploads that its random simulations came from.
     # These are None if the fit has no random simulation, or was loaded from a file.
-    likelihood: Likelihood | None = None
+    likelihood: LikelihoodTrace | None = None
     inverse_hessian: Array | None = None
     of_parameters: bool = False  # Whether the last term is wanted too.
 
@@ -60,9 +61,8 @@ class Noise:
         with its derivative by each of those that were summed, and `gradients` by the parameters.
         """
         origins = {n._attribute._origin.id for n in walk(term) if n._operation == "integral"}
-        fit = self.likelihood
-        if fit is not None and not self._must_join(fit, cluster, origins):
-            fit = None
+        trace = self.likelihood
+        fit = trace.likelihood() if trace and self._must_join(trace, cluster, origins) else None
         if fit is None and origins.intersection(self.origins):
             warnings.warn(
                 "this sums over the fit's own simulation, and without the fit's likelihood the "
@@ -88,7 +88,7 @@ class Noise:
             variances += ((moves @ noise[np.ix_(fitted, fitted)]) * moves).sum(axis=1)
         return variances
 
-    def _must_join(self, fit: Likelihood, cluster: Cluster, origins: set[str]) -> bool:
-        if fit._cluster is not cluster or not all(d._let_go.alive for d in fit._datasets):
+    def _must_join(self, fit: LikelihoodTrace, cluster: Cluster, origins: set[str]) -> bool:
+        if fit._cluster is not cluster or not all(d._let_go.alive for d in fit.datasets()):
             return False
-        return self.of_parameters or any(d._origin.id in origins for d in fit._datasets)
+        return self.of_parameters or any(d._origin.id in origins for d in fit.datasets())

@@ -18,6 +18,7 @@ from gradwire._calls.sums import wrong_size
 from gradwire._fitting.result import ErrorChoice, FitResult, Simulation, Status
 from gradwire._handles.dataset import locate_rows, with_rows_located
 from gradwire._likelihood.likelihood import Likelihood
+from gradwire._likelihood.traces import LikelihoodTrace
 from gradwire._transport.cluster import Cluster
 from gradwire.v1 import fit_pb2
 
@@ -69,6 +70,7 @@ class Reader:
             )
         space, self._choice = likelihood._space, errors
         self._likelihood, self._names, self._given = likelihood, space.names, fixed
+        self._trace = LikelihoodTrace.of(likelihood)
         self._fixed = dict(zip(space.fixed_names, fixed or space.fixed_values, strict=True))
 
     def sent(self) -> SentLikelihood:
@@ -88,7 +90,7 @@ class Reader:
                 dict(zip(names, map(float, values), strict=True)),
                 self._fixed.copy(),
                 notes=self._located([str(outcome)]),
-                _likelihood=self._likelihood,
+                _likelihood=self._trace,
             )
         if len(outcome.values) != len(names):
             raise wrong_size("values", len(outcome.values), len(names))
@@ -112,7 +114,7 @@ class Reader:
             self._located(outcome.notes[:]),
             _SIMULATIONS.get(outcome.simulation),
             errors,
-            self._likelihood,
+            self._trace,
             self._choice,
             self._origins if outcome.HasField("errors") and outcome.errors.data_variances else (),
         )

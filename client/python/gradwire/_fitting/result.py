@@ -21,6 +21,7 @@ from gradwire._fitting.projections import Projection, project
 from gradwire._fitting.tables import table
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
+from gradwire._likelihood.traces import LikelihoodTrace
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.points import FittedName
 from gradwire._model.tags import Components
@@ -107,7 +108,7 @@ class FitResult:
     simulation: Simulation | None = None  # What the errors hold of its noise.
     # Most of many fits are never looked into, so these stay as they came until they are used.
     _errors: Errors | bytes | None = None
-    _likelihood: Likelihood | None = None
+    _likelihood: LikelihoodTrace | None = None
     _choice: ErrorChoice = None  # The `errors` that the fit was given.
     _origins: tuple[str, ...] = ()  # As in Noise.
 
@@ -159,12 +160,13 @@ class FitResult:
 
     @property
     def likelihood(self) -> Likelihood:
+        """The result itself holds no dataset. Those that have gone are sent again when used."""
         if self._likelihood is None:
             raise InvalidArgumentError(
                 "a result that was loaded or unpickled has no likelihood; gw.fit(nll, "
                 "result.point) has one, and propagate needs only a client="
             )
-        return self._likelihood
+        return self._likelihood.likelihood()
 
     def propagate(
         self, expression: Operand | Mapping[str, Operand], *, client: Client | None = None

@@ -80,6 +80,7 @@ class Dataset:
         self._row_count = self._uploaded_row_count = sum(s.info.row_count for s in shards)
         self._weight_sum: float = reduce(add, (shard.info.weight_sum for shard in shards))
         self._nature = Nature()
+        self._trace: DatasetTrace | None = None
 
     @property
     def id(self) -> str:
@@ -192,7 +193,13 @@ class Dataset:
     def release(self) -> None:
         """Gives up this handle's hold. Other handles, and derived datasets, go on working."""
         self._let_go()
+        if self._trace is not None:
+            self._trace.released = True
         self._cluster.flush_releases()
+
+    def _traced(self) -> DatasetTrace:
+        self._trace = self._trace or DatasetTrace(self)
+        return self._trace
 
     def _declare(self, counts: bool, exact: bool | None, generated: int | None) -> None:
         """For a new upload, which is let go if it cannot be what it is said to be."""
@@ -250,6 +257,33 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<gradwire.Dataset {self.id[:12]}: {self.row_count} rows of {self.column_names}>"
+
+
+class DatasetTrace:
+    """Stands for a dataset without holding it, and can make a handle on it again."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.released = not dataset._let_go.alive  # By the user, which is final.
+        self._handle = weakref.ref(dataset)
+        self._cluster, self._shards, self._origin = (
+            dataset._cluster,
+            dataset._shards,
+            dataset._origin,
+        )
+        self._id, self._family = dataset.id, dataset._family
+        self._uploaded_row_count, self._nature = dataset._uploaded_row_count, dataset._nature
+
+    def dataset(self) -> Dataset:
+        """The handle that it stands for or, if that has gone, one that is sent at its first use."""
+        if (dataset := self._handle()) is not None:
+            return dataset
+        shards = [shard.successor() for shard in self._shards]
+        dataset = Dataset(self._cluster, shards, self._origin, self._id, self._family)
+        dataset._uploaded_row_count, dataset._nature = self._uploaded_row_count, self._nature
+        dataset._trace, self._handle = self, weakref.ref(dataset)
+        if self.released:
+            dataset._let_go()
+        return dataset
 
 
 def _one_point(call: str, kernel: Kernel, point: Point) -> Points:

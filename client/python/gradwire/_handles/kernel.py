@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -228,6 +228,18 @@ class Kernel:
         chain = arguments(self, self._space.resolve(point), derivatives_field(gradient))
         _check_integrals(chain)
         return chain
+
+    def _with_datasets(self, swap: Callable[[Any], Any]) -> Kernel:
+        """The same kernel, with `swap` of each dataset that its integrals read."""
+        if not self._integrals:
+            return self
+        twin = object.__new__(Kernel)
+        vars(twin).update(vars(self))
+        twin._integrals = {
+            name: (integrand._with_datasets(swap), swap(dataset))
+            for name, (integrand, dataset) in self._integrals.items()
+        }
+        return twin
 
     def _points_for(self, point: Point) -> Points:
         """The points as the server takes them."""

@@ -226,7 +226,8 @@ class Cluster:
 def private_cluster(flags: list[str]) -> Cluster:
     """Starts a server, which ends when the cluster is closed or nothing refers to it."""
     check_not_forked()
-    server = PrivateServer(flags)
+    # Its holds must outlast any suspension of this process, and end with it anyway.
+    server = PrivateServer([f"--idle_seconds={2**32 - 1}", *flags])
     settings = ConnectionSettings(server.address, overload_timeout=_PRIVATE_OVERLOAD_SECONDS)
     return Cluster(settings, server)
 

@@ -16,7 +16,7 @@ from gradwire._base.errors import (
 from gradwire._transport.addresses import Target
 from gradwire._transport.channel import Channel, Shape, check_not_forked
 from gradwire._transport.connection_settings import ConnectionSettings
-from gradwire._transport.holds import Holds
+from gradwire._transport.holds import LEASE_SECONDS, Holds
 from gradwire._transport.private_server import PrivateServer
 from gradwire._transport.waiting import Backoff, seconds_left
 from gradwire.v1 import service_pb2
@@ -88,7 +88,9 @@ class Connection:
             if server is not None:
                 server.stop()
 
-        self.holds = Holds(self._method("Release"), disconnect)
+        self.holds = Holds(
+            self._method("Release"), self._method("Renew"), channel.read_token, disconnect
+        )
         weakref.finalize(self, self.holds.close_later).atexit = False
 
     def _method(self, name: str, shape: Shape = "unary_unary") -> Callable[..., Any]:
@@ -113,6 +115,10 @@ class Connection:
     def note(self, status: service_pb2.StatusResponse) -> None:
         self.features, self.limits = frozenset(status.features), dict(status.limits)
         self.instance = status.server_instance
+        if "renew" in self.features:
+            # A private server ends with this process, so its holds need never lapse.
+            self.holds.lease = LEASE_SECONDS if self._server is None else 0
+            self.holds.renew_within(self.limits["idle_seconds"])
 
     def heard_from(self, instance: str) -> None:
         """Tells a restart, after which one process answers, from a balancer that scatters calls."""

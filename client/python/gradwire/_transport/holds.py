@@ -1,4 +1,4 @@
-"""Lets go of datasets, and finally of the channel, on a thread of its own.
+"""Renews and lets go of datasets, and finally closes the channel, on a thread of its own.
 
 A finaliser can run on any thread, in the middle of anything, gRPC's own locks included. So all that
 one does is put an item on a SimpleQueue, which is safe there, and this thread does the rest.
@@ -13,17 +13,22 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TypeAlias
 
 import grpc
 
-from gradwire._base.errors import waiting_may_help
+from gradwire._base.errors import Error, waiting_may_help
 from gradwire._transport.waiting import Backoff, current_deadline
 from gradwire.v1 import service_pb2
 
 Claim: TypeAlias = tuple[str, str]  # A dataset's id, and the holder.
 
+# How long a hold outlives a client that has died. One that was only suspended sends its data again.
+LEASE_SECONDS = 180
+
+_RENEWALS_IN_A_LEASE = 4
+_RENEWAL_CLAIMS = 4096  # In one request.
 _RELEASE_SECONDS = 5
 _ALL_OWED: Claim = "", ""
 
@@ -31,8 +36,17 @@ _ALL_OWED: Claim = "", ""
 class Holds:
     """The claims that one connection has made. Thread-safe."""
 
-    def __init__(self, release: Callable[..., object], disconnect: Callable[[], None]) -> None:
-        self._release = release
+    def __init__(
+        self,
+        release: Callable[..., object],
+        renew: Callable[..., service_pb2.RenewResponse],
+        read_token: Callable[[], None],
+        disconnect: Callable[[], None],
+    ) -> None:
+        self.lease = 0  # The idle time to ask for. 0 is the server's longest.
+        self._release, self._renew, self._read_token = release, renew, read_token
+        self._pause = math.inf  # Between renewals.
+        self._renewed_at = time.monotonic()
         self._disconnect = disconnect
         self._claims: set[Claim] = set()
         self._owed: set[Claim] = set()  # Releases that did not get through.
@@ -50,6 +64,13 @@ class Holds:
         )
         self._thread.start()
         atexit.register(self.close)
+
+    def renew_within(self, seconds: int) -> None:
+        """Has the claims renewed often enough for a server that keeps them so long."""
+        pause = min(seconds, LEASE_SECONDS) / _RENEWALS_IN_A_LEASE
+        if pause != self._pause:
+            self._pause = pause
+            self._queue.put(threading.Event())  # It wakes the thread.
 
     def add(self, claim: Claim) -> None:
         self._claims.add(claim)
@@ -86,7 +107,7 @@ class Holds:
 
     def _run(self) -> None:
         try:
-            while (item := self._queue.get()) is not None:
+            while (item := self._next_item()) is not None:
                 if isinstance(item, threading.Event):
                     item.set()
                     continue
@@ -102,6 +123,36 @@ class Holds:
         finally:
             self._disconnect()
             atexit.unregister(self.close)
+
+    def _next_item(self) -> Claim | threading.Event | None:
+        """Renews the claims whenever that falls due meanwhile."""
+        while not self._closing and self._pause < math.inf:
+            left = self._renewed_at + self._pause - time.monotonic()
+            if left <= 0:
+                self._renew_all()
+                continue
+            with contextlib.suppress(Empty):
+                return self._queue.get(timeout=left)
+        return self._queue.get()
+
+    def _renew_all(self) -> None:
+        self._renewed_at = time.monotonic()
+        claims = list(self._claims.copy() - self._owed.copy())
+        try:
+            for first in range(0, len(claims), _RENEWAL_CLAIMS):
+                request = service_pb2.RenewRequest()
+                for dataset_id, holder in claims[first : first + _RENEWAL_CLAIMS]:
+                    hold = request.datasets.add(id=dataset_id).hold
+                    hold.holder, hold.idle_seconds = holder, self.lease
+                self.renew_within(self._renew(request, timeout=_RELEASE_SECONDS).idle_seconds)
+        except grpc.RpcError as failure:
+            # The next try comes after a quarter of the usual pause.
+            self._renewed_at = time.monotonic() - 0.75 * self._pause
+            if failure.code() == grpc.StatusCode.UNAUTHENTICATED:
+                with contextlib.suppress(Error):  # The user's next call reports it.
+                    self._read_token()
+        else:
+            self.release_again()
 
     def _send_owed(self) -> None:
         self._again = False

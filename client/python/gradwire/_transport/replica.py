@@ -77,7 +77,7 @@ class Replica(Connection):
 
     def _method(self, name: str, shape: Shape = "unary_unary") -> Callable[..., Any]:
         # A release has a short timeout, and may come at exit, when a future can start no thread.
-        blocks = name == "Release"
+        blocks = name in ("Release", "Renew")
         calls, start = self._calls, self.channel.method(name, shape, wait=blocks)
         if shape == "unary_unary":
             self._starts[name] = start
