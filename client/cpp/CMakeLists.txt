@@ -24,6 +24,7 @@ add_library(gradwire_client STATIC
   kernel.cc
   likelihood.cc
   likelihood_values.cc
+  loose_likelihood.cc
   names.cc
   outcomes.cc
   parcels.cc

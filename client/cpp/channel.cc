@@ -245,6 +245,11 @@ absl::Status Channel::Call(const v1::ReleaseRequest& request, Clock::time_point 
   return parts_->Unary(&Stub::Release, request, response, deadline);
 }
 
+absl::Status Channel::Call(const v1::RenewRequest& request, v1::RenewResponse& response,
+                           Clock::time_point deadline) const {
+  return parts_->Unary(&Stub::Renew, request, response, deadline);
+}
+
 absl::Status Channel::Probe(v1::StatusResponse& response, Clock::time_point deadline) const {
   return parts_->Unary(&Stub::Status, v1::StatusRequest(), response, deadline);
 }

@@ -63,9 +63,11 @@ class Channel {
   void Suspend() const;
   void Resume() const;
 
-  // These three have a deadline of their own in place of the thread's, and go on during a
+  // These four have a deadline of their own in place of the thread's, and go on during a
   // suspension.
   absl::Status Call(const v1::ReleaseRequest& request, Clock::time_point deadline) const;
+  absl::Status Call(const v1::RenewRequest& request, v1::RenewResponse& response,
+                    Clock::time_point deadline) const;
   absl::Status Probe(v1::StatusResponse& response, Clock::time_point deadline) const;
   // Whether a new connection gets an answer, even a refusal, from the process that gave the last.
   // Behind a balancer it may reach another.

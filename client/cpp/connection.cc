@@ -17,6 +17,12 @@ using namespace std::chrono_literals;
 constexpr int kMostResends = 5;  // Of one resource, in one call.
 constexpr size_t kMostOwedReleases = 65'536;
 
+// How long a hold outlives a client that has died. One that was only suspended sends its data
+// again.
+constexpr uint32_t kLeaseSeconds = 180;
+constexpr int kRenewalsInALease = 8;  // So that several in a row may fail.
+constexpr int kMostLeasesInARequest = 4096;
+
 std::chrono::milliseconds Until(Clock::time_point end) {
   return std::chrono::floor<std::chrono::milliseconds>(end - Clock::now());
 }
@@ -64,6 +70,11 @@ Connection::Connection(const std::string& address, const std::string& name, Cred
       replica_timeout_(options.replica_timeout),
       epoch_(std::move(epoch)),
       up_(!is_replica()) {}
+
+Connection::~Connection() {
+  if (CheckNotForked().ok()) Close();  // So that a renewal is not waited for.
+  renewals_.reset();
+}
 
 absl::Status Connection::Greet(std::chrono::milliseconds wait) const {
   const Clock::time_point end = After(wait);
@@ -264,8 +275,52 @@ absl::Status Connection::RenewToken(const absl::Status& refusal, bool& renewed) 
   return absl::OkStatus();
 }
 
+void Connection::Lease(v1::DatasetReference& reference) const {
+  if (!Has("renew").value_or(false)) return;
+  reference.mutable_hold()->set_idle_seconds(kLeaseSeconds);
+  const std::lock_guard lock(mutex_);
+  leases_[reference.hold().holder()] = reference;
+  if (renewals_ != nullptr) return;
+  renewals_ = std::make_unique<Routine>([this] { return PauseBetweenRenewals(); },
+                                        [this] {
+                                          const absl::Status status = RenewLeases();
+                                          if (!absl::IsUnauthenticated(status)) return;
+                                          bool renewed = false;
+                                          RenewToken(status, renewed).IgnoreError();
+                                        });
+}
+
+std::chrono::milliseconds Connection::PauseBetweenRenewals() const {
+  return std::chrono::milliseconds(1000 * Within("idle_seconds", kLeaseSeconds) /
+                                   kRenewalsInALease);
+}
+
+absl::Status Connection::RenewLeases() const {
+  if (!up_) return absl::OkStatus();  // Its address may be another's by now.
+  std::vector<v1::RenewRequest> requests;
+  std::unique_lock lock(mutex_);
+  for (const auto& [holder, reference] : leases_) {
+    if (requests.empty() || requests.back().datasets_size() == kMostLeasesInARequest) {
+      requests.emplace_back();
+    }
+    *requests.back().add_datasets() = reference;
+  }
+  lock.unlock();
+  for (const v1::RenewRequest& request : requests) {
+    v1::RenewResponse response;
+    GW_RETURN_IF_ERROR(Call(request, response, After(5s)));
+    const std::lock_guard again(mutex_);
+    limits_["idle_seconds"] = std::max(response.idle_seconds(), 1U);
+  }
+  return absl::OkStatus();
+}
+
 void Connection::Release(const v1::ReleaseRequest& request) const {
   if (!CheckNotForked().ok()) return;  // The hold is the parent's.
+  {
+    const std::lock_guard lock(mutex_);
+    leases_.erase(request.holder());
+  }
   if (up_ && !ignoring_releases_) {
     Clock::time_point end = EndOfRelease();
     if (is_replica()) end = std::min(end, After(replica_timeout_));

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/channel.h"
 #include "client/cpp/failures.h"
+#include "client/cpp/together.h"
 #include "gradwire/client.h"
 
 namespace gradwire::internal {
@@ -41,6 +42,7 @@ class Connection final : public Channel {
   // With an `epoch` the server is a replica, which starts as down. Without, it is always up.
   Connection(const std::string& address, const std::string& name, Credentials credentials,
              const ConnectOptions& options, std::shared_ptr<Epoch> epoch);
+  ~Connection();
 
   const std::string& address() const { return address_; }
 
@@ -58,6 +60,9 @@ class Connection final : public Channel {
   absl::Status RetryToStore(const std::vector<const Resource*>& needs,
                             absl::FunctionRef<absl::Status()> attempt) const;
 
+  // Gives the hold a short idle time, and renews it in the background until its release, so that it
+  // lapses soon after this process ends. With a server that cannot renew, it does nothing.
+  void Lease(v1::DatasetReference& reference) const;
   // Brief, for destructors. A server that misses it is told when it next answers a call or, if it
   // is a replica, its watch. A hold that outlives all that ends by its idle time.
   void Release(const v1::ReleaseRequest& request) const;
@@ -70,6 +75,8 @@ class Connection final : public Channel {
   // Cancels a replica's calls, and any more until it is up again.
   void MarkDown(const absl::Status& cause) const;
 
+  // Learns the server's limits anew, if it answers soon.
+  void AskLimits() const { AskStatus(Clock::now()).IgnoreError(); }
   // The least of `wanted` and the limit of that name, as the server last gave it.
   uint64_t Within(const char* limit, uint64_t wanted) const;
   // Whether the server last named that feature. Absent if it has named none yet.
@@ -91,6 +98,8 @@ class Connection final : public Channel {
   // Returns whether the server has heard it.
   bool SendRelease(const v1::ReleaseRequest& request, Clock::time_point end) const;
   void SendOwedReleases(Clock::time_point end) const;
+  std::chrono::milliseconds PauseBetweenRenewals() const;
+  absl::Status RenewLeases() const;
   // Returns once a server answers, even with a refusal. Takes the time that passes off `wait_left`.
   absl::Status AwaitServer(const absl::Status& failure, Backoff& backoff,
                            std::chrono::milliseconds& wait_left) const;
@@ -109,6 +118,8 @@ class Connection final : public Channel {
   mutable std::vector<std::string> features_;
   mutable std::string why_down_ = "it has not answered yet";
   mutable std::vector<v1::ReleaseRequest> owed_releases_;
+  mutable std::map<std::string, v1::DatasetReference> leases_;  // By holder.
+  mutable std::unique_ptr<Routine> renewals_;                   // From the first lease on.
 };
 
 }  // namespace gradwire::internal

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "client/cpp/events.h"
 #include "client/cpp/node.h"
 #include "client/cpp/resources.h"
@@ -61,8 +63,43 @@ absl::Status UploadOnce(const Connection& connection, const Events& events, cons
   return wire->Finish();
 }
 
-Recipe UploadRecipe(const Events& events, uint64_t first_row) {
-  Recipe recipe{.id = events.Id(), .first_row = first_row};
+// What the servers would hold for us if they were empty. A replica that has yet to answer is taken
+// to be as large as the largest.
+double Capacity(const internal::Roster& roster) {
+  std::vector<uint64_t> limits;
+  for (const auto& replica : roster.replicas) {
+    limits.push_back(replica->Within("tenant_dataset_memory_bytes", UINT64_MAX));
+  }
+  const size_t unknown = std::erase(limits, UINT64_MAX);
+  if (limits.empty()) return std::numeric_limits<double>::infinity();
+  return std::accumulate(limits.begin(), limits.end(), 1.0 * unknown * std::ranges::max(limits));
+}
+
+// Refuses events that can never fit, before any time is spent on hashing them.
+absl::Status CheckCapacity(const internal::Cluster& cluster, const Events& events) {
+  double words = events.weighted() ? 1 : 0;
+  for (const ir::ColumnSchema& schema : events.schemas()) words += schema.kind.parts();
+  const double needed = words * events.row_count() * sizeof(double);
+  double capacity = 0;
+  GW_RETURN_IF_ERROR(cluster.Survey([&](const internal::Roster& roster) {
+    if (needed > Capacity(roster)) {
+      // A server may have been restarted with more memory since it last told us.
+      for (const auto& replica : roster.Live()) replica->AskLimits();
+    }
+    capacity = Capacity(roster);
+  }));
+  if (needed <= capacity) return absl::OkStatus();
+  const bool shared = cluster.Within("tenant_dataset_memory_bytes", UINT64_MAX) <
+                      cluster.Within("dataset_memory_bytes", UINT64_MAX);
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the dataset needs %.1f MiB, but the limit is %.1f MiB (--%sdataset_memory_mib)%s",
+      needed / (1 << 20), capacity / (1 << 20), shared ? "tenant_" : "",
+      cluster.replicated() ? " on all replicas together" : ""));
+}
+
+absl::StatusOr<Recipe> UploadRecipe(const Events& events, uint64_t first_row) {
+  Recipe recipe{.first_row = first_row};
+  GW_ASSIGN_OR_RETURN(recipe.id, events.Id());
   recipe.send = [events, first_row, id = recipe.id](
                     const Connection& replica, const v1::Hold& hold,
                     const Holding*) -> absl::StatusOr<v1::DatasetInfo> {
@@ -143,6 +180,7 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   }
   GW_ASSIGN_OR_RETURN(const Events events,
                       Events::Of(columns, options.counts ? options.counts : options.weights));
+  GW_RETURN_IF_ERROR(CheckCapacity(*cluster_, events));
   if (options.counts) GW_RETURN_IF_ERROR(CheckCounts(*options.counts));
   const uint64_t rows = events.row_count();
   if (options.generated != 0 && options.generated < rows && !options.counts) {
@@ -154,12 +192,16 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
   std::vector<Recipe> recipes;
   for (uint64_t k = 0; k < count; ++k) {
     const uint64_t first = internal::Boundary(rows, count, k);
-    recipes.push_back(
+    GW_ASSIGN_OR_RETURN(
+        recipes.emplace_back(),
         UploadRecipe(events.Slice(first, internal::Boundary(rows, count, k + 1)), first));
     recipes.back().idle_seconds = idle_seconds;
     recipes.back().slot = internal::FirstSlot(recipes.front().id) + k;
   }
-  std::string id = count == 1 ? recipes.front().id : events.Id();
+  std::string id = recipes.front().id;
+  if (count > 1) {
+    GW_ASSIGN_OR_RETURN(id, events.Id());
+  }
   v1::LikelihoodDataset nature;
   nature.set_origin(std::stoull(id.substr(0, 16), nullptr, 16));
   nature.set_counts(options.counts.has_value());

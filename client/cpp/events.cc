@@ -133,12 +133,17 @@ Events Events::Slice(uint64_t first, uint64_t end) const {
   return slice;
 }
 
-std::string Events::Id() const {
+absl::StatusOr<std::string> Events::Id() const {
   ir::DatasetHasher hasher(schemas_, weighted());
-  for (size_t k = 0; k < arrays_.size(); ++k) {
-    hasher.AddColumn(k, arrays_[k].bytes().data(), arrays_[k].bytes().size());
+  for (size_t k = 0; k < arrays_.size() + weighted(); ++k) {
+    const bool is_column = k < arrays_.size();
+    for (auto rest = (is_column ? arrays_[k] : *weights_).bytes(); !rest.empty();) {
+      GW_RETURN_IF_ERROR(CheckDeadline());
+      const size_t size = std::min<size_t>(rest.size(), kChunkBytes);
+      is_column ? hasher.AddColumn(k, rest.data(), size) : hasher.AddWeights(rest.data(), size);
+      rest = rest.subspan(size);
+    }
   }
-  if (weights_) hasher.AddWeights(weights_->bytes().data(), weights_->bytes().size());
   return hasher.Id(row_count_);
 }
 

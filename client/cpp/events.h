@@ -31,7 +31,8 @@ class Events {
   Events Slice(uint64_t first, uint64_t end) const;
 
   // Reads every byte.
-  std::string Id() const;
+  // Fails only if the deadline passes.
+  absl::StatusOr<std::string> Id() const;
 
   // Of one event on the wire.
   uint64_t row_bytes() const;

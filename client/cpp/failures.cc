@@ -34,10 +34,16 @@ bool Says(const absl::Status& status, std::initializer_list<const char*> phrases
 
 absl::Status Failure(absl::StatusCode code, const std::string& message, absl::string_view detail) {
   v1::ErrorDetail parsed;
-  if (detail.empty() || !parsed.ParseFromString(std::string(detail))) return {code, message};
+  // A server's gRPC resets calls with HTTP/2's ENHANCE_YOUR_CALM while its buffers are full.
+  if (absl::StrContains(message, "RST_STREAM with error code 11")) {
+    parsed.set_waiting_may_help(true);
+    parsed.set_too_many_calls(true);
+  } else if (detail.empty() || !parsed.ParseFromString(std::string(detail))) {
+    return {code, message};
+  }
   const std::string& id = parsed.request_id();
   absl::Status status(code, id.empty() ? message : absl::StrCat(message, " (request ", id, ")"));
-  status.SetPayload(kDetailPayload, absl::Cord(detail));
+  status.SetPayload(kDetailPayload, absl::Cord(parsed.SerializeAsString()));
   if (parsed.diagnostics_size() > 0) {
     CopyPayloads(ir::ToStatus(ir::FromProto(parsed.diagnostics(0))), status);
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cpp/loose_likelihood.h"
 #include "client/cpp/relay.h"
 #include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
@@ -124,7 +125,8 @@ absl::StatusOr<Study> Study::Of(const Likelihood& likelihood, const NamedValues&
     return absl::InvalidArgumentError("the likelihood has no free parameters to fit");
   }
   GW_ASSIGN_OR_RETURN(const std::vector<double> values, parameters.FixedValuesWith(fixed));
-  Study study{.likelihood = likelihood, .errors = errors};
+  const Likelihood held = likelihood.Held();
+  Study study{.likelihood = held, .loose = Loose(held), .errors = errors};
   for (size_t k = 0; k < values.size(); ++k) study.fixed[parameters.fixed_names()[k]] = values[k];
   return study;
 }

@@ -27,8 +27,9 @@ struct Study {
   // An empty `start` means the start values.
   v1::FitTask& AddTask(const Point& start);
 
-  Likelihood likelihood;
-  NamedValues fixed;  // Of all the fixed parameters.
+  Likelihood likelihood;  // It holds its datasets.
+  Likelihood loose;       // The same for results, which must not.
+  NamedValues fixed;      // Of all the fixed parameters.
   ErrorMethod errors;
   std::vector<v1::FitTask> tasks;
 

@@ -87,6 +87,12 @@ absl::StatusOr<Kernel> CompiledKernel::Send(std::shared_ptr<const Cluster> clust
   return Access::KernelOf(std::move(compiled), cached);
 }
 
+Kernel CompiledKernel::WithModel(const Model& model) const {
+  return Access::KernelOf(
+      std::shared_ptr<const CompiledKernel>(new CompiledKernel(cluster_, model, uses_)),
+      /*was_cached=*/true);
+}
+
 CompiledKernel::CompiledKernel(std::shared_ptr<const Cluster> cluster, const Model& model,
                                std::vector<Use> uses)
     : cluster_(std::move(cluster)),

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -44,6 +45,14 @@ struct LoweredIntegral {
   // The outermost ones, in the order of their parameters.
   static const std::vector<std::shared_ptr<const LoweredIntegral>>& In(const Model& model) {
     return model.contents_->integrals;
+  }
+
+  // `model`, with these in place of its own. They must stand for the same sums.
+  static Model Replace(const Model& model,
+                       std::vector<std::shared_ptr<const LoweredIntegral>> integrals) {
+    auto contents = std::make_shared<Model::Contents>(*model.contents_);
+    contents->integrals = std::move(integrals);
+    return Model(std::move(contents));
   }
 
   Model integrand;

@@ -66,7 +66,7 @@ absl::Status RefusalOf(const Study& study, size_t task) {
 absl::StatusOr<FitResult> ResultOf(const Study& study, size_t task) {
   const ParameterList& parameters = study.likelihood.parameters();
   const size_t side = parameters.names().size();
-  FitResult result{.likelihood = study.likelihood,
+  FitResult result{.likelihood = study.loose,
                    .objective = kNaN,
                    .fixed = study.fixed,
                    .errors = std::vector(side, kNaN),

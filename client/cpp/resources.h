@@ -37,6 +37,9 @@ class CompiledKernel final : public Resource {
     return SendTo(connection).status();
   }
 
+  // The same kernel, for a model that differs only in the datasets of its integrals.
+  Kernel WithModel(const Model& model) const;
+
   // Fails for a Hessian that the server would refuse.
   absl::Status CheckUse(const Use& use) const;
 
@@ -82,6 +85,9 @@ struct Access {
   }
   static Kernel KernelOf(std::shared_ptr<const CompiledKernel> compiled, bool was_cached) {
     return {std::move(compiled), was_cached};
+  }
+  static Dataset DatasetOf(std::shared_ptr<const HeldDataset> held) {
+    return Dataset(std::move(held));
   }
   static Likelihood LikelihoodOf(std::shared_ptr<const LikelihoodParts> parts) {
     return Likelihood(std::move(parts));

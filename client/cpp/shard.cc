@@ -79,6 +79,7 @@ Holding::Holding(std::shared_ptr<const Connection> replica, std::shared_ptr<cons
   reference_.set_id(recipe_->id);
   reference_.mutable_hold()->set_holder(RandomHolder());
   reference_.mutable_hold()->set_idle_seconds(recipe_->idle_seconds);
+  if (recipe_->idle_seconds == 0) replica_->Lease(reference_);
 }
 
 Holding::~Holding() {
@@ -106,17 +107,42 @@ absl::Status Holding::Resend(const Connection&) const {
   return CannotResend(*recipe_, status);
 }
 
+std::shared_ptr<const Shard> Shard::Loose(const std::shared_ptr<const Shard>& shard) {
+  if (shard->followed_) return shard;
+  const auto loose = std::make_shared<Shard>(shard->recipe_, shard->info_);
+  loose->followed_ = shard;
+  return loose;
+}
+
+std::shared_ptr<const Shard> Shard::Held(const std::shared_ptr<const Shard>& shard) {
+  if (!shard->followed_) return shard;
+  if (auto followed = shard->followed_->lock()) return followed;
+  return std::make_shared<Shard>(shard->recipe_, shard->info_);
+}
+
 std::shared_ptr<const Holding> Shard::holding() const {
+  if (followed_) {
+    const auto followed = followed_->lock();
+    return followed == nullptr ? nullptr : followed->holding();
+  }
   const std::lock_guard lock(mutex_);
   return holding_;
 }
 
 std::shared_ptr<const Holding> Shard::HoldingIfSettled(const Roster& roster) const {
+  if (followed_) {
+    const auto followed = followed_->lock();
+    return followed == nullptr ? nullptr : followed->HoldingIfSettled(roster);
+  }
   const std::lock_guard lock(mutex_);
   return epoch_ >= roster.epoch && !holding_->crowded_out() ? holding_ : nullptr;
 }
 
 absl::StatusOr<std::shared_ptr<const Holding>> Shard::Settle(const Roster& roster) const {
+  if (followed_) {
+    const auto followed = followed_->lock();
+    return followed == nullptr ? Shard(recipe_, info_).Settle(roster) : followed->Settle(roster);
+  }
   // Declared first, so that its release comes after other threads may go on.
   std::shared_ptr<const Holding> current;
   {
@@ -137,6 +163,9 @@ absl::StatusOr<std::shared_ptr<const Holding>> Shard::Settle(const Roster& roste
 
   auto next = Move(roster, current);
   if (!next.ok()) {
+    if (current == nullptr && absl::IsDataLoss(next.status()) && !info_.id().empty()) {
+      return CannotResend(*recipe_, next.status());
+    }
     if (current == nullptr) return WithContext(recipe_->label, next.status());
     if (current->crowded_out() || !roster.IsLive(current->replica())) {
       return CannotResend(*recipe_, next.status());
@@ -180,7 +209,7 @@ absl::StatusOr<std::shared_ptr<const Holding>> Shard::Move(
     auto holding = std::make_shared<const Holding>(replica, recipe_);
     auto info = holding->Send();
     if (info.ok()) {
-      if (current == nullptr) info_ = *std::move(info);
+      if (info_.id().empty()) info_ = *std::move(info);
       return holding;
     }
     if (RoomIn(info.status()) == Room::kNotTheCause) return info.status();

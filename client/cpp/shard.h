@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,10 +22,10 @@ class Shard;
 // How to put a shard on any replica, under any hold. Immutable.
 struct Recipe {
   std::string id;
-  std::string whole_id;  // That of its dataset.
-  std::string label;     // What messages call it.
-  uint32_t idle_seconds = 0;
-  uint64_t first_row = 0;  // In the upload that it came from.
+  std::string whole_id;       // That of its dataset.
+  std::string label;          // What messages call it.
+  uint32_t idle_seconds = 0;  // Zero for a hold that is renewed.
+  uint64_t first_row = 0;     // In the upload that it came from.
   uint64_t slot = 0;
   // A derived shard keeps its source's recipe but not its hold, so the server can drop the source.
   std::shared_ptr<const Recipe> source;
@@ -66,6 +67,15 @@ class Shard {
  public:
   // Sends nothing yet.
   explicit Shard(Recipe recipe) : recipe_(std::make_shared<Recipe>(std::move(recipe))) {}
+  // The same, for one that a server has described before.
+  Shard(std::shared_ptr<const Recipe> recipe, v1::DatasetInfo info)
+      : recipe_(std::move(recipe)), info_(std::move(info)) {}
+
+  // A loose shard holds nothing itself. It uses the hold of `shard` while that lives, and after
+  // that is sent for each call that settles it.
+  static std::shared_ptr<const Shard> Loose(const std::shared_ptr<const Shard>& shard);
+  // The same events as a shard that is not loose.
+  static std::shared_ptr<const Shard> Held(const std::shared_ptr<const Shard>& shard);
 
   const std::shared_ptr<const Recipe>& recipe() const { return recipe_; }
   // As a server first gave it. Only for a shard that has been settled.
@@ -86,6 +96,7 @@ class Shard {
       const Roster& roster) const;
 
   const std::shared_ptr<const Recipe> recipe_;
+  std::optional<std::weak_ptr<const Shard>> followed_;  // Set in a loose one.
   mutable v1::DatasetInfo info_;  // Written once, before any other thread can see the shard.
   mutable std::mutex mutex_;      // Guards the rest.
   mutable std::condition_variable moved_;

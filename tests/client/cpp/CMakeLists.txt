@@ -1,7 +1,7 @@
 gradwire_test(client_test
-  SOURCES access_test.cc client_test.cc expression_test.cc fit_test.cc likelihood_test.cc
-          matrices_test.cc model_file_test.cc recovery_test.cc replica_failures_test.cc
-          replicas_test.cc server_process.cc waiting_test.cc wire_test.cc
+  SOURCES access_test.cc client_test.cc expression_test.cc fit_test.cc holds_test.cc
+          likelihood_test.cc matrices_test.cc model_file_test.cc recovery_test.cc
+          replica_failures_test.cc replicas_test.cc server_process.cc waiting_test.cc wire_test.cc
   LIBRARIES gradwire_client gradwire_grpc GTest::gtest_main)
 gradwire_reads_grpc_headers(wire_test.cc)
 

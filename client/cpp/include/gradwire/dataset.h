@@ -33,7 +33,7 @@ struct UploadOptions {
   uint64_t generated = 0;
   // What messages call the dataset, beside its id. It is not sent.
   std::string name;
-  // How long the server keeps the dataset unused. Zero asks for as long as it allows.
+  // How long the server keeps the dataset unused. Zero means for as long as this process holds it.
   std::chrono::seconds idle_time{0};
   // How many shards to cut it into, up to 65,536. Zero leaves it whole on a single server, and on
   // replicas goes by the number of events: see docs/replicas.md.

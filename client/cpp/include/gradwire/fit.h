@@ -79,7 +79,7 @@ struct FitResult {
   // The value and error of a free parameter.
   absl::StatusOr<Estimate> Find(const std::string& name) const;
 
-  Likelihood likelihood;
+  Likelihood likelihood;  // It holds no dataset: see Likelihood::Held.
   FitStatus status = FitStatus::kFailed;
   double objective = 0;  // The likelihood's value. NaN if the fit failed.
   Point values;

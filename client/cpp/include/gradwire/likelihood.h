@@ -52,7 +52,8 @@ struct LikelihoodExplanation {
   std::vector<Explanation> integrals;        // From "@integral0" on.
 };
 
-// Holds its datasets. Immutable, cheap to copy, and safe to share between threads.
+// Holds its datasets, unless it is a FitResult's. Immutable, cheap to copy, and safe to share
+// between threads.
 class Likelihood {
  public:
   // Compiles `intensity`, whose root must be real.
@@ -79,6 +80,10 @@ class Likelihood {
   // Fixes parameters at these values. The models are compiled anew, so that what only events and
   // fixed parameters decide is computed once.
   absl::StatusOr<Likelihood> Fix(const NamedValues& values) const;
+
+  // The same likelihood, holding its datasets. That of a FitResult does not, so once every other
+  // handle has gone, each call on it sends them again.
+  Likelihood Held() const;
 
   // Those of all its parts, by first appearance. They give the order of every point and gradient.
   const ParameterList& parameters() const;
