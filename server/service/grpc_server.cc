@@ -165,7 +165,7 @@ class GrpcServer : public Server {
     if (!options_.own_user_only) umask(mask);
     const absl::Cleanup restore = [mask] { umask(mask); };
     return calls_.Open(builder, options_.addresses.calls, options_.tls,
-                       {.message_bytes = kMostMessageBytes,
+                       {.message_bytes = MostRequestBytes(options_.network_bytes),
                         .connection_calls = static_cast<int>(limits.tenant_calls) + kSpareCalls,
                         .threads = static_cast<int>(limits.calls) + kSpareCalls,
                         .buffer_bytes = options_.network_bytes,
