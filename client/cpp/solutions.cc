@@ -125,7 +125,7 @@ std::vector<std::vector<size_t>> internal::GroupSolutions(const std::vector<FitR
   for (size_t k = 0; k < results.size(); ++k) {
     if (results[k].converged()) order.push_back(k);
   }
-  std::ranges::stable_sort(order, {}, [&](size_t k) { return results[k].objective; });
+  std::ranges::sort(order, {}, [&](size_t k) { return std::pair(results[k].objective, k); });
   std::vector<std::vector<size_t>> groups;
   for (const size_t k : order) {
     const auto home = std::ranges::find_if(groups, [&](const std::vector<size_t>& group) {

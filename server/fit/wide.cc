@@ -158,7 +158,8 @@ class Widening {
     GW_ASSIGN_OR_RETURN(const Binding softened, Rewritten(binding, Output::kSoftened, offset));
     Vector& fixed = wide_.objective.fixed;
     bool found = false;
-    for (double t = kFirstT; t >= kLastT && t < kMostT; t = found ? t / kCooling : t * kHeating) {
+    double t = kFirstT;
+    while (t >= kLastT && t < kMostT) {
       fixed.back() = 1 / t;
       Sum sum = taken_.Bind(softened, dataset, 0);
       sum.weighting = runtime::Weighting::kRoot;  // No weight may be negative.
@@ -167,6 +168,7 @@ class Widening {
       if (std::isnan(step) || (found && std::isinf(step))) break;
       found = std::isfinite(step);
       if (found) fixed[first_offset_ + offset] += step;
+      t = found ? t / kCooling : t * kHeating;
     }
     return absl::OkStatus();
   }

@@ -70,7 +70,7 @@ absl::StatusOr<std::shared_ptr<const EventSource::Made>> EventSource::Find(const
 }
 
 std::string EventSource::NameOfWeights(Weighting weighting) const {
-  const std::string name = absl::StrCat("/weights/", static_cast<int>(weighting));
+  std::string name = absl::StrCat("/weights/", static_cast<int>(weighting));
   if (!bootstrap_) return name;
   return absl::StrCat(name, bootstrap_->counts ? "/counts/" : "/", bootstrap_->seed, "/",
                       first_row_);
