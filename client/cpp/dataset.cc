@@ -67,6 +67,7 @@ absl::Status UploadOnce(const Connection& connection, const Events& events, cons
 // to be as large as the largest.
 double Capacity(const internal::Roster& roster) {
   std::vector<uint64_t> limits;
+  limits.reserve(roster.replicas.size());
   for (const auto& replica : roster.replicas) {
     limits.push_back(replica->Within("tenant_dataset_memory_bytes", UINT64_MAX));
   }

@@ -179,7 +179,8 @@ TEST(ReplicaMemory, ADatasetLargerThanAnyOneIsSummedWholeOrNotAtAll) {
   const Trio servers({"--dataset_memory_mib=4"});
   const Client client = servers.Connect({.restart_wait = 200ms, .overload_wait = 50ms});
   const Kernel kernel = Compile(client, Column("x"));
-  EXPECT_THAT(client.Upload({{"x", Counting(2'000'000)}}),
+  // Four shards of 2.9 MiB are less than the three have together, but each has room for only one.
+  EXPECT_THAT(client.Upload({{"x", Counting(1'500'000)}}, {.shards = 4}),
               FailsWith(kExhausted, "no replica has room"));
   EXPECT_THAT(ShardCounts(client), ElementsAre(0, 0, 0));
 

@@ -45,7 +45,10 @@ TEST(Overload, WhatCannotSucceedIsNotTriedAgain) {
   const ServerProcess server({"--dataset_memory_mib=1"});
   const Client client = Client::Connect(server.address(), {.overload_wait = 1h}).value();
   const Deadline deadline(1min);
-  EXPECT_THAT(client.Upload({{"x", Counting(200'000)}}), FailsWith(kExhausted, "(request "));
+  // Just under 1 MiB, so that the client sends it, and just over once the server has padded it.
+  const Array column = Counting(43'690);
+  EXPECT_THAT(client.Upload({{"x", column}, {"y", column}, {"z", column}}),
+              FailsWith(kExhausted, "(request "));
 }
 
 TEST(LoweredLimits, RequestsAreCutToFit) {
