@@ -234,9 +234,9 @@ def test_command_line(start_server, certificates, tokens, tmp_path, monkeypatch,
 
 
 def test_error_names_the_request_in_the_servers_log(start_server, capfd):
-    with gw.connect(start_server("--dataset_memory_mib=1").address) as client:
+    with gw.connect(start_server("--max_column_parts=1").address) as client:
         with pytest.raises(gw.ResourceExhaustedError) as caught:
-            client.upload({"x": [0.0] * 200_000})
+            client.upload({"x": [0.0], "y": [0.0]})
         request_id, log = caught.value.request_id, ""
         assert str(caught.value).endswith(f" (request {request_id})")
         with gw.deadline(60):
