@@ -98,14 +98,11 @@ Task<Local> CrossInfinity(Probe& probe, const Verdict& verdict) {
   if (!(std::abs(doubled.value - local.value) < kAsLow * unit)) co_return Local();
   const Local least = co_await probe.At(scaled(std::ldexp(1, -kMostHalvings)), Want::kGradient);
   if (std::abs(least.value - local.value) < kAsLow * unit) co_return Local();
-  Local lowest;
-  for (int count = 0; count < 2 * kMostHalvings; ++count) {
-    Local trial =
-        co_await probe.At(scaled(std::ldexp(count % 2 == 0 ? 1 : -1, -count / 2)), Want::kGradient);
-    if (trial.value < std::min(lowest.value, local.value - kAsLow * unit))
-      lowest = std::move(trial);
+  for (int halvings = 0; halvings < kMostHalvings; ++halvings) {
+    Local trial = co_await probe.At(scaled(-std::ldexp(1, -halvings)), Want::kGradient);
+    if (!trial.valid() || std::abs(trial.value - local.value) > unit) co_return trial;
   }
-  co_return lowest;
+  co_return Local();
 }
 
 Task<Plateau> ExplorePlateau(Probe& probe, const Verdict& verdict, Vector start) {

@@ -18,7 +18,8 @@ Task<Verdict> TurnIdlePhases(Probe& probe, Verdict verdict);
 Task<Local> CrossPeriods(Probe& probe, const Verdict& verdict);
 
 // Coefficients that have run off together, as those of 1 + a x + b x^2 can, may come back with the
-// other sign. The result is invalid unless that leads lower.
+// other sign. This gives the point on that side at which their size begins to matter, or an
+// invalid one if they have not run off.
 Task<Local> CrossInfinity(Probe& probe, const Verdict& verdict);
 
 struct Plateau {

@@ -67,13 +67,13 @@ class Search {
       }
       if (!from.valid() && ending.status == v1::FIT_STATUS_SINGULAR) {
         from = co_await CrossInfinity(probe_, *ending.verdict);
-        if (from.valid()) ending.plateau = ending.verdict->Undetermined().front();
       }
       if (!from.valid()) break;
       Local examined = co_await probe_.At(from.point, Want::kVerdict);
       Ending next = co_await Attempt(std::move(examined.valid() ? examined : from));
       // A minimum just beyond a bound may be lower by very little.
-      if (!(next.value < ending.value) || (!next.verdict && !ending.plateau)) break;
+      const bool refutes = ending.plateau || next.value < ending.value - plan_.unit;
+      if (!(next.value < ending.value) || (!next.verdict && !refutes)) break;
       ending = std::move(next);
     }
     co_return ending;

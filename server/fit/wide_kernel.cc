@@ -134,8 +134,14 @@ class Widener {
 
   // Any shift near that of the largest term will do. A floor has no derivative to cancel.
   WideValue Sum(Op op, std::span<const WideValue> terms) {
-    ValueId largest = w_.Real(kLeastShift);
-    for (const WideValue& term : terms) largest = Call(Op::kMax, largest, LogMagnitude(w_, term));
+    const ValueId least = w_.Real(kLeastShift);
+    ValueId largest = least, furthest = least;
+    for (const WideValue& term : terms) {
+      largest = Call(Op::kMax, largest, LogMagnitude(w_, term));
+      furthest = Call(Op::kMax, furthest, ShiftOf(term));
+    }
+    // Terms that are all exactly 0 may still have derivatives.
+    largest = Where(Call(Op::kEqual, largest, least), furthest, largest);
     const ValueId shift = Call(Op::kFloor, largest), most = w_.Real(kMostExponent);
     std::vector<ValueId> scaled;
     for (const WideValue& term : terms) {
