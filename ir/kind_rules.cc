@@ -52,6 +52,8 @@ class Inference {
         return Join(kNumber);
       case KindRule::kNumberToReal:
         return All(kNumber, Kind::Real());
+      case KindRule::kNumberToComplex:
+        return All(kNumber, Kind::Complex());
       case KindRule::kReals:
         return All(kReal, Kind::Real());
       case KindRule::kRealsToComplex:
@@ -73,6 +75,8 @@ class Inference {
       case KindRule::kLookup:
         if (Literal<Table>().empty()) return Fault(kBadShape, "the table is empty");
         return All(kInt, Kind::Real());
+      case KindRule::kPick:
+        return Pick();
       case KindRule::kLinearAlgebra:
         return LinearAlgebra();
     }
@@ -138,6 +142,20 @@ class Inference {
     if (At(1).is_number() && At(2).is_number()) return Kind::Complex();
     return Fault(At(1).base == At(2).base ? kBadShape : kKindMismatch, "one branch is ",
                  ToString(At(1)), " but the other is ", ToString(At(2)));
+  }
+
+  absl::StatusOr<Kind> Pick() const {
+    GW_RETURN_IF_ERROR(Expect(0, kInt));
+    Kind joined = Kind::Real();
+    for (size_t k = 1; k < count_; ++k) {
+      GW_RETURN_IF_ERROR(Expect(k, kNumber));
+      if (kernel_.values()[instruction_.operands[k]].value_class == ValueClass::kEvent) {
+        return Fault(kKindMismatch, "operand ", k, " (%", instruction_.operands[k],
+                     ") reads an input, which an entry must not");
+      }
+      if (At(k).is_complex()) joined = At(k);
+    }
+    return joined;
   }
 
   absl::StatusOr<Kind> LinearAlgebra() const {
@@ -229,6 +247,12 @@ uint64_t ExpandedOperations(const Kernel& kernel, const Instruction& instruction
       return 2 * kMultiplyAdd * first.elements() * (2 + (first.rows <= 6 ? first.rows : 0));
     case Op::kLookup:
       return 32 + std::get<Table>(instruction.attribute).size();
+    case Op::kPick:
+      return (32 + joins) * kind.parts();
+    case Op::kErfcx:
+      return 100;
+    case Op::kFaddeeva:
+      return 200;
     case Op::kLgamma:  // Its derivative is a series.
       return 64;
     default:

@@ -47,6 +47,7 @@ constexpr OpInfo kTable[] = {
     {Op::kSinh, "sinh", nullptr, 1, 1, R::kNumbers, kFunction},
     {Op::kCosh, "cosh", nullptr, 1, 1, R::kNumbers, kFunction},
     {Op::kTanh, "tanh", nullptr, 1, 1, R::kNumbers, kFunction},
+    {Op::kFaddeeva, "faddeeva", nullptr, 1, 1, R::kNumberToComplex, kFunction},
 
     {Op::kAtan2, "atan2", nullptr, 2, 2, R::kReals, kJump},
     {Op::kAtan, "atan", nullptr, 1, 1, R::kReals, kPure},
@@ -60,6 +61,7 @@ constexpr OpInfo kTable[] = {
     {Op::kFloor, "floor", nullptr, 1, 1, R::kReals, kJump},
     {Op::kMin, "min", nullptr, 2, 2, R::kReals, kPure},
     {Op::kMax, "max", nullptr, 2, 2, R::kReals, kPure},
+    {Op::kErfcx, "erfcx", nullptr, 1, 1, R::kReals, kPure},
 
     {Op::kVector, "vector", nullptr, 1, kAnyNumber, R::kLinearAlgebra, kPure},
     {Op::kMatrix, "matrix", nullptr, 1, kAnyNumber, R::kLinearAlgebra, kPure, A::kShape},
@@ -86,6 +88,7 @@ constexpr OpInfo kTable[] = {
     {Op::kToReal, "to_real", nullptr, 1, 1, R::kToReal, kPure},
     {Op::kToInt, "to_int", nullptr, 1, 1, R::kToInt, kJump},
     {Op::kLookup, "lookup", nullptr, 1, 1, R::kLookup, kPure, A::kTable},
+    {Op::kPick, "pick", nullptr, 2, kAnyNumber, R::kPick, kPure},
 
     {Op::kBitAnd, "bit_and", "&", 2, 2, R::kInts, kSwappable},
     {Op::kBitOr, "bit_or", "|", 2, 2, R::kInts, kSwappable},

@@ -16,6 +16,7 @@ add_library(gradwire_backends STATIC
   choice.cc
   formula.cc
   host.cc
+  loop_layout.cc
   plane.cc
   planned_program.cc
   turns.cc

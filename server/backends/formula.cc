@@ -19,12 +19,13 @@ class Formula final : public PlannedProgram {
     const compiler::Graph& body = plan().per_event.body;
     std::vector<double> results;
     results.reserve(points.count * body.outputs.size());
+    GW_RETURN_IF_ERROR(cancellation.Check());
+    const std::vector<double> uniforms = EventUniforms(points, 0, points.count);
     for (size_t k = 0; k < points.count; ++k) {
-      GW_RETURN_IF_ERROR(cancellation.Check());
-      const std::vector<double> uniforms = EventUniforms(points, k, 1);
+      const double* own = uniforms.data() + k * (uniforms.size() / points.count);
       for (const compiler::NodeId output : body.outputs) {
         const compiler::Node& node = body[output];
-        results.push_back(node.opcode == compiler::Opcode::kUniform ? uniforms[node.literal]
+        results.push_back(node.opcode == compiler::Opcode::kUniform ? own[node.literal]
                                                                     : node.real());
       }
     }

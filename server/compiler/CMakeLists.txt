@@ -13,6 +13,7 @@ add_library(gradwire_compiler STATIC
   expand_solve.cc
   explain.cc
   factorise.cc
+  faddeeva.cc
   fold.cc
   form_blocks.cc
   fuse.cc
@@ -23,6 +24,7 @@ add_library(gradwire_compiler STATIC
   interleave.cc
   linear_forms.cc
   long_sums.cc
+  opcodes.cc
   pieces.cc
   pipeline.cc
   plan.cc

@@ -67,6 +67,13 @@ class Rules {
       case kSelect:
         Give(node_.operands[1], adjoint, a);
         return Give(b, adjoint, g_.Not(a));
+      case kEntry: {
+        const Operands entries = g_[a].operands;
+        for (size_t k = 0; k < entries.size(); ++k) {
+          Give(entries[k], adjoint, g_.Make(kIntEqual, {b, g_.Int(static_cast<int64_t>(k))}));
+        }
+        return;
+      }
       case kCopySign:  // Only of the constant 1, in the rule for abs.
       case kFloor:
       case kToReal:
@@ -198,6 +205,10 @@ class Rules {
       case kComplexTanh:
         return Give(
             z, times(adjoint, SechSquared(c_.Select(g_.Less(z.re, g_.Real(0)), c_.Neg(z), z))));
+      case kFaddeeva: {
+        const NodeId slope = g_.Make(kFaddeeva, node_.operands, node_.literal + 1);
+        return Give(z, times(adjoint, c_.Results(slope, 1)[0]));
+      }
       case kComplexPow: {
         const Pair lower = c_.Compound(kComplexPow, {z, c_.Sub(w, c_.Constant(1))});
         Give(z, times(adjoint, c_.Mul(w, lower)), Counts(c_.IsZero(w), g_.Add(lower.re, lower.im)));
@@ -257,6 +268,7 @@ std::vector<Share> PassBackMagnitudes(Simplifier& graph, NodeId id,
 size_t ResultCount(const Node& tuple) {
   if (tuple.opcode == kSolve || tuple.opcode == kSolveAdjoint) return 2 * tuple.literal;
   if (tuple.opcode == kGramTimes) return tuple.operands.size();
+  if (tuple.opcode == kScatter) return tuple.table().size;
   return tuple.opcode == kComplexAbs ? 1 : 2;
 }
 

@@ -18,7 +18,7 @@ struct Share {
 
 // `adjoints` has one entry, or one for each result of a tuple. Shares for operands that no free
 // parameter reaches are harmless: nothing will read them. Share k is operand k's, except
-// for a select, a solve, and a product of a value with itself, which has one share.
+// for a select, an entry, a solve, and a product of a value with itself, which has one share.
 std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId> adjoints);
 
 // The same, but with every slope taken by its magnitude, and that of abs as 1 even at 0. From
@@ -28,7 +28,7 @@ std::vector<Share> PassBackMagnitudes(Simplifier& graph, NodeId id,
 
 using Rule = decltype(&PassBack);
 
-// How many results a compound or a kGramTimes has.
+// How many results a compound, a kGramTimes or a kScatter has.
 size_t ResultCount(const Node& tuple);
 
 }  // namespace gradwire::compiler

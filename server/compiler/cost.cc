@@ -8,12 +8,6 @@ namespace {
 using enum Opcode;
 
 // In the event loop, for one event.
-constexpr double kArithmetic = 0.055;
-constexpr double kLoad = 0.03;
-constexpr double kQuotient = 0.4;
-constexpr double kInlineFunction = 1.1;  // exp and log.
-constexpr double kLibraryFunction = 3.5;
-constexpr double kRoutineStep = 0.5;
 constexpr double kTotalUpdate = 0.05;
 // More totals than this overflow the first-level cache, and each then takes three times as long.
 constexpr size_t kMostCachedTotals = 700;
@@ -23,7 +17,6 @@ constexpr double kBlockColumn = 0.4;
 
 // On the host, for one point or one row.
 constexpr double kTapeStep = 0.6;
-constexpr double kHostFunction = 15;
 constexpr double kMatrixElement = 0.15;
 constexpr double kBlockWord = 3;
 constexpr double kPointOverhead = 150;
@@ -34,12 +27,7 @@ double RoutineSteps(const Node& node) {
 }
 
 double InLoop(const Node& node) {
-  if (node.opcode == kNeg) return 0;
-  if (IsLeaf(node.opcode) || node.opcode == kResult) return kLoad;
-  if (node.opcode == kDiv || node.opcode == kSqrt || node.opcode == kLookup) return kQuotient;
-  if (node.opcode == kExp || node.opcode == kLog) return kInlineFunction;
-  if (IsRoutine(node.opcode)) return kRoutineStep * RoutineSteps(node);
-  return IsLibraryCall(node.opcode) ? kLibraryFunction : kArithmetic;
+  return Info(node.opcode).cost.in_loop * (IsRoutine(node.opcode) ? RoutineSteps(node) : 1);
 }
 
 // The vectors that a row of a Hessian multiplies by a Gram matrix are mostly zeros.
@@ -49,10 +37,8 @@ double OnHost(const Graph& graph, bool sparse = false) {
     const auto size = static_cast<double>(node.operands.size());
     if (node.opcode == kGramTimes) {
       cost += size * (3 * kTapeStep + (sparse ? 0 : kMatrixElement * size));
-    } else if (IsRoutine(node.opcode)) {
-      cost += kTapeStep * RoutineSteps(node);
-    } else if (node.opcode != kResult && node.opcode != kConstant) {
-      cost += IsLibraryCall(node.opcode) ? kHostFunction : kTapeStep;
+    } else {
+      cost += Info(node.opcode).cost.on_host * (IsRoutine(node.opcode) ? RoutineSteps(node) : 1);
     }
   }
   return cost;

@@ -43,6 +43,8 @@ class Sweep {
         Take(shortcut->second, adjoint, g_[id].per_event());
       } else if (g_[id].opcode == Opcode::kHold) {
         VisitHold(id, g_[id].per_event() ? adjoint : Merge(entry.mapped().over_events), adjoint);
+      } else if (g_[id].opcode == Opcode::kEntry && summed_) {
+        Scatter(id, adjoint);
       } else if (g_[id].opcode == Opcode::kResult) {
         const NodeId tuple = g_[id].operands[0];
         results_[tuple].emplace_back(g_[id].literal, adjoint);
@@ -100,6 +102,22 @@ class Sweep {
       Add(owed.direct, {total, g_.Less(g_.Real(0), count)});
     }
     return Merge(owed.direct);
+  }
+
+  // As Collect does for one lifted value, this does for all the entries of a table at once.
+  void Scatter(NodeId id, Adjoint each) {
+    const Operands entries = g_[g_[id].operands[0]].operands;
+    const NodeId index = g_[id].operands[1];
+    const uint64_t bins = TableSlice{0, static_cast<uint32_t>(entries.size())}.literal();
+    const NodeId totals = g_.Make(Opcode::kScatter, {index, Masked(each)}, bins);
+    const NodeId counts =
+        g_.Make(Opcode::kScatter, {index, Masked({g_.Real(1), each.guard})}, bins);
+    for (size_t k = 0; k < entries.size(); ++k) {
+      // A bare parameter has no slope to guard against, so a table of those counts nothing.
+      const bool is_bare = g_[entries[k]].opcode == Opcode::kFree;
+      const NodeId guard = is_bare ? g_.Bool(true) : g_.Less(g_.Real(0), g_.Result(counts, k));
+      Owe(entries[k], {g_.Result(totals, k), guard}, /*from_event=*/false);
+    }
   }
 
   void VisitHold(NodeId id, Adjoint each, Adjoint adjoint) {

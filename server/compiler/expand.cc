@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/compiler/complex_math.h"
 #include "server/compiler/expand_solve.h"
+#include "server/compiler/faddeeva.h"
 
 namespace gradwire::compiler {
 namespace {
@@ -23,6 +24,7 @@ class Formulas {
       return ToParts(ExpandSolve(g_, pairs, compound.literal, compound.opcode == kSolveAdjoint));
     }
     if (compound.opcode == kComplexReciprocal) return Both(Reciprocal(pairs[0]));
+    if (compound.opcode == kFaddeeva) return Both(ExpandFaddeeva(g_, pairs[0], compound.literal));
     // The rest are delicate: each term below is there for a zero's sign or for a cancellation.
     g_.set_care(Care::kExact);
     switch (compound.opcode) {

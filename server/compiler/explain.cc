@@ -17,7 +17,10 @@ using enum Opcode;
 // The operands through which a mixed value is more than a polynomial in the parameters.
 std::span<const NodeId> NonlinearOperands(const Graph& graph, const Node& node) {
   const std::span<const NodeId> operands = node.operands;
-  if (node.opcode <= kMul || node.opcode == kResult || node.opcode == kSelect) return {};
+  if (IsAdditive(node.opcode) || node.opcode == kMul || node.opcode == kResult ||
+      node.opcode == kSelect) {
+    return {};
+  }
   if (node.opcode != kSolve) return operands;
   const auto matrix = operands.first(2 * node.literal * node.literal);
   uint8_t dependence = 0;
@@ -50,7 +53,7 @@ std::string Operations(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     const Opcode opcode = node.opcode;
     count += !IsLeaf(opcode) && opcode != kResult && opcode != kNeg ? 1 : 0;
-    if (opcode == kDiv || opcode == kSqrt || IsLibraryCall(opcode) || node.type == Type::kTuple) {
+    if (Info(opcode).cost.additions > 1 || (node.type == Type::kTuple && !IsLeaf(opcode))) {
       ++slow[opcode];
     }
   }
@@ -134,6 +137,10 @@ std::string Describe(const ir::Kernel& kernel, Use use, const Plan& plan) {
             "each event: ", Operations(body), " read ", Counted(columns, "column"), " (",
             columns * sizeof(double), is_sum ? " bytes, and any weight" : " bytes", ") and give ",
             Counted(plan.sum_count(), is_sum ? "sum" : "result"), "\n");
+  if (plan.bin_count > 0) {
+    StrAppend(&text, "for the tables of parameters, each event also adds to ", plan.scatter_count,
+              " of ", Counted(plan.bin_count, "bin"), "\n");
+  }
   if (!plan.loop_blocks.empty()) {
     StrAppend(&text, "for the Hessian, each event also adds to ", Shapes(plan.loop_blocks), "\n");
   }

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
 namespace gradwire::compiler {
 namespace {
@@ -13,7 +12,6 @@ uint64_t Word(double real) { return std::bit_cast<uint64_t>(real); }
 double Real(uint64_t word) { return std::bit_cast<double>(word); }
 
 double FoldReals(Opcode opcode, double a, double b, double c) {
-  int sign = 0;
   // clang-format off
   switch (opcode) {
     case kNeg: return -a;
@@ -26,25 +24,7 @@ double FoldReals(Opcode opcode, double a, double b, double c) {
     case kCopySign: return std::copysign(a, b);
     case kSqrt: return std::sqrt(a);
     case kFloor: return std::floor(a);
-    case kExp: return std::exp(a);
-    case kLog: return std::log(a);
-    case kSin: return std::sin(a);
-    case kCos: return std::cos(a);
-    case kTan: return std::tan(a);
-    case kSinh: return std::sinh(a);
-    case kCosh: return std::cosh(a);
-    case kTanh: return std::tanh(a);
-    case kAtan: return std::atan(a);
-    case kAsin: return std::asin(a);
-    case kAcos: return std::acos(a);
-    case kLog1p: return std::log1p(a);
-    case kExpm1: return std::expm1(a);
-    case kErf: return std::erf(a);
-    case kErfc: return std::erfc(a);
-    case kLgamma: return lgamma_r(a, &sign);
-    case kPow: return std::pow(a, b);
-    case kAtan2: return std::atan2(a, b);
-    default: std::abort();
+    default: return Info(opcode).function(a, b);
   }
   // clang-format on
 }

@@ -128,7 +128,8 @@ LinearForms::Form LinearForms::Opaque(NodeId id) {
 LinearForms::Form LinearForms::OfParameters(NodeId id) {
   constexpr size_t kMostTerms = 64;
   const Node node = g_[id];
-  if (node.opcode < kNeg || node.opcode > kDiv) return {{math_.Atom(id)}, true};
+  if (!IsAdditive(node.opcode) && node.opcode != kMul && node.opcode != kDiv)
+    return {{math_.Atom(id)}, true};
   Terms a = forms_[node.operands.front()].terms;
   Terms b = forms_[node.operands.back()].terms;
   const auto constant = [&](size_t k) { return g_[node.operands[k]].dependence == 0; };
@@ -148,7 +149,7 @@ LinearForms::Form LinearForms::OfParameters(NodeId id) {
     math_.Scale(b, a[0]);
     a = std::move(b);
   } else {
-    const bool opens = node.opcode <= kSub && scaled(a) && scaled(b) &&
+    const bool opens = IsAdditive(node.opcode) && scaled(a) && scaled(b) &&
                        a.size() + b.size() <= kMostTerms && !constant(0) && !constant(1);
     met_scaled_sum_ |= opens;
     if (!opens || reach_ != Reach::kScaledSums) return {{math_.Atom(id)}, true};

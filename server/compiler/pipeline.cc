@@ -111,7 +111,11 @@ Plan PlanHessian(const Simplifier& graph, const ir::Kernel& kernel, const Factor
 
   Plan best = PlanEitherWay(graph, kernel, values, use, costs);
   const size_t row_steps = Length(best.per_event.body);
-  if (best.whole_hessian || best.by_terms || row_steps > kMostSteps) return best;
+  // The other methods would have a variable for each entry of a table.
+  const bool reads_table = std::ranges::any_of(best.per_event.body.nodes, [](const Node& node) {
+    return node.opcode == Opcode::kEntry && node.has_derivative();
+  });
+  if (best.whole_hessian || best.by_terms || reads_table || row_steps > kMostSteps) return best;
   const size_t most_steps = std::min(kMostGrowth * row_steps + kSpareSteps, kMostSteps);
   const size_t most_nodes = graph.size() + kNodesPerStep * (most_steps + best.after_sum.size());
   for (const Method method :

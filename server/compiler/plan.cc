@@ -16,6 +16,14 @@ Loop MakeLoop(const Graph& graph, std::span<const NodeId> outputs, Boundary stor
   std::vector<NodeId> uniforms;
   Graph body = Schedule(graph, outputs, [&](NodeId id) -> std::optional<Node> {
     if (graph[id].per_event() || graph[id].opcode == kConstant) return stored(id);
+    if (graph[id].opcode == kScatter) return std::nullopt;
+    if (graph[id].opcode == kTable) {
+      const Operands& entries = graph[id].operands;
+      const TableSlice slice{static_cast<uint32_t>(uniforms.size()),
+                             static_cast<uint32_t>(entries.size())};
+      uniforms.insert(uniforms.end(), entries.begin(), entries.end());
+      return Node{kUniformTable, Type::kTuple, {}, slice.literal()};
+    }
     uniforms.push_back(id);
     return Node{kUniform, graph[id].type, {}, uniforms.size() - 1};
   });
@@ -75,20 +83,38 @@ Plan MakePlan(const Graph& graph, Shape shape, Costs costs) {
     places[id] = block_words + addends.size();
     addends.push_back(graph[id].operands[0]);
   }
+  const size_t first_bin = block_words + addends.size();
   addends.insert(addends.end(), columns.begin(), columns.end());
+  std::vector<NodeId> outputs = addends;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (uses[id] == 0 || graph[id].opcode != kScatter) continue;
+    places[id] = std::exchange(plan.bin_count, plan.bin_count + graph[id].table().size);
+    outputs.push_back(id);
+    addends.insert(addends.end(), graph[id].operands.begin(), graph[id].operands.end());
+    ++plan.scatter_count;
+  }
   plan.after_sum = Schedule(graph, result, [&](NodeId id) -> std::optional<Node> {
-    if (graph[id].opcode != kSum) return std::nullopt;
+    const Node& node = graph[id];
+    if (node.opcode == kResult && graph[node.operands[0]].opcode == kScatter) {
+      return Node{kTotal, Type::kReal, {}, first_bin + places[node.operands[0]] + node.literal};
+    }
+    if (node.opcode != kSum) return std::nullopt;
     return Node{kTotal, Type::kReal, {}, places[id]};
   });
   plan.after_sum_tape = HostTape(plan.after_sum);
 
   // In the graph's order, not the loop's, so that a value and its derivatives can share them.
   const std::vector<NodeId> stored = ChooseStorage(graph, addends, costs).stored;
-  plan.per_event = MakeLoop(graph, addends, [&](NodeId id) -> std::optional<Node> {
+  plan.per_event = MakeLoop(graph, outputs, [&](NodeId id) -> std::optional<Node> {
     const auto found = std::ranges::lower_bound(stored, id);
     if (found == stored.end() || *found != id) return std::nullopt;
     return Node{kStored, graph[id].type, {}, static_cast<uint64_t>(found - stored.begin())};
   });
+  for (size_t k = outputs.size() - plan.scatter_count; k < outputs.size(); ++k) {
+    Node& scatter = plan.per_event.body.nodes[plan.per_event.body.outputs[k]];
+    scatter.literal =
+        TableSlice{static_cast<uint32_t>(places[outputs[k]]), scatter.table().size}.literal();
+  }
   plan.per_dataset = MakeLoop(graph, stored);
   return plan;
 }

@@ -28,13 +28,14 @@ struct Plan {
   // unless this is a sum.
   Loop per_dataset;
   // Its outputs are each event's result, or the columns of `blocks`. In a sum they are what each
-  // event adds to each of the sums, and then the columns of `loop_blocks`, and it must not be run
-  // on an event of weight 0.
+  // event adds to each of the sums, the columns of `loop_blocks`, and then the scatters, and it
+  // must not be run on an event of weight 0.
   Loop per_event;
   // What a summing loop fills at each point, under weights of 1. They index its columns alone. The
-  // totals are their words, and then the sums.
+  // totals are their words, the sums, and then the bins of the scatters.
   std::vector<Block> loop_blocks;
   size_t loop_columns = 0;
+  size_t scatter_count = 0, bin_count = 0;
   // In a sum: totals and parameters to the result. It runs on the host.
   Graph after_sum;
   HostTape after_sum_tape;
@@ -62,8 +63,8 @@ struct Plan {
 
   bool factorised() const { return !blocks.empty() && !after_sum.outputs.empty(); }
   size_t stored_count() const { return per_dataset.body.outputs.size(); }
-  size_t sum_count() const { return per_event.body.outputs.size() - loop_columns; }
-  size_t total_count() const { return Words(loop_blocks) + sum_count(); }
+  size_t sum_count() const { return per_event.body.outputs.size() - loop_columns - scatter_count; }
+  size_t total_count() const { return Words(loop_blocks) + sum_count() + bin_count; }
   size_t SizeInBytes() const;
 };
 

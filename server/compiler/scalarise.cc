@@ -14,53 +14,8 @@ namespace {
 using ir::KindRule;
 using ir::Op;
 
-// The operations that are one scalar opcode when their operands are not complex.
-Opcode Counterpart(Op op, bool on_ints) {
-  using enum Opcode;
-  // clang-format off
-  switch (op) {
-    case Op::kAdd: return on_ints ? kIntAdd : kAdd;
-    case Op::kSub: return on_ints ? kIntSub : kSub;
-    case Op::kMul: return on_ints ? kIntMul : kMul;
-    case Op::kDiv: return kDiv;
-    case Op::kNeg: return kNeg;
-    case Op::kPow: return kPow;
-    case Op::kSqrt: return kSqrt;
-    case Op::kExp: return kExp;
-    case Op::kLog: return kLog;
-    case Op::kSin: return kSin;
-    case Op::kCos: return kCos;
-    case Op::kTan: return kTan;
-    case Op::kSinh: return kSinh;
-    case Op::kCosh: return kCosh;
-    case Op::kTanh: return kTanh;
-    case Op::kAtan2: return kAtan2;
-    case Op::kAtan: return kAtan;
-    case Op::kAsin: return kAsin;
-    case Op::kAcos: return kAcos;
-    case Op::kLog1p: return kLog1p;
-    case Op::kExpm1: return kExpm1;
-    case Op::kErf: return kErf;
-    case Op::kErfc: return kErfc;
-    case Op::kLgamma: return kLgamma;
-    case Op::kFloor: return kFloor;
-    case Op::kLogicalAnd: return kAnd;
-    case Op::kLogicalOr: return kOr;
-    case Op::kLogicalNot: return kNot;
-    case Op::kToReal: return kToReal;
-    case Op::kToInt: return kToInt;
-    case Op::kBitAnd: return kBitAnd;
-    case Op::kBitOr: return kBitOr;
-    case Op::kBitXor: return kBitXor;
-    case Op::kShiftLeft: return kShiftLeft;
-    case Op::kShiftRight: return kShiftRight;
-    case Op::kCountOnes: return kCountOnes;
-    case Op::kReverseBits: return kReverseBits;
-    case Op::kLeadingZeros: return kLeadingZeros;
-    case Op::kTrailingZeros: return kTrailingZeros;
-    default: std::abort();
-  }
-  // clang-format on
+Type TypeOf(ir::Kind kind) {
+  return kind.is_int() ? Type::kInt : kind.is_bool() ? Type::kBool : Type::kReal;
 }
 
 // By squaring, from the lowest bit up. `exponent` is positive.
@@ -137,6 +92,8 @@ class Scalariser {
         return {Order(value)};
       case KindRule::kWhere:
         return Where(value);
+      case KindRule::kPick:
+        return Pick(value);
       case KindRule::kLinearAlgebra:
         return LinearAlgebra(value);
       default:
@@ -155,12 +112,10 @@ class Scalariser {
   Parts Leaf(const ir::Value& value) {
     switch (value.op) {
       case Op::kInput: {
-        const Type type = value.kind.is_int()    ? Type::kInt
-                          : value.kind.is_bool() ? Type::kBool
-                                                 : Type::kReal;
         Parts parts;
         for (size_t k = 0; k < value.kind.parts(); ++k) {
-          parts.push_back(g_.Leaf(Opcode::kColumn, type, first_planes_[value.index()] + k));
+          parts.push_back(
+              g_.Leaf(Opcode::kColumn, TypeOf(value.kind), first_planes_[value.index()] + k));
         }
         return parts;
       }
@@ -187,7 +142,7 @@ class Scalariser {
     for (size_t k = 1; k < value.operands.size(); ++k) {
       const Parts& next = Operand(value, k);
       if (result.size() == 1 && next.size() == 1) {
-        result = {g_.Make(Counterpart(value.op, value.kind.is_int()), {result[0], next[0]})};
+        result = {g_.Make(Counterpart(value.op, TypeOf(value.kind)), {result[0], next[0]})};
         continue;
       }
       const auto combine = value.op == Op::kAdd   ? &ComplexMath::Add
@@ -220,8 +175,10 @@ class Scalariser {
         const TableSlice slice{static_cast<uint32_t>(result_.tables.size()),
                                static_cast<uint32_t>(table.size())};
         result_.tables.insert(result_.tables.end(), table.begin(), table.end());
-        return g_.Make(Opcode::kLookup, {a}, std::bit_cast<uint64_t>(slice));
+        return g_.Make(Opcode::kLookup, {a}, slice.literal());
       }
+      case Op::kErfcx:
+        return c_.Compound(Opcode::kFaddeeva, {{g_.Real(0), a}}).re;
       case Op::kBitNot:
         return g_.Make(Opcode::kBitXor, {a, g_.Int(-1)});
       case Op::kFindFirstSet: {
@@ -238,7 +195,7 @@ class Scalariser {
       return value.kind.is_int() ? g_.Select(a, g_.Int(1), g_.Int(0))
                                  : g_.Select(a, g_.Real(1), g_.Real(0));
     }
-    return g_.Make(Counterpart(value.op, false),
+    return g_.Make(Counterpart(value.op, TypeOf(value.kind)),
                    value.operands.size() == 1 ? Parts{a} : Parts{a, b});
   }
 
@@ -275,6 +232,8 @@ class Scalariser {
         return c_.Compound(Opcode::kComplexLog, {z});
       case Op::kExp:
         return c_.Exp(z);
+      case Op::kFaddeeva:
+        return c_.Compound(Opcode::kFaddeeva, {z});
       case Op::kSinh:
         return Hyperbolic(Opcode::kSinh, Opcode::kCosh, z);
       case Op::kCosh:
@@ -339,6 +298,20 @@ class Scalariser {
     if (value.kind.parts() == 1) return {g_.Select(condition, a[0], b[0])};
     return Tabulate(value.kind.elements(),
                     [&](size_t k) { return c_.Select(condition, Element(a, k), Element(b, k)); });
+  }
+
+  Parts Pick(const ir::Value& value) {
+    Parts picked;
+    for (size_t part = 0; part < value.kind.parts(); ++part) {
+      Parts entries;
+      for (size_t k = 1; k < value.operands.size(); ++k) {
+        const Parts& entry = Operand(value, k);
+        entries.push_back(part < entry.size() ? entry[part] : g_.Real(0));
+      }
+      const NodeId table = g_.Make(Opcode::kTable, entries);
+      picked.push_back(g_.Make(Opcode::kEntry, {table, Operand(value, 0)[0]}, entries.size()));
+    }
+    return picked;
   }
 
   // The operands from `first` on, as the elements of a tensor.

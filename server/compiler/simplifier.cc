@@ -1,7 +1,9 @@
 #include "server/compiler/simplifier.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "server/compiler/checkpoint.h"
@@ -11,18 +13,6 @@ namespace gradwire::compiler {
 namespace {
 
 using enum Opcode;
-
-Type TypeOf(Opcode opcode) {
-  if (IsCompound(opcode) || IsRoutine(opcode) || opcode == kGramTimes) return Type::kTuple;
-  if (opcode >= kEqual && opcode <= kNot) return Type::kBool;
-  return opcode >= kIntAdd && opcode <= kToInt && opcode != kToReal ? Type::kInt : Type::kReal;
-}
-
-bool Commutes(Opcode opcode) {
-  constexpr Opcode kCommutative[] = {kAdd,    kMul,    kEqual,  kIntEqual, kAnd,   kOr,
-                                     kIntAdd, kIntMul, kBitAnd, kBitOr,    kBitXor};
-  return std::ranges::find(kCommutative, opcode) != std::end(kCommutative);
-}
 
 bool HasExactReciprocal(double value) {
   int exponent = 0;
@@ -49,9 +39,10 @@ NodeId Simplifier::Leaf(Opcode opcode, Type type, uint64_t literal) {
 }
 
 NodeId Simplifier::Intern(Opcode opcode, Operands operands, uint64_t literal) {
-  if (Commutes(opcode)) std::ranges::sort(operands);
-  Node node{opcode, opcode == kSelect ? graph_[operands[1]].type : TypeOf(opcode), {}, literal};
-  bool constant = opcode <= kToInt;
+  assert(Info(opcode).arity == kAnyArity || std::ssize(operands) == Info(opcode).arity);
+  if (Has(opcode, kCommutes)) std::ranges::sort(operands);
+  Node node{opcode, opcode == kSelect ? graph_[operands[1]].type : Info(opcode).type, {}, literal};
+  bool constant = Has(opcode, kFolds);
   for (const NodeId operand : operands) {
     node.dependence |= graph_[operand].dependence;
     constant = constant && graph_[operand].opcode == kConstant;
@@ -62,7 +53,7 @@ NodeId Simplifier::Intern(Opcode opcode, Operands operands, uint64_t literal) {
     };
     return Leaf(kConstant, node.type, Fold(opcode, word(0), word(1), word(2)));
   }
-  if (opcode == kSum) node.dependence = kOnSums | (node.dependence & kOnFree);
+  if (opcode == kSum || opcode == kScatter) node.dependence = kOnSums | (node.dependence & kOnFree);
   if (opcode == kGramTimes) node.dependence |= kOnSums;
   node.operands = std::move(operands);
   return Share(std::move(node));
@@ -91,6 +82,10 @@ NodeId Simplifier::Make(Opcode opcode, Operands operands, uint64_t literal) {
     case kSum:
       if (const auto inner = Inside(kNeg, operands[0])) return Neg(Intern(kSum, {*inner}, literal));
       return Is(operands[0], 0) ? Real(0) : Intern(kSum, std::move(operands), literal);
+    case kEntry:
+      if (!graph_[operands[1]].per_event())
+        return Choose(graph_[operands[0]].operands, operands[1]);
+      break;
     case kSin:
     case kCos:
       if (const auto inner = Inside(kNeg, operands[0])) {
@@ -104,6 +99,15 @@ NodeId Simplifier::Make(Opcode opcode, Operands operands, uint64_t literal) {
       break;
   }
   return Intern(opcode, std::move(operands), literal);
+}
+
+NodeId Simplifier::Choose(Operands entries, NodeId index) {
+  NodeId chosen = Real(std::numeric_limits<double>::quiet_NaN());
+  for (size_t k = 0; k < entries.size(); ++k) {
+    const NodeId is_chosen = Intern(kIntEqual, {index, Int(static_cast<int64_t>(k))});
+    chosen = Select(is_chosen, entries[k], chosen);
+  }
+  return chosen;
 }
 
 bool Simplifier::Is(NodeId id, double value) const {

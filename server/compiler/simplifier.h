@@ -71,6 +71,8 @@ class Simplifier {
   NodeId Share(Node node);
 
   NodeId Square(NodeId a);
+  // An entry at an index that reads no event, as the host computes it.
+  NodeId Choose(Operands entries, NodeId index);
 
   // The operand of `id`, if it is the unary `opcode`.
   std::optional<NodeId> Inside(Opcode opcode, NodeId id) const;

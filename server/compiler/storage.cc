@@ -18,12 +18,9 @@ constexpr int64_t kEndless = std::numeric_limits<int64_t>::max() / 4;
 
 int64_t Cost(const Node& node) {
   const auto size = static_cast<int64_t>(node.literal);
-  if (IsLeaf(node.opcode) || node.opcode == kResult || node.opcode == kNeg) return 0;
-  if (node.opcode == kDiv || node.opcode == kSqrt || node.opcode == kLookup) return 10;
-  if (node.opcode == kComplexReciprocal) return 15;
-  if (node.opcode >= kSolve) return 4 * size * size * size + 30 * size;
-  if (IsCompound(node.opcode)) return 100;
-  return IsLibraryCall(node.opcode) ? 50 : 1;
+  const bool on_matrix =
+      node.opcode == kSolve || node.opcode == kSolveAdjoint || IsRoutine(node.opcode);
+  return on_matrix ? 4 * size * size * size + 30 * size : Info(node.opcode).cost.additions;
 }
 
 class Network {

@@ -42,7 +42,7 @@ class Sweep {
   // Whether any operand has a tangent other than zero.
   bool Moves(NodeId id) const {
     const Node& node = g_[id];
-    if (node.opcode == kResult) return tuples_.contains(node.operands[0]);
+    if (node.opcode == kResult || node.opcode == kEntry) return tuples_.contains(node.operands[0]);
     return std::ranges::any_of(node.operands,
                                [&](NodeId operand) { return tangents_[operand] != zero_; });
   }
@@ -63,6 +63,8 @@ class Sweep {
         return g_.Select(node.operands[0], tangents[1], tangents[2]);
       case kSum:
         return g_.Call(kSum, tangents[0]);
+      case kEntry:
+        return g_.Make(kEntry, {tuples_.at(node.operands[0])[0], node.operands[1]}, node.literal);
       case kResult:
         return tuples_.at(node.operands[0])[node.literal];
       default:
@@ -83,6 +85,10 @@ class Sweep {
   Operands OfTuple(NodeId id) {
     const Node node = g_[id];
     const Operands tangents = OfOperands(node);
+    if (node.opcode == kTable) return {g_.Make(kTable, tangents)};
+    if (node.opcode == kScatter) {
+      return Parts(g_.Make(kScatter, {node.operands[0], tangents[1]}, node.literal));
+    }
     if (node.opcode == kComplexAbs) return {ByRule(id, tangents)};
     if (node.opcode == kSolve || node.opcode == kSolveAdjoint) return OfSolve(id, tangents);
     if (node.opcode == kGramTimes) return Parts(g_.Make(kGramTimes, tangents, node.literal));
@@ -126,7 +132,7 @@ class Sweep {
   const Rule rule_;
   const NodeId zero_;
   std::vector<NodeId> tangents_;                  // By node.
-  absl::flat_hash_map<NodeId, Operands> tuples_;  // Their results' tangents.
+  absl::flat_hash_map<NodeId, Operands> tuples_;  // Their results' tangents, or a table of those.
 };
 
 }  // namespace

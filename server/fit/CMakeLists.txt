@@ -19,6 +19,7 @@ add_library(gradwire_fit STATIC
   negative_density.cc
   noise.cc
   objective.cc
+  places.cc
   profile.cc
   quasi_newton.cc
   repeats.cc

@@ -38,6 +38,36 @@ absl::Status CheckSettings(const Parameter& parameter) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Observable>> ReadObservables(const v1::LikelihoodPart& part) {
+  constexpr int kMostObservables = 64, kMostRanges = 1024;
+  if (!part.observables().empty() && part.form() != v1::PART_FORM_DENSITY) {
+    return Malformed("only a density has observables");
+  }
+  if (part.observables_size() > kMostObservables) {
+    return Malformed("it has over ", kMostObservables, " observables");
+  }
+  std::vector<Observable> all;
+  std::set<std::string> names;
+  for (const v1::Observable& sent : part.observables()) {
+    const auto& ends = sent.ends();
+    const std::string name = "observable " + ir::Quoted(sent.column());
+    GW_RETURN_IF_ERROR(ir::CheckSchema({sent.column(), ir::Kind::Real(), ir::Encoding::kFloat64}));
+    if (!names.insert(sent.column()).second) return Malformed(name, " is listed twice");
+    if (ends.empty() || ends.size() % 2 != 0 || ends.size() > 2 * kMostRanges) {
+      return Malformed(name, " must have both ends of from 1 to ", kMostRanges, " ranges");
+    }
+    std::vector<Range>& ranges = all.emplace_back(Observable{sent.column()}).ranges;
+    for (int k = 0; k < ends.size(); k += 2) {
+      const bool rises = ends[k] < ends[k + 1] && (k == 0 || ends[k - 1] <= ends[k]);
+      if (!rises || !std::isfinite(ends[k + 1] - ends[0])) {
+        return Malformed("the ranges of ", name, " must be finite and rising");
+      }
+      ranges.push_back({ends[k], ends[k + 1]});
+    }
+  }
+  return all;
+}
+
 // Whether it is a multiple of a logarithm that the fit moves, as a likelihood's term is.
 bool IsLogLikelihood(const Likelihood& likelihood, const Binding& binding) {
   const auto is_free = [&](uint32_t variable) { return variable < likelihood.free_count(); };
@@ -149,7 +179,8 @@ class Reader {
   absl::Status Add(const v1::LikelihoodPart& sent) {
     const v1::PartForm form = sent.form();
     if (form == v1::PART_FORM_UNSPECIFIED) return Malformed("it has no form");
-    const bool has_data = form != v1::PART_FORM_CONSTRAINT && form != v1::PART_FORM_EXPRESSION;
+    const bool has_data = form != v1::PART_FORM_CONSTRAINT && form != v1::PART_FORM_EXPRESSION &&
+                          form != v1::PART_FORM_YIELD;
     const bool simulated = form == v1::PART_FORM_NORMALISED || form == v1::PART_FORM_EXTENDED;
     if (sent.has_data() != has_data) {
       return Malformed(v1::PartForm_Name(form), has_data ? " needs" : " takes no", " data");
@@ -159,6 +190,14 @@ class Reader {
                        " simulation");
     }
     Part part{.form = form, .scale = sent.has_scale() ? sent.scale() : 1};
+    if (form == v1::PART_FORM_YIELD) {
+      if (sent.density() >= read_.parts.size() ||
+          read_.parts[sent.density()].form != v1::PART_FORM_DENSITY) {
+        return Malformed("a yield must name an earlier part that is a density");
+      }
+      part.yield_of = read_.parts[sent.density()].data;
+    }
+    GW_ASSIGN_OR_RETURN(part.observables, ReadObservables(sent));
     if (!(part.scale > 0 && std::isfinite(part.scale))) {
       return Malformed("its scale must be positive and finite but is ", part.scale);
     }
@@ -262,8 +301,12 @@ bool Likelihood::HasEventWeights(const Part& part) const {
 }
 
 bool Likelihood::TakesSandwich(const Part& part) const {
-  if (errors == v1::ERROR_METHOD_UNSPECIFIED) return HasEventWeights(part);
-  return errors == v1::ERROR_METHOD_SANDWICH && part.data;
+  return part.data && TakesSandwich(*part.data);
+}
+
+bool Likelihood::TakesSandwich(uint32_t data) const {
+  if (errors != v1::ERROR_METHOD_UNSPECIFIED) return errors == v1::ERROR_METHOD_SANDWICH;
+  return datasets[data].weighted && !datasets[data].counts;
 }
 
 bool Likelihood::has_noise() const { return std::ranges::any_of(datasets, &Dataset::is_random); }

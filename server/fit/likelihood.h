@@ -79,6 +79,11 @@ struct Integral {
   uint32_t dataset;
 };
 
+struct Observable {
+  std::string column;
+  std::vector<Range> ranges;  // At least one. They are finite and rising, and do not overlap.
+};
+
 struct Part {
   bool is_least_squares() const { return form == v1::PART_FORM_LEAST_SQUARES; }
   const Binding& simulation_binding() const { return over_simulation ? *over_simulation : binding; }
@@ -90,6 +95,8 @@ struct Part {
   // Only a wide likelihood has these. Its two kernels take the same arguments.
   bool gives_logarithm = false;
   std::optional<Binding> over_simulation;
+  std::optional<uint32_t> yield_of;  // For a yield, the data that it predicts.
+  std::vector<Observable> observables;
 };
 
 // Immutable once it has been inspected. It keeps its kernels and datasets alive.
@@ -102,6 +109,7 @@ struct Likelihood {
   bool HasEventWeights(const Part& part) const;
   // Whether the errors take the scatter of the part's gradient from its events' scores.
   bool TakesSandwich(const Part& part) const;
+  bool TakesSandwich(uint32_t data) const;
   bool has_noise() const;
   uint32_t VariableOf(const Binding& binding, const ir::Parameter& parameter) const;
   // For each variable that has derivatives, whether the kernel reads it, however indirectly.

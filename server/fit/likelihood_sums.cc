@@ -71,7 +71,7 @@ class Round {
 
   void AddPart(LikelihoodSums& owner, const Part& part, PartSums& sums) {
     const Want want = owner.query.want;
-    if (want == Want::kConstraints && part.data) return;
+    if (want == Want::kConstraints && (part.data || part.yield_of)) return;
     const int order = OrderFor(owner, part.binding);
     const bool judges = want == Want::kVerdict || want == Want::kSurvey;
     sums.main = owner.Bind(part.binding, part.data, order);

@@ -13,7 +13,9 @@ namespace gradwire::fit {
 namespace {
 
 constexpr int kDescents = 5, kPolishes = 6, kHalvings = 20;
-constexpr double kRunaway = 1e3;  // In natural scales of the start.
+constexpr double kRunaway = 1e3;   // In natural scales of the start.
+constexpr double kCollapse = 0.2;  // Of the start.
+constexpr size_t kFewParameters = 4;
 
 // There is none on record if it was the sandwich's sums, or a bootstrap's tilt, that overflowed.
 std::string MainFault(const Local& local) {
@@ -85,7 +87,7 @@ class Search {
     if (ending.status != v1::FIT_STATUS_SINGULAR) {
       return ending.status == v1::FIT_STATUS_UNCONVERGED || ending.status == v1::FIT_STATUS_INVALID;
     }
-    return HasRunOff(ending.point) ||
+    return HasRunOff(ending.point) || HasCollapsed(*ending.verdict) ||
            (!ending.verdict->idle().empty() && ending.verdict->on_bound().empty()) ||
            std::ranges::any_of(probe_.likelihood().parts, &Part::is_least_squares);
   }
@@ -169,13 +171,22 @@ class Search {
     if (!obstacle.empty()) {
       const Local there = co_await probe_.At(std::move(obstacle), Want::kFaults);
       if (!there.faults.empty()) {
-        co_return "the fit ended against invalid points, where " + there.faults[0].message;
+        co_return kAgainstInvalidPoints + there.faults[0].message;
       }
     }
     if (HasRunOff(verdict.local().point)) co_return kRanOff;
     if (verdict.is_saddle()) co_return "the fit ended where the Hessian is not positive definite";
     co_return absl::StrFormat("the estimated distance to the minimum is still %.3g",
                               verdict.distance());
+  }
+
+  // As the width of a peak does when one long step leaves it inside a single bin.
+  bool HasCollapsed(const Verdict& verdict) const {
+    const std::vector<uint32_t> undetermined = verdict.Undetermined();
+    return undetermined.size() <= kFewParameters &&
+           std::ranges::any_of(undetermined, [&](uint32_t k) {
+             return std::abs(verdict.local().point[k]) < kCollapse * std::abs(start_[k]);
+           });
   }
 
   bool HasRunOff(const Vector& end) const {

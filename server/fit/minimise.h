@@ -12,6 +12,9 @@
 
 namespace gradwire::fit {
 
+// How a note begins if an invalid point was in the way.
+inline constexpr char kAgainstInvalidPoints[] = "the fit ended against invalid points, where ";
+
 struct Ending {
   v1::FitStatus status;
   Vector point;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/places.h"
 
 namespace gradwire::fit {
 namespace {
@@ -55,6 +56,7 @@ Known Infer(const ir::Value& value, const std::vector<Known>& known) {
     case Op::kSqrt:
     case Op::kExp:
     case Op::kErfc:
+    case Op::kErfcx:
     case Op::kCosh:
       return {kNaN, true};
     default:
@@ -106,6 +108,53 @@ absl::StatusOr<std::string> Search(Sums& sums, const Sum& density, const Dataset
                       "; bound the parameters so that it cannot be");
 }
 
+// Even points on each range, for the first few events of the data if there is a conditional column.
+Places Mesh(const Space& space) {
+  constexpr size_t kPoints[] = {513, 65, 17, 9};  // On a range, by the number of observables.
+  constexpr size_t kMostPlaces = 1 << 20, kConditions = 8;
+  if (space.observables.size() > std::size(kPoints)) return {};
+  const size_t count = kPoints[space.observables.size() - 1];
+  std::vector<int64_t> rows;
+  for (int64_t row = 0; space.source != nullptr && row < space.source->row_count; ++row) {
+    if (!space.source->weights || space.source->weights->data()[row] != 0) rows.push_back(row);
+    if (rows.size() == kConditions) break;
+  }
+  size_t size = space.source != nullptr ? rows.size() : 1, stride = 1;
+  for (const Observable& x : space.observables) {
+    size *= count * x.ranges.size();
+    if (size > kMostPlaces) return {};
+  }
+  Places mesh;
+  for (const Observable& x : space.observables) {
+    Vector& values = mesh.values.emplace_back(size);
+    for (size_t k = 0; k < size; ++k) {
+      const Range range = x.ranges[k / stride / count % x.ranges.size()];
+      values[k] = std::lerp(range.low, range.high, k / stride % count / (count - 1.0));
+    }
+    stride *= count * x.ranges.size();
+  }
+  for (size_t k = 0; k < size && !rows.empty(); ++k) mesh.rows.push_back(rows[k / stride]);
+  return mesh;
+}
+
+absl::StatusOr<std::string> SearchRanges(Sums& sums, const Sum& density, const Part& part) {
+  Space space{part.observables};
+  if (IsConditional(*density.kernel->kernel, part.observables)) {
+    space.source = density.dataset->shards.front().events.get();
+    if (space.source == nullptr) return "";
+  }
+  const Places mesh = Mesh(space);
+  if (mesh.size() == 0) return "";
+  GW_ASSIGN_OR_RETURN(Matrix values, ValuesAt(sums, density, space, mesh));
+  // It may be singular at an end.
+  std::ranges::replace_if(values.entries, [](double value) { return !std::isfinite(value); }, 0);
+  const auto [least, most] = std::ranges::minmax_element(values.entries);
+  if (*least >= -kRounding * *most) return "";
+  return absl::StrCat("the fitted density is negative at ",
+                      space.Name(mesh, least - values.entries.begin()),
+                      "; bound the parameters so that it cannot be");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums& taken,
@@ -119,6 +168,11 @@ absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums
     const Sum& whole = part.simulation ? taken.parts[p].simulation : taken.parts[p].main;
     const Sum density = whole.AtOnly(point);
     if (IsNeverNegative(density)) continue;
+    if (!part.observables.empty()) {
+      absl::StatusOr<std::string> found = SearchRanges(sums, density, part);
+      if (!found.ok() || !found->empty()) return found;
+      continue;
+    }
     const double mean = whole.totals.values[point] / whole.totals.weight_sum;
     const std::vector<uint32_t> simulations =
         part.simulation ? std::vector{*part.simulation} : likelihood.SimulationsOf(part);

@@ -1,5 +1,5 @@
-// Looks for a density below 0 on the simulation. The data alone cannot show one, and a fit gains by
-// it, since it lowers the normalisation for nothing.
+// Looks for a density below 0 on the simulation, or in its observables' ranges. The data alone
+// cannot show one, and a fit gains by it, since it lowers the normalisation for nothing.
 
 #pragma once
 

@@ -102,7 +102,12 @@ class Assembly {
   }
 
   void AddUpPlain(const ChainRule& chain, size_t k, Vector& gradient, Matrix& hessian) {
-    const auto plain = [&](size_t p) { return !likelihood_.TakesSandwich(likelihood_.parts[p]); };
+    // A yield does not scatter. Its curvature counts only beside that of its data.
+    const auto plain = [&](size_t p) {
+      const Part& part = likelihood_.parts[p];
+      return part.yield_of ? !likelihood_.TakesSandwich(*part.yield_of)
+                           : !likelihood_.TakesSandwich(part);
+    };
     AddUp(chain, k, plain, gradient, hessian);
   }
 
@@ -125,6 +130,7 @@ class Assembly {
     for (uint32_t p = 0; p < likelihood_.parts.size(); ++p) {
       const Part& part = likelihood_.parts[p];
       const PartSums& sums = sums_.parts[p];
+      if (part.yield_of) continue;
       if (!evidence.spike && sums.negative.kernel != nullptr) {
         if (auto beside = StepOutOfSpike(sums.main, sums.negative, k, AddendOf(p, k).hessian)) {
           const std::span<const double> at = sums.main.points[k];

@@ -195,7 +195,8 @@ absl::Status CheckForRepeatedConstraints(const Likelihood& likelihood) {
   std::set<std::pair<uint64_t, uint64_t>> seen;
   for (const Part& part : likelihood.parts) {
     // An expression that is fitted alone is plain mathematics.
-    if (part.data || (part.form == v1::PART_FORM_EXPRESSION && !likelihood.has_data)) continue;
+    if (part.form == v1::PART_FORM_EXPRESSION && !likelihood.has_data) continue;
+    if (part.data || part.yield_of) continue;
     const std::vector<Signature> signatures = SignaturesOf(likelihood, part.binding);
     for (const auto& [id, factor] : MeasurementsOf(*part.binding.kernel.kernel, part.scale)) {
       const Signature& pull = signatures[id];

@@ -32,7 +32,8 @@ Roughness Of(const ir::Value& value) {
 }
 
 // Raises the roughness of the variables that the kernel reads. `of_root` is that of its own result.
-void Spread(const Binding& binding, Roughness of_root, std::vector<Roughness>& variables) {
+void Spread(const Binding& binding, Roughness of_root, std::vector<Roughness>& variables,
+            bool of_events_only = false) {
   const ir::Kernel& kernel = *binding.kernel.kernel;
   std::vector<Roughness> feeds(kernel.values().size());
   // The square of a magnitude is smooth.
@@ -42,7 +43,8 @@ void Spread(const Binding& binding, Roughness of_root, std::vector<Roughness>& v
   for (size_t id = feeds.size(); id-- > 0;) {
     const ir::Value& value = kernel.values()[id];
     const bool squares = IsEvenPower(kernel, value);
-    const bool smooth = squares || (value.op == Op::kAbs && !read_unsquared[id]);
+    const bool smooth = squares || (value.op == Op::kAbs && !read_unsquared[id]) ||
+                        (of_events_only && value.value_class != ir::ValueClass::kEvent);
     const Roughness passed = smooth ? feeds[id] : std::max(feeds[id], Of(value));
     for (const ir::ValueId operand : value.operands) {
       feeds[operand] = std::max(feeds[operand], passed);
@@ -66,6 +68,20 @@ std::vector<Roughness> FindRoughness(const Likelihood& likelihood) {
   }
   variables.resize(likelihood.free_count());
   return variables;
+}
+
+std::vector<bool> FindRippling(const Likelihood& likelihood) {
+  std::vector<Roughness> variables(likelihood.free_count());
+  for (const Part& part : likelihood.parts) {
+    Spread(part.binding, Roughness::kSmooth, variables, /*of_events_only=*/true);
+  }
+  for (const auto& [binding, dataset] : likelihood.integrals) {
+    if (likelihood.datasets[dataset].said_exact.value_or(false)) continue;
+    Spread(binding, Roughness::kSmooth, variables, /*of_events_only=*/true);
+  }
+  std::vector<bool> rippling;
+  for (const Roughness each : variables) rippling.push_back(each == Roughness::kBranching);
+  return rippling;
 }
 
 }  // namespace gradwire::fit

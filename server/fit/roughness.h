@@ -19,4 +19,8 @@ enum class Roughness : uint8_t {
 // One for each free parameter.
 std::vector<Roughness> FindRoughness(const Likelihood& likelihood);
 
+// For each free parameter, whether it moves a branch past single events, each of which may then
+// leave a ripple.
+std::vector<bool> FindRippling(const Likelihood& likelihood);
+
 }  // namespace gradwire::fit

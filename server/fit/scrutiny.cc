@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "server/fit/by_values.h"
@@ -19,6 +20,8 @@ constexpr int kLateRung = 3;
 constexpr double kTolerance = 0.1, kLeastTolerance = 0.03;
 // A smooth likelihood's excess over its parabola falls by 4 when the step is halved.
 constexpr double kSmoothFall = 2.5;
+// Of a curvature. So much of an excess may come from events at which only the curvature jumps.
+constexpr double kMild = 0.3;
 // A rise this many times the parabola's, on both sides, is that of a higher power.
 constexpr double kSteeper = 3;
 // In units: a fall that counts, and a change in value that the gradient may leave unexplained over
@@ -67,7 +70,7 @@ Task<Finding> Scrutiny::OfMinimum(const Verdict& verdict, bool of_hessian) {
     }
     if (!(axis.length < kInfinity)) continue;
     co_await Examine(centre, axis, scale);
-    if (roughness_[k] == Roughness::kBranching && !finding_.misleads) {
+    if (rippling_[k] && !finding_.misleads) {
       finding_.misleads = co_await LookForRipples(centre, axis, scale);
     }
   }
@@ -154,7 +157,10 @@ Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale
       const double rise = (far.value - centre.value) / scale;
       const double slope = side * far.gradient[axis.k] * axis.length / scale;
       if (rise < highest - kSetback || slope < -kSetback) co_return true;
-      if (rise < kShallow * 0.5 * kErrors[k] * kErrors[k] && k < 2) co_return true;
+      if (rise < kShallow * 0.5 * kErrors[k] * kErrors[k] && k < 2) {
+        const bool kinked = co_await HasKink(centre, far, axis);
+        if (kinked) co_return true;
+      }
       highest = std::max(highest, rise);
     }
   }
@@ -206,10 +212,40 @@ Task<bool> Scrutiny::Examine(const Local& centre, Axis axis, double scale) {
     const double secant = (high.gradient[k] - low.gradient[k]) / (high.point[k] - low.point[k]);
     const double excess = std::abs(secant - axis.curvature);
     if (excess <= std::max(axis.tolerance * std::abs(axis.curvature), least)) break;
-    if (excess > before / kSmoothFall) co_return finding_.misleads = true;
+    if (excess > before / kSmoothFall) {
+      finding_.misleads = true;
+      if (roughness_[k] == Roughness::kBranching && excess < kMild * axis.curvature) {
+        finding_.misleads = co_await HasKink(low, high, axis);
+      }
+      break;
+    }
     before = excess;
   }
   co_return false;
+}
+
+// Where only the curvature jumps, as at the joint of a Crystal Ball's tail, the Hessian leaves
+// nothing out. It then explains the change in the gradient over any interval that is short enough.
+Task<bool> Scrutiny::HasKink(const Local& from, const Local& to, Axis axis) {
+  constexpr int kHalvings = 22;
+  const uint32_t k = axis.k;
+  const auto unexplained = [k](const Local& a, const Local& b) {
+    const double secant = (b.gradient[k] - a.gradient[k]) / (b.point[k] - a.point[k]);
+    return std::abs(secant - 0.5 * (a.hessian[k][k] + b.hessian[k][k]));
+  };
+  Local low = co_await probe_.At(from.point, Want::kHessian);
+  Local high = co_await probe_.At(to.point, Want::kHessian);
+  if (!low.valid() || !high.valid()) co_return true;
+  for (int count = 0; count < kHalvings; ++count) {
+    Vector point = low.point;
+    point[k] = std::midpoint(low.point[k], high.point[k]);
+    if (point == low.point || point == high.point) break;
+    Local middle = co_await probe_.At(std::move(point), Want::kHessian);
+    if (!middle.valid()) co_return true;
+    (unexplained(low, middle) > unexplained(middle, high) ? high : low) = std::move(middle);
+    if (unexplained(low, high) > kSteeper * std::abs(axis.curvature)) co_return true;
+  }
+  co_return !(unexplained(low, high) < kMild * std::abs(axis.curvature));
 }
 
 // The change in value must be the integral of the gradient.

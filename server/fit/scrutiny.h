@@ -27,7 +27,11 @@ struct Finding {
 class Scrutiny {
  public:
   Scrutiny(Probe& probe, const Box& box, double unit)
-      : probe_(probe), box_(box), unit_(unit), roughness_(FindRoughness(probe.likelihood())) {}
+      : probe_(probe),
+        box_(box),
+        unit_(unit),
+        roughness_(FindRoughness(probe.likelihood())),
+        rippling_(FindRippling(probe.likelihood())) {}
 
   // With `of_hessian`, it also checks the digits of the Hessian in every direction, for the price
   // of two gradients.
@@ -49,12 +53,14 @@ class Scrutiny {
   Task<bool> LookForRipples(const Local& centre, Axis axis, double scale);
   Task<Local> Beside(const Local& centre, uint32_t k, double step);
   Task<bool> CompareValues(const Local& centre, const Local& end, Axis axis, double scale);
+  Task<bool> HasKink(const Local& from, const Local& to, Axis axis);
   Task<bool> HasJump(Local low, Local high, uint32_t k, double scale);
 
   Probe& probe_;
   const Box& box_;
   const double unit_;
   const std::vector<Roughness> roughness_;
+  const std::vector<bool> rippling_;
   Finding finding_;
   double lower_than_ = -kInfinity;
 };

@@ -13,8 +13,10 @@ constexpr int kRestarts = 6;
 
 // A likelihood with steps is no parabola on any scale, so no error describes it.
 Ending OnStep(const Likelihood& likelihood, Ending ending, uint32_t parameter) {
+  // The edge of what is valid is a step too, and the events beyond it say where it is.
+  const bool at_edge = ending.note.starts_with(kAgainstInvalidPoints);
   return {v1::FIT_STATUS_UNCONVERGED, std::move(ending.point), ending.value,
-          absl::StrCat(likelihood.Free(parameter).Quoted(),
+          absl::StrCat(at_edge ? ending.note + "; " : "", likelihood.Free(parameter).Quoted(),
                        " moves a step in the likelihood, which no derivative sees and no error "
                        "describes; fix it and scan it, or smooth the step, as with erf")};
 }

@@ -117,6 +117,11 @@ v1::Simulation SimulationOf(const Likelihood& likelihood) {
   return likelihood.has_noise() ? v1::SIMULATION_RANDOM : v1::SIMULATION_NONE;
 }
 
+bool HasObservables(const Likelihood& likelihood) {
+  return std::ranges::any_of(likelihood.parts,
+                             [](const Part& part) { return !part.observables.empty(); });
+}
+
 Task<Vector> ValidRandomStart(Probe& probe, const Box& box, Vector refuge, const v1::Draw& draw) {
   Vector drawn = RandomStart(probe.likelihood(), refuge, draw);
   for (int halvings = 0; halvings < kRetreats; ++halvings) {
@@ -163,7 +168,7 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
   if (task.may_leave_out_simulation() && outcome.simulation() != v1::SIMULATION_NONE &&
       CostOfAudit(likelihood) > kDearAudit) {
     outcome.set_simulation(v1::SIMULATION_LEFT_OUT);
-  } else if (outcome.simulation() != v1::SIMULATION_NONE) {
+  } else if (outcome.simulation() != v1::SIMULATION_NONE || HasObservables(likelihood)) {
     Local there = co_await probe.At(ending.point, Want::kAudit);
     if (!there.audit || !AllFinite(there.audit->noise.entries)) {
       outcome.set_status(v1::FIT_STATUS_INVALID);
@@ -172,7 +177,9 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
       co_return outcome;
     }
     audit = *std::move(there.audit);
-    outcome.set_effective_mc_size(audit.effective_size);
+    if (outcome.simulation() != v1::SIMULATION_NONE) {
+      outcome.set_effective_mc_size(audit.effective_size);
+    }
   }
   for (const std::string& fault : {likelihood.beyond_simulation, audit.negative_density}) {
     if (fault.empty()) continue;
@@ -194,7 +201,7 @@ Task<v1::FitOutcome> FindMinimum(Probe& probe, Vector start, const v1::Minimum& 
 Task<v1::FitOutcome> FitBootstrapSample(Probe& probe, Vector best,
                                         const v1::BootstrapSample& task) {
   const Likelihood& likelihood = probe.likelihood();
-  const auto has_data = [](const Part& part) { return part.data.has_value(); };
+  const auto has_data = [](const Part& part) { return part.data || part.yield_of; };
   // Another experiment would have had other constraints too. Moving a Gaussian's mean by its own
   // error adds a gradient whose variance is the Gaussian's curvature.
   if (task.data() && !std::ranges::all_of(likelihood.parts, has_data)) {

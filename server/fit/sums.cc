@@ -129,18 +129,24 @@ absl::Status Sums::Interpret(Sum& sum) {
                       runtime_.kernels.Prepare(caller_, *sum.kernel, sum.use()));
   const size_t side = sum.side();
   const size_t runs = sum.order == 2 ? std::max<size_t>(side, 1) : 1;
-  Vector free(sum.order == 2 ? 2 * side : side);
-  for (size_t k = 0; k < sum.points.rows; ++k) {
-    for (size_t row = 0; row < runs; ++row) {
-      std::ranges::fill(std::ranges::copy(sum.points[k], free.begin()).out, free.end(), 0.0);
-      if (free.size() > side) free[side + row] = 1;
-      GW_ASSIGN_OR_RETURN(
-          const Vector result,
-          prepared.program->Sum({}, nullptr, {1, free, sum.fixed}, caller_.cancellation));
+  const size_t width = sum.order == 2 ? 2 * side : side, parts = 1 + sum.order * side;
+  constexpr size_t kAtOnce = 8;  // The host takes a few side by side.
+  for (size_t first = 0; first < sum.points.rows * runs; first += kAtOnce) {
+    Matrix free(std::min(kAtOnce, sum.points.rows * runs - first), width);
+    for (size_t run = 0; run < free.rows; ++run) {
+      std::ranges::copy(sum.points[(first + run) / runs], free[run].begin());
+      if (width > side) free[run][side + (first + run) % runs] = 1;
+    }
+    GW_ASSIGN_OR_RETURN(const Vector results,
+                        prepared.program->Sum({}, nullptr, {free.rows, free.entries, sum.fixed},
+                                              caller_.cancellation));
+    for (size_t run = 0; run < free.rows; ++run) {
+      const size_t k = (first + run) / runs, row = (first + run) % runs;
+      const double* result = &results[run * parts];
       sum.totals.values[k] = result[0];
-      if (sum.order > 0) std::copy_n(result.begin() + 1, side, sum.totals.gradients[k].begin());
+      if (sum.order > 0) std::copy_n(result + 1, side, sum.totals.gradients[k].begin());
       if (sum.order > 1) {
-        std::copy_n(result.begin() + 1 + side, side, sum.totals.hessians[k].begin() + row * side);
+        std::copy_n(result + 1 + side, side, sum.totals.hessians[k].begin() + row * side);
       }
     }
   }

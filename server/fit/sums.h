@@ -110,6 +110,8 @@ class Sums {
   // Makes that false for sums like this one, since a refusal may have taken a long compile.
   void NoteRefusedHessian(const Sum& sum) { refused_hessians_.insert(KeyOf(sum)); }
 
+  runtime::Runtime& runtime() const { return runtime_; }
+  const runtime::Caller& caller() const { return caller_; }
   runtime::MemoryBudget::Share& memory() const { return runtime_.call_memory.Of(caller_.tenant); }
   absl::Status CheckCancelled() const { return caller_.cancellation.Check(); }
 

@@ -14,6 +14,7 @@ add_executable(conformance_test
   second_order_test.cc
   sharing_test.cc
   sums_test.cc
+  tables_test.cc
   whole_hessian_test.cc)
 target_link_libraries(conformance_test PRIVATE test_engine)
 

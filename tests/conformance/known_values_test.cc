@@ -119,6 +119,16 @@ TEST_P(KnownValues, RealFunctionsAreWithinFourUlp) {
   }
 }
 
+TEST_P(KnownValues, ErfcxIsErfcTimesAGaussian) {
+  const Numbers xs = {-20, -3, -0.5, 0, 1e-9, 0.5, 2, 7, 25, 100};
+  const std::vector<Numbers> results = Run({Erfcx(x_)}, Sample().Reals("x", xs));
+  for (size_t row = 0; row < xs.size(); ++row) {
+    const long double x = xs[row];
+    EXPECT_LE(Ulps(results[row][0], expl(x * x) * erfcl(x)), 10) << x;
+  }
+  EXPECT_EQ(Run({Erfcx(x_)}, Sample().Reals("x", {kInfinity}))[0][0], 0);
+}
+
 TEST_P(KnownValues, ExpAndLogAreWithinFourUlpAtTheirSeams) {
   Numbers xs;
   // Where exp underflows and overflows, and where log changes its exponent or nearly vanishes.

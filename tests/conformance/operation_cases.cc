@@ -116,6 +116,8 @@ void AddFunctions(Catalogue& all) {
       {"expm1", Expm1}, {"erf", Erf},   {"erfc", Erfc}};
   for (const auto& entry : on_reals) CASE(entry.first, entry.second(o.x - o.y));
   CASE("lgamma", Lgamma(o.x * 30) + Lgamma(o.y) + Lgamma(o.x - 4));
+  CASE("erfcx", Erfcx(5 * (o.x - o.y)) + Erfcx(300 * o.x));
+  CASE("faddeeva", Faddeeva(o.z) + Faddeeva(8 * o.w) + Faddeeva(4 * o.x));
   CASE("floor", Floor(o.x * 7 - 3) * o.y);
   CASE("atan2", Atan2(o.x - 0.5, o.y - 0.5));
   CASE("min and max", Min(o.x, o.y) + 3 * Max(o.x, o.y));
@@ -154,6 +156,9 @@ void AddChoicesAndInts(Catalogue& all) {
   CASE("int arithmetic", ToReal(-o.i + (o.i - o.j) * o.j * Int(3)) * o.x);
   CASE("conversions", ToReal(ToInt(o.x * -20.3)) + ToReal(o.p) * o.y + ToReal(ToInt(o.q)));
   CASE("lookup", Lookup({0.5, -1, 4, 8}, o.i & 3) * o.x + Lookup({3, 9}, o.j & 1));
+  const Expr a = Parameter("a", 0.9), b = Parameter("b", 0.7);
+  CASE("pick", Pick({a, b, 2, a}, o.i & 3) * o.x * Pick({Exp(a * b), Complex(b, a * a)}, o.j & 1));
+  CASE("pick in a branch", Where(o.i > 1 && o.i < 4, Pick({Sqrt(a - a), 0, b * b, a}, o.i), o.y));
   CASE("bitwise", ToReal((o.i & o.j) + (o.i | 5) + (o.i ^ o.j) + ~o.i) * o.x);
   CASE("shifts", ToReal((o.i << o.j) + ((o.i >> o.j) & 1023)) * o.x);
   CASE("bit counts", ToReal(CountOnes(o.i) + 3 * LeadingZeros(o.i) + 5 * TrailingZeros(o.i) +

@@ -179,6 +179,7 @@ class Maker {
         on(NumberOrTensor());
         break;
       case KindRule::kNumbers:
+      case KindRule::kNumberToComplex:
       case KindRule::kNumberToReal: {
         const ir::Attribute exponent = ir::Exponent{static_cast<int32_t>(choices_.Integer())};
         on(Number(), info.op == Op::kIntegerPower ? exponent : ir::Attribute());
@@ -215,6 +216,12 @@ class Maker {
         ir::Table table(choices_.Between(1, 5));
         for (double& entry : table) entry = choices_.Real();
         on(Kind::Int(), std::move(table));
+        break;
+      }
+      case KindRule::kPick: {
+        std::vector<ValueId> operands = {Any(Kind::Int())};
+        while (operands.size() <= count) operands.push_back(Coefficient(Number()));
+        Push(info.op, operands);
         break;
       }
       case KindRule::kLinearAlgebra:

@@ -173,11 +173,12 @@ v1::Likelihood MakeLikelihood(Choices& choices, const v1::CompileResponse& kerne
   do {
     v1::LikelihoodPart& part = *likelihood.add_parts();
     const auto form = static_cast<v1::PartForm>(choices.Between(
-        1, signature.inputs().empty() ? v1::PART_FORM_EXPRESSION : v1::PART_FORM_LEAST_SQUARES));
+        1, signature.inputs().empty() ? v1::PART_FORM_YIELD : v1::PART_FORM_LEAST_SQUARES));
     part.set_form(form);
     *part.mutable_kernel() = MakeBinding(choices, kernel, likelihood);
     if (form <= v1::PART_FORM_LEAST_SQUARES) part.set_data(0);
     if (form == v1::PART_FORM_NORMALISED || form == v1::PART_FORM_EXTENDED) part.set_simulation(0);
+    if (form == v1::PART_FORM_YIELD) part.set_density(choices.Below(likelihood.parts_size() + 1));
     if (choices.OneIn(8)) part.set_scale(choices.Real());
   } while (choices.OneIn(4));
   return likelihood;
@@ -251,6 +252,14 @@ std::vector<v1::UploadRequest> MakeUpload(Choices& choices, const v1::CompileRes
   if (choices.OneIn(2)) header.set_row_count(rows);
   *stream.front().mutable_header() = header;
   return stream;
+}
+
+v1::RenewRequest MakeRenew(Choices& choices, const v1::DatasetInfo& dataset) {
+  v1::RenewRequest request;
+  while (!choices.OneIn(3) && request.datasets_size() < 4) {
+    *request.add_datasets() = MakeReference(choices, dataset);
+  }
+  return request;
 }
 
 v1::ReleaseRequest MakeRelease(Choices& choices, const v1::DatasetInfo& dataset) {

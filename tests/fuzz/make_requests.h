@@ -15,6 +15,7 @@ v1::ExplainRequest MakeExplain(Choices& choices, const v1::CompileResponse& kern
 
 // The dataset has the columns that `kernel` reads.
 std::vector<v1::UploadRequest> MakeUpload(Choices& choices, const v1::CompileResponse& kernel);
+v1::RenewRequest MakeRenew(Choices& choices, const v1::DatasetInfo& dataset);
 v1::ReleaseRequest MakeRelease(Choices& choices, const v1::DatasetInfo& dataset);
 v1::DeriveRequest MakeDerive(Choices& choices, const v1::CompileResponse& kernel,
                              const v1::DatasetInfo& dataset);

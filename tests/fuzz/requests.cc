@@ -118,6 +118,7 @@ class Session {
         Unary<v1::ReleaseResponse>(MaybeDamaged(MakeRelease(choices_, dataset)));
         return;
       case 7:
+        if (choices_.OneIn(2)) return Renew(dataset);
         Unary<v1::StatusResponse>(MaybeDamaged(v1::StatusRequest()));
         return;
       case 8:
@@ -277,6 +278,12 @@ class Session {
     victim = MaybeDamaged(victim);
     if (choices_.OneIn(32)) std::swap(victim, stream[choices_.Below(stream.size())]);
     if (choices_.OneIn(32)) stream.pop_back();
+  }
+
+  void Renew(const v1::DatasetInfo& dataset) {
+    const v1::RenewRequest request = MaybeDamaged(MakeRenew(choices_, dataset));
+    for (const v1::DatasetReference& reference : request.datasets()) Note(reference.hold());
+    Unary<v1::RenewResponse>(request);
   }
 
   template <typename Response, typename Request>

@@ -232,14 +232,21 @@ class CpuProgram : public PlannedProgram {
       constexpr int64_t kLeastEvents = 4 * kTileEvents;
       blocks = std::min({blocks, events.count / kLeastEvents, MostBlocksOf(block_words_)});
     }
+    // Each block clears and adds bins of its own.
+    constexpr int64_t kLeastEventsABin = 8;
+    if (const auto bins = static_cast<int64_t>(plan().bin_count); bins > 0) {
+      blocks = std::min({blocks, events.count / (kLeastEventsABin * bins), MostBlocksOf(bins)});
+    }
     return Cut(events.count, std::clamp<int64_t>(blocks, 1, kMostBlocks));
   }
   Cuts ProductCuts(const Events& events) const {
     return Cut(events.count, MostBlocksOf(compiler::Words(plan().blocks)));
   }
+  // What the summing loop adds to, for one point.
+  size_t SumWords() const { return shape_.lanes * plan().sum_count() + Padded(plan().bin_count); }
   // For each point of a pass.
   size_t PassWords(Cuts cuts) const {
-    return cuts.count * plan().total_count() + shape_.lanes * plan().sum_count() + uniform_count();
+    return cuts.count * plan().total_count() + SumWords() + uniform_count();
   }
 
   // For a loop that adds nothing up, and so can be cut anywhere: here into a slice or so at most.
@@ -290,8 +297,8 @@ class CpuProgram : public PlannedProgram {
   absl::Status SumBlock(const Pass& pass, Rows block, size_t points, const double* uniforms,
                         double* totals, const Cancellation& cancellation) const {
     Pacer pacer(cancellation, event_work_);
-    const size_t sum_count = plan().sum_count(), total_count = block_words_ + sum_count;
-    const size_t sum_words = sum_count * shape_.lanes;
+    const size_t sum_count = plan().sum_count(), total_count = plan().total_count();
+    const size_t sum_words = SumWords();
     Plane scratch = Scratch(points * sum_words);
     double* sums = scratch.data() + scratch.size() - points * sum_words;
     std::fill_n(sums, points * sum_words, 0.0);
@@ -313,8 +320,10 @@ class CpuProgram : public PlannedProgram {
           return absl::OkStatus();
         }));
     for (size_t point = 0; point < points; ++point) {
-      AddLanes(sums + point * sum_words, shape_.lanes, sum_count,
-               totals + point * total_count + block_words_);
+      const double* own = sums + point * sum_words;
+      double* const first = totals + point * total_count + block_words_;
+      AddLanes(own, shape_.lanes, sum_count, first);
+      std::copy_n(own + sum_count * shape_.lanes, plan().bin_count, first + sum_count);
     }
     return absl::OkStatus();
   }

@@ -22,7 +22,8 @@ inline constexpr Formal kLoopFormals[] = {
     {"uniforms", Role::kInput},
     {"tables", Role::kInput},
     {"results", Role::kOutputTable},  // For Sink::kResults, or for a sum's loop blocks.
-    {"out", Role::kOutput},           // The tile's stored columns, or one vector to add to a sum.
+    // The tile's stored columns. In a sum, a vector to add to for each sum, and then the bins.
+    {"out", Role::kOutput},
     {"scratch", Role::kOutput},
 };
 

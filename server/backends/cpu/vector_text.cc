@@ -87,7 +87,7 @@ std::string VectorText::Declarations() const {
   std::string text = Expand(kIntrinsics);
   for (const Opcode opcode : compiler::LibraryCalls()) {
     const std::string type = Reals(widths_.call_lanes);
-    const bool binary = opcode == Opcode::kPow || opcode == Opcode::kAtan2;
+    const bool binary = Info(opcode).arity == 2;
     for (const Maths maths : {Maths::kPrecise, Maths::kQuick}) {
       absl::StrAppend(&text, "declare ", type, " @", ImportName(opcode, maths), "(", type,
                       binary ? ", " + type : "", ") #0\n");
@@ -161,7 +161,9 @@ std::string VectorText::Compute(const compiler::Node& node,
     case Opcode::kToInt:
       return ToInt(a);
     case Opcode::kLookup:
-      return Lookup(node.table(), a);
+      return Lookup(Offset("%tables", StrCat(node.table().first)), node.table().size, a);
+    case Opcode::kEntry:
+      return Lookup(a, node.literal, b);
     default:
       return Emit(absl::StrReplaceAll(Pattern(node.opcode), {{"$0", a}, {"$1", b}, {"$2", c}}));
   }
@@ -263,19 +265,34 @@ std::string VectorText::ToInt(const std::string& x) {
                  {inside, cut, Constant(Type::kInt, uint64_t{1} << 63)});
 }
 
-std::string VectorText::Lookup(compiler::TableSlice table, const std::string& index) {
-  const std::string inside =
-      Emit(StrCat("icmp ult $I ", index, ", ", Constant(Type::kInt, table.size)));
-  const std::string safe =
-      Compute({Opcode::kSelect, Type::kInt}, {inside, index, "zeroinitializer"});
-  const std::string base = Offset("%tables", StrCat(table.first));
+// Any index outside is replaced by 0.
+std::pair<std::string, std::string> VectorText::Confine(const std::string& index, uint64_t size) {
+  const std::string inside = Emit(StrCat("icmp ult $I ", index, ", ", Constant(Type::kInt, size)));
+  return {inside, Compute({Opcode::kSelect, Type::kInt}, {inside, index, "zeroinitializer"})};
+}
+
+std::string VectorText::Lookup(const std::string& table, uint64_t size, const std::string& index) {
+  const auto confined = Confine(index, size);
   const std::string entries = EachLane([&](int lane) {
-    const std::string place = Lane("$I", safe, lane);
-    const std::string address = Emit(StrCat("getelementptr double, ptr ", base, ", i64 ", place));
+    const std::string address = Offset(table, Lane("$I", confined.second, lane));
     return Emit(StrCat("load double, ptr ", address, ", align 8"));
   });
   const auto nan = std::bit_cast<uint64_t>(std::numeric_limits<double>::quiet_NaN());
-  return Compute({Opcode::kSelect, Type::kReal}, {inside, entries, Constant(Type::kReal, nan)});
+  return Compute({Opcode::kSelect, Type::kReal},
+                 {confined.first, entries, Constant(Type::kReal, nan)});
+}
+
+void VectorText::Scatter(const std::string& bins, uint64_t size, const std::string& index,
+                         const std::string& value) {
+  const auto [inside, places] = Confine(index, size);
+  const std::string addends =
+      Compute({Opcode::kSelect, Type::kReal}, {inside, value, "zeroinitializer"});
+  for (int lane = 0; lane < widths_.lanes; ++lane) {
+    const std::string address = Offset(bins, Lane("$I", places, lane));
+    const std::string old = Emit(StrCat("load double, ptr ", address, ", align 8"));
+    const std::string sum = Emit(StrCat("fadd double ", old, ", ", Lane("$R", addends, lane)));
+    EmitStatement(StrCat("store double ", sum, ", ptr ", address, ", align 8"));
+  }
 }
 
 }  // namespace gradwire::backends::cpu

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -38,8 +39,13 @@ class VectorText {
   std::string Broadcast(compiler::Type type, const std::string& address);
   void Store(compiler::Type type, const std::string& value, const std::string& address);
 
-  // Any operation from kNeg to kLookup. A lookup reads %tables.
+  // Any operation that folds, a lookup, which reads %tables, or an entry, whose table is an
+  // address.
   std::string Compute(const compiler::Node& node, const std::vector<std::string>& operands);
+
+  // Adds each lane of `value` to the bin at its index, in the order of the lanes.
+  void Scatter(const std::string& bins, uint64_t size, const std::string& index,
+               const std::string& value);
 
   // The vector of reals that `rare` writes in the lanes where `condition` holds, and `usual` in the
   // others. It branches, so that `rare` runs only if some lane needs it.
@@ -54,7 +60,9 @@ class VectorText {
   std::string CallLibrary(const std::string& name, const std::vector<std::string>& operands);
   std::string Shift(const char* instruction, const std::string& a, const std::string& count);
   std::string ToInt(const std::string& x);
-  std::string Lookup(compiler::TableSlice table, const std::string& index);
+  // Which lanes are below `size`, and an index that is safe in all.
+  std::pair<std::string, std::string> Confine(const std::string& index, uint64_t size);
+  std::string Lookup(const std::string& table, uint64_t size, const std::string& index);
   template <typename Function>
   std::string EachLane(Function function);
   std::string Lane(const char* type, const std::string& vector, int lane);

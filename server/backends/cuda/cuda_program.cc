@@ -79,7 +79,7 @@ class CudaProgram : public PlannedProgram {
 
   uint64_t WorkingBytes(const Events& /*events*/, size_t points) const override {
     const uint64_t words =
-        use_.gives_products() ? compiler::Words(plan().blocks) : points * output_count();
+        use_.gives_products() ? compiler::Words(plan().blocks) : points * plan().total_count();
     return words * sizeof(double);
   }
 
@@ -186,7 +186,7 @@ struct PartSums {
         part(part),
         totals(part.inputs.size() * words()) {}
 
-  size_t words() const { return part.points.count * program.output_count(); }
+  size_t words() const { return part.points.count * program.plan().total_count(); }
   double* TotalsOf(size_t input) { return totals.data() + input * words(); }
 
   const CudaProgram& program;

@@ -66,22 +66,19 @@ std::string Signature(const char* name, std::span<const Formal> formals,
 
 class LoopEmitter {
  public:
-  LoopEmitter(const Graph& body, Sink sink, size_t stored_count)
+  LoopEmitter(const Graph& body, Sink sink, const compiler::Plan& plan)
       : body_(body),
         sink_(sink),
-        stored_count_(stored_count),
+        stored_count_(plan.stored_count()),
+        sum_count_(plan.sum_count()),
+        bin_count_(sink == Sink::kSum ? plan.bin_count : 0),
         shape_(ShapeOf(body, sink)),
-        values_(body.size()) {
-    for (size_t piece = 0; piece < shape_.pieces.size(); ++piece) {
-      for (const Statement& statement : shape_.pieces[piece]) {
-        for (const NodeId id : Operands(body, statement)) values_[id].last_piece = piece;
-      }
-    }
-    for (NodeId id = 0; id < body.size(); ++id) {
-      const Node& node = body[id];
+        values_(body.size()),
+        scratch_words_(shape_.layout.scratch_words) {
+    for (const Node& node : body.nodes) {
       if (node.opcode == Opcode::kUniform) ++uniform_count_;
+      if (node.opcode == Opcode::kUniformTable) uniform_count_ += node.table().size;
       if (node.opcode == Opcode::kColumn) column_count_ = std::max(column_count_, node.literal + 1);
-      if (IsRoutine(node.opcode)) values_[id].word = TakeScratch(WorkWords(node));
     }
   }
 
@@ -96,7 +93,7 @@ class LoopEmitter {
       StrAppend(&text, "\n__shared__ double ", Lifted(), "[", lifted_count(), "];\n");
     }
     std::string loop;
-    for (; piece_ < shape_.pieces.size(); ++piece_) {
+    for (; piece_ < shape_.layout.pieces.size(); ++piece_) {
       compiler::Checkpoint();
       if (!is_cut()) {
         loop = Piece();
@@ -110,17 +107,16 @@ class LoopEmitter {
     StrAppend(&text, Signature(LoopName(sink_), kLoopFormals, shape_.takes_all_registers),
               Opening(), LoopHead(), loop, "  }\n", Deposits(), "}\n");
     source.layout.scratch_words = std::max(source.layout.scratch_words, scratch_words_);
+    for (size_t bin = 0; bin < bin_count_; ++bin) slots_.push_back(sum_count_ + bin);
     if (sink_ == Sink::kSum) source.layout.slots = slots_;
   }
 
  private:
   struct Value {
     std::string name;
-    size_t piece = 0;       // Where the name holds.
-    size_t last_use = 0;    // Of the name, in statements.
-    bool kept = false;      // Never to be read again.
-    size_t last_piece = 0;  // That reads it.
-    size_t word = 0;        // In scratch memory, if it is a work array or outlives its piece.
+    size_t piece = 0;     // Where the name holds.
+    size_t last_use = 0;  // Of the name, in statements.
+    bool kept = false;    // Never to be read again.
   };
 
   struct Accumulator {
@@ -128,14 +124,25 @@ class LoopEmitter {
     size_t first_slot, slots;
   };
 
-  bool is_cut() const { return shape_.pieces.size() > 1; }
+  bool is_cut() const { return shape_.layout.pieces.size() > 1; }
   bool folds() const { return shape_.sums_per_accumulator > 1; }
   size_t lifted_count() const { return uniform_count_ + column_count_; }
   bool uses_shared() const { return lifted_count() > 0 && lifted_count() <= kMostSharedWords; }
   std::string Lifted() const { return StrCat(LoopName(sink_), "_lifted"); }
 
-  size_t TakeScratch(size_t words) { return std::exchange(scratch_words_, scratch_words_ + words); }
   static std::string Scratch(size_t word) { return StrCat("scratch[", word * kWarpSize, "]"); }
+  std::string ScratchOf(NodeId id, size_t word = 0) const {
+    return Scratch(shape_.layout.scratch[id].value() + word);
+  }
+
+  // Of the partial sums, which have a row for each slot of each point.
+  std::string Row(size_t slot) const {
+    return StrCat("blockIdx.x * ", sum_count_ + bin_count_, "LL + ", slot);
+  }
+  // The arguments that name a scatter's bins.
+  std::string Bins(const Node& scatter) const {
+    return StrCat("out, ", Row(sum_count_ + scatter.table().first), ", ", scatter.table().size);
+  }
 
   std::string Opening() const {
     std::string text = StrCat("  uniforms += blockIdx.x * ", uniform_count_, "LL;\n");
@@ -145,6 +152,9 @@ class LoopEmitter {
     }
     if (scratch_words_ > 0)
       StrAppend(&text, "  scratch += InTile(Thread(), ", scratch_words_, ");\n");
+    for (const Node& node : body_.nodes) {
+      if (node.opcode == Opcode::kScatter) StrAppend(&text, "  ClearBins(", Bins(node), ");\n");
+    }
     for (const Accumulator& sum : accumulators_) {
       StrAppend(&text, is_cut() ? "  " : "  double ", sum.name, " = 0;\n");
     }
@@ -191,7 +201,7 @@ class LoopEmitter {
     std::string text;
     for (const Accumulator& sum : accumulators_) {
       StrAppend(&text, "  Deposit(", sum.name, ", ", shape_.sums_per_accumulator, ", ", sum.slots,
-                ", out, blockIdx.x * ", slots_.size(), "LL + ", sum.first_slot, ");\n");
+                ", out, ", Row(sum.first_slot), ");\n");
     }
     return text;
   }
@@ -201,12 +211,11 @@ class LoopEmitter {
       values_[id] = {Define(body_[id].type, FromMemory(body_[id].type, StrCat("column", id)))};
       values_[id].kept = true;
     }
-    for (const Statement& statement : shape_.pieces[piece_]) {
+    for (const Statement& statement : shape_.layout.pieces[piece_]) {
       ++statement_count_;
       Run(statement);
     }
     CloseAccumulator();
-    std::ranges::copy(freed_after_[piece_], std::back_inserter(free_words_));
     return std::exchange(text_, "");
   }
 
@@ -237,15 +246,18 @@ class LoopEmitter {
       case Opcode::kWeight:
         return "weight";
       case Opcode::kResult:
-        return Scratch(values_[node.operands[0]].word + node.literal);
+        return ScratchOf(node.operands[0], node.literal);
       default:
-        return Scratch(values_[id].word);
+        return ScratchOf(id);
     }
   }
 
   std::string Read(NodeId id) {
     const Node& node = body_[id];
     if (node.opcode == Opcode::kConstant) return Constant(node);
+    if (node.opcode == Opcode::kUniformTable) {
+      return StrCat(uses_shared() ? Lifted() : "uniforms", " + ", node.table().first);
+    }
     Value& value = values_[id];
     const bool stale = !value.kept && statement_count_ - value.last_use > kRereadAfter;
     if (value.name.empty() || value.piece != piece_ || stale) {
@@ -267,28 +279,29 @@ class LoopEmitter {
     const Node& node = body_[statement.node];
     Value& value = values_[statement.node];
     std::vector<std::string> operands;
-    for (const NodeId id : Operands(body_, statement)) operands.push_back(Read(id));
+    for (const NodeId id : Reads(body_, statement)) operands.push_back(Read(id));
 
     if (statement.kind == Statement::kOutput) return Output(statement, operands[0]);
     if (statement.kind == Statement::kArgument) {
-      return StrAppend(&text_, "    ", Scratch(value.word + statement.place), " = ", operands[0],
-                       ";\n");
+      return StrAppend(&text_, "    ", ScratchOf(statement.node, statement.place), " = ",
+                       operands[0], ";\n");
     }
     if (IsRoutine(node.opcode)) {
       return StrAppend(&text_, "    gradwire::lu::", Name(node.opcode), "(", node.literal, ", &",
-                       Scratch(value.word), ", 32);\n");
+                       ScratchOf(statement.node), ", 32);\n");
+    }
+    if (node.opcode == Opcode::kScatter) {
+      return StrAppend(&text_, "    Scatter(", Bins(node), ", live, ", operands[0], ", ",
+                       operands[1], ");\n");
     }
     value.name = Define(node.type, shape_.overlaps_reciprocals && IsRelaxedReciprocal(node)
                                        ? StrCat("Reciprocal(", operands[1], ")")
                                        : Operation(node, operands, shape_.calls_out_of_line));
     value.piece = piece_;
     value.kept = true;
-    if (value.last_piece == piece_) return;
-    if (free_words_.empty()) free_words_.push_back(TakeScratch(1));
-    value.word = free_words_.back();
-    free_words_.pop_back();
-    freed_after_[value.last_piece].push_back(value.word);
-    StrAppend(&text_, "    ", Scratch(value.word), " = ", ToMemory(node.type, value.name), ";\n");
+    if (!shape_.layout.scratch[statement.node]) return;
+    StrAppend(&text_, "    ", ScratchOf(statement.node), " = ", ToMemory(node.type, value.name),
+              ";\n");
   }
 
   void Output(const Statement& statement, const std::string& value) {
@@ -341,14 +354,14 @@ class LoopEmitter {
 
   // For the newest slots.
   std::string NewAccumulator(size_t slots) {
-    std::string name = is_cut() ? Scratch(TakeScratch(1)) : StrCat("sum", accumulators_.size());
+    std::string name = is_cut() ? Scratch(scratch_words_++) : StrCat("sum", accumulators_.size());
     accumulators_.push_back({name, slots_.size() - slots, slots});
     return name;
   }
 
   const Graph& body_;
   const Sink sink_;
-  const size_t stored_count_;
+  const size_t stored_count_, sum_count_, bin_count_;
   const LoopShape shape_;
   std::vector<Value> values_;  // By node.
   uint64_t uniform_count_ = 0, column_count_ = 0;
@@ -356,9 +369,7 @@ class LoopEmitter {
   std::string text_;  // Of the piece at hand.
   size_t piece_ = 0, statement_count_ = 0, name_count_ = 0;
 
-  size_t scratch_words_ = 0;
-  std::vector<size_t> free_words_;
-  std::map<size_t, std::vector<size_t>> freed_after_;  // By piece.
+  size_t scratch_words_;  // The layout's, and then the accumulators of a loop that is cut.
 
   std::vector<size_t> slots_;
   std::vector<Accumulator> accumulators_;
@@ -378,7 +389,7 @@ CudaSource EmitCuda(const compiler::Plan& plan, Use use) {
   if (std::ranges::any_of(loops, has_routine)) source.text += kLu;
   std::set<Opcode> defined;
   for (const auto& [sink, body] : loops) {
-    LoopEmitter(*body, sink, plan.stored_count()).AppendTo(source, defined);
+    LoopEmitter(*body, sink, plan).AppendTo(source, defined);
   }
   if (use.gives_products()) {
     StrAppend(&source.text, "\nconstexpr int kTileSide = ", kTileSide, ";\n\n", kProducts);

@@ -53,8 +53,8 @@ inline constexpr Formal kJobFormals[] = {
 // What a launch must know of the text.
 struct Layout {
   size_t scratch_words = 0;  // For each thread.
-  // The summing loop gives its sums in the order that it makes them: this is the output in each
-  // slot.
+  // The summing loop gives its sums in the order that it makes them, and then its bins. This is
+  // the place among the totals of each slot.
   std::vector<size_t> slots;
 };
 

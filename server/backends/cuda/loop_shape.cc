@@ -10,9 +10,7 @@ using compiler::Node;
 using compiler::NodeId;
 using compiler::Opcode;
 
-// In the units of Length.
-constexpr size_t kLongestWhole = 4500;
-constexpr size_t kLongestPiece = 1000;
+constexpr Cutting kCutting{.longest_whole = 4500, .longest_piece = 1000, .weighs_statements = true};
 constexpr size_t kMostInlineCalls = 24;
 
 // A thread has 255 registers, and a word takes two. The rest go on addresses and inside functions.
@@ -24,46 +22,6 @@ constexpr size_t kMostLiftedInRegisters = 24;
 constexpr size_t kMostReadFirst = 40;
 constexpr size_t kMostReadAhead = 20;
 
-std::vector<Statement> StatementsOf(const Graph& body) {
-  std::vector<std::vector<size_t>> places(body.size());
-  for (size_t k = 0; k < body.outputs.size(); ++k) places[body.outputs[k]].push_back(k);
-  std::vector<Statement> statements;
-  for (NodeId id = 0; id < body.size(); ++id) {
-    if (IsRoutine(body[id].opcode)) {
-      for (size_t k = 0; k < body[id].operands.size(); ++k) {
-        statements.push_back({Statement::kArgument, id, k});
-      }
-    }
-    if (!IsRead(body[id])) statements.push_back({Statement::kValue, id});
-    for (const size_t place : places[id]) statements.push_back({Statement::kOutput, id, place});
-  }
-  return statements;
-}
-
-// Roughly what the statement costs the compiler, where an addition costs 1.
-size_t Length(const Graph& body, const Statement& statement) {
-  const Opcode opcode = body[statement.node].opcode;
-  if (statement.kind != Statement::kValue) return statement.kind == Statement::kOutput ? 3 : 1;
-  if (IsRoutine(opcode)) return 200;
-  return opcode == Opcode::kDiv || opcode == Opcode::kSqrt || IsLibraryCall(opcode) ? 8 : 1;
-}
-
-std::vector<std::vector<Statement>> Cut(const Graph& body,
-                                        const std::vector<Statement>& statements) {
-  size_t total = 0;
-  for (const Statement& statement : statements) total += Length(body, statement);
-  if (total <= kLongestWhole) return {statements};
-
-  const size_t count = CeilDiv(total, kLongestPiece);
-  std::vector<std::vector<Statement>> pieces(count);
-  size_t before = 0;
-  for (const Statement& statement : statements) {
-    pieces[before * count / total].push_back(statement);
-    before += Length(body, statement);
-  }
-  return pieces;
-}
-
 // The most words that are alive at once, uniforms apart.
 size_t Pressure(const Graph& body, std::span<const Statement> statements,
                 std::span<const NodeId> read_first) {
@@ -72,10 +30,10 @@ size_t Pressure(const Graph& body, std::span<const Statement> statements,
   size_t most = 0;
   for (auto statement = statements.rbegin(); statement != statements.rend(); ++statement) {
     if (statement->kind == Statement::kValue && alive[statement->node]) --count;
-    for (const NodeId id : Operands(body, *statement)) {
+    for (const NodeId id : Reads(body, *statement)) {
       const Opcode opcode = body[id].opcode;
       if (alive[id] || body[id].type == compiler::Type::kBool) continue;
-      if (IsRead(body[id]) && std::ranges::count(read_first, id) == 0 &&
+      if (IsInMemory(body[id]) && std::ranges::count(read_first, id) == 0 &&
           opcode != Opcode::kWeight) {
         continue;
       }
@@ -89,24 +47,14 @@ size_t Pressure(const Graph& body, std::span<const Statement> statements,
 
 }  // namespace
 
-std::span<const NodeId> Operands(const Graph& body, const Statement& statement) {
-  const Node& node = body[statement.node];
-  switch (statement.kind) {
-    case Statement::kOutput:
-      return {&statement.node, 1};
-    case Statement::kArgument:
-      return {&node.operands[statement.place], 1};
-    default:
-      return IsRoutine(node.opcode) ? std::span<const NodeId>() : node.operands;
-  }
-}
-
 LoopShape ShapeOf(const Graph& body, Sink sink) {
-  const std::vector<Statement> statements = StatementsOf(body);
-  LoopShape shape{.pieces = Cut(body, statements)};
+  LoopShape shape{.layout = LayOut(body, kCutting)};
+  std::vector<Statement> statements;
+  for (const auto& piece : shape.layout.pieces)
+    statements.insert(statements.end(), piece.begin(), piece.end());
   const size_t calls = std::ranges::count_if(body.nodes, compiler::IsLibraryCall, &Node::opcode);
   shape.calls_out_of_line = calls > kMostInlineCalls;
-  const size_t pieces = shape.pieces.size();
+  const size_t pieces = shape.layout.pieces.size();
 
   size_t lifted = 0;
   std::vector<NodeId> columns;
@@ -134,6 +82,9 @@ LoopShape ShapeOf(const Graph& body, Sink sink) {
   shape.takes_all_registers = taken > kRegisterWords;
   const size_t room =
       std::max(kLeastAccumulators, kRegisterWords - std::min(taken, kRegisterWords));
+  // A scatter needs the whole warp, which a loop keeps together only if it folds.
+  if (std::ranges::count(body.nodes, Opcode::kScatter, &Node::opcode) > 0)
+    shape.sums_per_accumulator = 2;
   while (shape.sums_per_accumulator < 32 &&
          body.outputs.size() > room * shape.sums_per_accumulator) {
     shape.sums_per_accumulator *= 2;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "server/backends/loop_layout.h"
 #include "server/backends/planned_program.h"
 
 namespace gradwire::backends::cuda {
@@ -12,16 +13,8 @@ namespace gradwire::backends::cuda {
 // The pieces of a long loop leave their addends in shared memory, so many at a time.
 inline constexpr size_t kStagedSums = 16;
 
-// One statement of the body.
-struct Statement {
-  enum Kind { kValue, kArgument, kOutput } kind;
-  compiler::NodeId node;
-  size_t place = 0;  // Among the operands of a routine, or among the body's outputs.
-};
-
 struct LoopShape {
-  // NVRTC's time grows faster than a function's length, so a long body is cut into functions.
-  std::vector<std::vector<Statement>> pieces;
+  LoopLayout layout;
   // Whether there are too many library calls to give each its own copy of the function.
   bool calls_out_of_line = false;
   // Whether so few threads fit that they cannot hide each other's waits. A reciprocal with no
@@ -40,13 +33,5 @@ struct LoopShape {
 };
 
 LoopShape ShapeOf(const compiler::Graph& body, Sink sink);
-
-// The values that a statement reads.
-std::span<const compiler::NodeId> Operands(const compiler::Graph& body, const Statement& statement);
-
-// Leaves and a routine's results have no statement: they are read where they are needed.
-inline bool IsRead(const compiler::Node& node) {
-  return IsLeaf(node.opcode) || node.opcode == compiler::Opcode::kResult;
-}
 
 }  // namespace gradwire::backends::cuda

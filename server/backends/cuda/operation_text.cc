@@ -82,6 +82,9 @@ std::string Operation(const Node& node, std::span<const std::string> operands, b
     return StrCat("Lookup(tables + ", node.table().first, ", ", node.table().size, ", ",
                   operands[0], ")");
   }
+  if (node.opcode == Opcode::kEntry) {
+    return StrCat("Lookup(", operands[0], ", ", node.literal, ", ", operands[1], ")");
+  }
   if (IsLibraryCall(node.opcode)) {
     return StrCat(out_of_line ? "call_" : "", Name(node.opcode), "(", absl::StrJoin(operands, ", "),
                   ")");
@@ -92,7 +95,7 @@ std::string Operation(const Node& node, std::span<const std::string> operands, b
 }
 
 std::string OutOfLine(Opcode call) {
-  const bool binary = call == Opcode::kPow || call == Opcode::kAtan2;
+  const bool binary = Info(call).arity == 2;
   return StrCat("__device__ __noinline__ double call_", Name(call),
                 binary ? "(double x, double y)" : "(double x)", " { return ", Name(call),
                 binary ? "(x, y); }\n" : "(x); }\n");

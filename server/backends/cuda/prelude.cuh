@@ -113,6 +113,27 @@ __device__ __noinline__ void Deposit(double x, int width, int count, double* par
   if (Lane() < count) partials[(row + Lane()) * (Step() / 32) + FirstEvent() / 32] = x;
 }
 
+// A warp has its own share of each bin of a scatter, whose rows start at `row`. Only lane k % 32
+// ever touches that of bin k, so no atomic add is needed, and the order is fixed.
+__device__ inline double& ShareOfBin(double* partials, long long row, Word bin) {
+  return partials[(row + static_cast<long long>(bin)) * (Step() / 32) + FirstEvent() / 32];
+}
+
+__device__ inline void ClearBins(double* partials, long long row, Word size) {
+#pragma unroll 1
+  for (Word bin = Lane(); bin < size; bin += 32) ShareOfBin(partials, row, bin) = 0;
+}
+
+__device__ __noinline__ void Scatter(double* partials, long long row, Word size, bool live,
+                                     Word index, double addend) {
+#pragma unroll 1
+  for (int other = 0; other < 32; ++other) {
+    const Word bin = AsWord(__shfl_xor_sync(0xFFFFFFFF, AsReal(live ? index : size), other));
+    const double theirs = __shfl_xor_sync(0xFFFFFFFF, addend, other);
+    if (bin < size && bin % 32 == threadIdx.x % 32) ShareOfBin(partials, row, bin) += theirs;
+  }
+}
+
 // Each block adds up the warps' shares of one sum.
 __device__ inline void Reduce(long long warps, const double* partials, double* totals) {
   __shared__ double by_warp[kThreads / 32];

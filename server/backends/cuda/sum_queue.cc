@@ -39,7 +39,7 @@ absl::Status SumQueue::Add(const PlannedProgram& program, const std::deque<Loops
     count =
         std::clamp<size_t>(passes, 1, std::min(loops[0].MostPoints(longest), points.count - first));
     const std::vector<double> uniforms = program.EventUniforms(points, first, count);
-    const size_t words = count * program.output_count();
+    const size_t words = count * program.plan().total_count();
 
     bool has_uniforms = false;
     for (const Addend& addend : addends) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 #include <optional>
+#include <utility>
 
 namespace gradwire::backends::reference {
 namespace {
@@ -21,6 +22,35 @@ long double Digamma(long double x) {
   while (x < 100) sum -= 1 / x++;
   const long double t = 1 / (x * x);
   return sum + std::log(x) - 1 / (2 * x) - t / 12 + t * t / 120 - t * t * t / 252;
+}
+
+using LongComplex = std::complex<long double>;
+
+// The Faddeeva function and its slope. Above the real axis it is (i / pi) times the integral of
+// exp(-t^2) / (z - t). The trapezoid rule gives that but for the pole's share, which is known, and
+// is least if the pole lies midway between two nodes.
+std::pair<LongComplex, LongComplex> Faddeeva(LongComplex z) {
+  constexpr long double kPi = std::numbers::pi_v<long double>, kStep = 0.375, kFar = 30;
+  constexpr int kNodes = 20;
+  const auto twice_gaussian = [&] {
+    const long double size = 2 * std::exp((z.imag() - z.real()) * (z.imag() + z.real()));
+    return z.real() == 0 ? LongComplex(size) : size * std::polar(1.0L, -2 * z.real() * z.imag());
+  };
+  if (z.imag() < 0) {
+    const auto [value, slope] = Faddeeva(-z);
+    return {twice_gaussian() - value, slope - 2.0L * z * twice_gaussian()};
+  }
+  LongComplex value, far_slope;
+  for (int k = -kNodes; k <= kNodes; ++k) {
+    const long double t = std::remainder(z.real(), kStep) + (k + 0.5L) * kStep;
+    const LongComplex term = LongComplex(0, kStep / kPi) * std::exp(-t * t) / (z - t);
+    value += term;
+    far_slope -= term / (z - t);
+  }
+  if (z.imag() < kPi / kStep)
+    value += twice_gaussian() / (1 + std::exp(2 * kPi * z.imag() / kStep));
+  const LongComplex near_slope = LongComplex(0, 2 / std::sqrt(kPi)) - 2.0L * z * value;
+  return {value, std::abs(z) > kFar ? far_slope : near_slope};
 }
 
 // 1 / c^2, also when c has overflowed.
@@ -109,6 +139,11 @@ RealDual Apply(Op op, const RealDual& operand) {
       return result(std::erf(x), kErfScale * std::exp(-x * x));
     case Op::kErfc:
       return result(std::erfc(x), -kErfScale * std::exp(-x * x));
+    case Op::kErfcx: {
+      if (std::isinf(x) && x > 0) return result(0, 0);
+      const auto [value, slope] = Faddeeva({0, x});
+      return result(static_cast<double>(value.real()), static_cast<double>(-slope.imag()));
+    }
     case Op::kLgamma: {
       int sign = 0;  // std::lgamma would write it to a global.
       return result(lgamma_r(x, &sign), static_cast<double>(Digamma(x)));
@@ -121,6 +156,10 @@ RealDual Apply(Op op, const RealDual& operand) {
 }
 
 ComplexDual Apply(Op op, const ComplexDual& z) {
+  if (op == Op::kFaddeeva) {
+    const auto [value, slope] = Faddeeva(z.value);
+    return Chain({Complex(value)}, z, Complex(slope));
+  }
   if (op != Op::kConj) return ApplyRealOrComplex(op, z);
   return Propagate(ComplexDual{std::conj(z.value)}, z, [](Complex d) { return std::conj(d); });
 }

@@ -153,6 +153,7 @@ Interpreter::Datum Interpreter::Compute(const ir::Value& value, int64_t row) con
     case KindRule::kElementwise:
       return value.op == Op::kNeg || value.op == Op::kConj ? Function(value) : Arithmetic(value);
     case KindRule::kNumbers:
+    case KindRule::kNumberToComplex:
     case KindRule::kReals:
       return Function(value);
     case KindRule::kNumberToReal:
@@ -186,6 +187,14 @@ Interpreter::Datum Interpreter::Compute(const ir::Value& value, int64_t row) con
       const auto& table = std::get<ir::Table>(value.attribute);
       const bool inside = integer(0) >= 0 && integer(0) < std::ssize(table);
       return RealDual{inside ? table[integer(0)] : std::numeric_limits<double>::quiet_NaN()};
+    }
+    case KindRule::kPick: {
+      constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+      if (integer(0) < 0 || integer(0) >= std::ssize(value.operands) - 1) {
+        return value.kind.is_real() ? Datum(RealDual{kNaN}) : Tensor{{Complex(kNaN, kNaN)}};
+      }
+      const Datum& entry = Operand(value, 1 + integer(0));
+      return value.kind.is_complex() ? AsTensor(entry) : entry;
     }
     case KindRule::kLinearAlgebra:
       return LinearAlgebra(value);

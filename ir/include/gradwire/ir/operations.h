@@ -14,13 +14,14 @@ enum class Op : int {
   kInput = 1, kParameter, kRealConstant, kComplexConstant, kIntConstant, kBoolConstant,
   kNeg = 20, kAdd, kSub, kMul, kDiv, kIntegerPower, kPow,
   kComplex = 40, kReal, kImag, kConj, kNormSqr, kAbs, kArg,
-  kSqrt = 60, kExp, kLog, kSin, kCos, kTan, kSinh, kCosh, kTanh,
+  kSqrt = 60, kExp, kLog, kSin, kCos, kTan, kSinh, kCosh, kTanh, kFaddeeva,
   kAtan2 = 80, kAtan, kAsin, kAcos, kLog1p, kExpm1, kErf, kErfc, kLgamma, kFloor, kMin, kMax,
+  kErfcx,
   kVector = 110, kMatrix, kComponent, kElement, kMatmul, kMatvec, kDot, kSolve, kSolveRow,
   kSolveRowAdjoint,
   kEqual = 140, kNotEqual, kLess, kLessEqual, kGreater, kGreaterEqual, kLogicalAnd, kLogicalOr,
   kLogicalNot, kWhere,
-  kToReal = 160, kToInt, kLookup,
+  kToReal = 160, kToInt, kLookup, kPick,
   kBitAnd = 180, kBitOr, kBitXor, kBitNot, kShiftLeft, kShiftRight, kCountOnes, kReverseBits,
   kLeadingZeros, kTrailingZeros, kFindFirstSet,
 };
@@ -33,6 +34,7 @@ enum class KindRule {
   kElementwise,   // Numbers, and tensors of one shape.
   kNumbers,       // Numbers; complex if any is.
   kNumberToReal,  // A number.
+  kNumberToComplex,
   kReals,
   kRealsToComplex,
   kEquality,  // Two numbers, ints or bools.
@@ -43,6 +45,7 @@ enum class KindRule {
   kToReal,
   kToInt,
   kLookup,
+  kPick,
   kLinearAlgebra,  // Each has a shape rule of its own.
 };
 
