@@ -1,6 +1,6 @@
 # Expressions need no gRPC, so code that only makes kernels can link this alone.
 add_library(gradwire_expressions STATIC
-  constraint.cc expression.cc model.cc model_file.cc parameters.cc standard_form.cc)
+  constraint.cc expression.cc model.cc model_file.cc parameters.cc quadrature.cc standard_form.cc)
 target_include_directories(gradwire_expressions
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(gradwire_expressions PUBLIC gradwire_ir)
@@ -29,11 +29,12 @@ add_library(gradwire_client STATIC
   outcomes.cc
   parcels.cc
   profile.cc
-  solutions.cc
+  ranged_samples.cc
   relay.cc
   seats.cc
   shard.cc
   sharding.cc
+  solutions.cc
   sum.cc
   together.cc
   waiting.cc)

@@ -24,6 +24,13 @@ class Writer {
       parameter.set_fixed(settings.options.fixed);
     }
     for (const Sample& sample : addends_.samples) GW_RETURN_IF_ERROR(AddSample(sample));
+    for (uint32_t place = 0; place < addends_.samples.size(); ++place) {
+      const Sample& sample = addends_.samples[place];
+      if (!sample.expected) continue;
+      v1::LikelihoodPart& part = NewPart(v1::PART_FORM_YIELD, sample.scale);
+      part.set_density(place);
+      GW_ASSIGN_OR_RETURN(*part.mutable_kernel(), Bind(*sample.expected));
+    }
     std::set<double> scales;
     for (const AddedTerm& term : addends_.terms) {
       if (!scales.insert(term.scale).second) continue;
@@ -43,6 +50,13 @@ class Writer {
 
   absl::Status AddSample(const Sample& sample) {
     v1::LikelihoodPart& part = NewPart(sample.form, sample.scale);
+    if (sample.ranged && !sample.mc) {
+      for (const auto& [name, ends] : sample.ranged->observables) {
+        v1::Observable& x = *part.add_observables();
+        x.set_column(name);
+        x.mutable_ends()->Add(ends.begin(), ends.end());
+      }
+    }
     GW_ASSIGN_OR_RETURN(const uint32_t data, PositionOf(sample.data));
     part.set_data(data);
     written_.sums_per_point += sample.data.shard_count();

@@ -1,10 +1,10 @@
 // What a Likelihood is made of, and its message: see fit.proto.
 //
 // The order of the message's lists fixes the bits of every result, and the Python client follows
-// the same rules. The samples come first, as they were added. Then, for each distinct scale, one
-// part holds the sum of the constraints and another that of the other terms. Datasets and integrals
-// are listed once each by first appearance in these parts, and an integral after those that it
-// reads.
+// the same rules. The samples come first, as they were added, and then any yields of theirs. Then,
+// for each distinct scale, one part holds the sum of the constraints and another that of the other
+// terms. Datasets and integrals are listed once each by first appearance in these parts, and an
+// integral after those that it reads.
 
 #pragma once
 
@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/quadrature.h"
 #include "client/cpp/resources.h"
 
 namespace gradwire::internal {
@@ -52,6 +53,12 @@ struct Sample {
   std::optional<Dataset> mc;
   bool skip_invalid_search = false;
   double scale = 1;
+
+  // These are for a model with observables.
+  std::shared_ptr<const Ranged> ranged;
+  bool is_extended = false;
+  Refinement refinement;
+  std::optional<Kernel> expected;  // The yield, if it is extended and has no simulation.
 };
 
 // An expression of parameters and integrals. The likelihood's settings override its own.

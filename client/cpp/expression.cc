@@ -112,6 +112,7 @@ Expr Tan(const Expr& a) { return Apply(Op::kTan, {a}); }
 Expr Sinh(const Expr& a) { return Apply(Op::kSinh, {a}); }
 Expr Cosh(const Expr& a) { return Apply(Op::kCosh, {a}); }
 Expr Tanh(const Expr& a) { return Apply(Op::kTanh, {a}); }
+Expr Faddeeva(const Expr& a) { return Apply(Op::kFaddeeva, {a}); }
 
 Expr Atan2(const Expr& y, const Expr& x) { return Apply(Op::kAtan2, {y, x}); }
 Expr Atan(const Expr& a) { return Apply(Op::kAtan, {a}); }
@@ -121,6 +122,7 @@ Expr Log1p(const Expr& a) { return Apply(Op::kLog1p, {a}); }
 Expr Expm1(const Expr& a) { return Apply(Op::kExpm1, {a}); }
 Expr Erf(const Expr& a) { return Apply(Op::kErf, {a}); }
 Expr Erfc(const Expr& a) { return Apply(Op::kErfc, {a}); }
+Expr Erfcx(const Expr& a) { return Apply(Op::kErfcx, {a}); }
 Expr Lgamma(const Expr& a) { return Apply(Op::kLgamma, {a}); }
 Expr Floor(const Expr& a) { return Apply(Op::kFloor, {a}); }
 Expr Min(const Expr& a, const Expr& b) { return Apply(Op::kMin, {a, b}); }
@@ -170,6 +172,10 @@ Expr Where(const Expr& condition, const Expr& if_true, const Expr& if_false) {
 }
 Expr ToReal(const Expr& a) { return Apply(Op::kToReal, {a}); }
 Expr ToInt(const Expr& a) { return Apply(Op::kToInt, {a}); }
+Expr Pick(std::vector<Expr> entries, const Expr& index) {
+  entries.insert(entries.begin(), index);
+  return Apply(Op::kPick, entries);
+}
 Expr Lookup(std::vector<double> table, const Expr& index) {
   return Apply(Op::kLookup, {index}, std::move(table));
 }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cpp/outcomes.h"
+#include "client/cpp/ranged_samples.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire {
@@ -60,9 +61,7 @@ absl::StatusOr<std::string> FindSpikeEvent(const FitResult& result, const v1::Sp
                          Access::Of(sample.data).label, weights[*worst], at[0].values[*worst]);
 }
 
-}  // namespace
-
-absl::StatusOr<FitResult> Fit(const Likelihood& likelihood, const FitOptions& options) {
+absl::StatusOr<FitResult> FitOnce(const Likelihood& likelihood, const FitOptions& options) {
   GW_ASSIGN_OR_RETURN(internal::Study study,
                       internal::Study::Of(likelihood, options.fixed, options.errors));
   if (options.start) GW_RETURN_IF_ERROR(study.CheckStart(*options.start));
@@ -83,6 +82,17 @@ absl::StatusOr<FitResult> Fit(const Likelihood& likelihood, const FitOptions& op
                                 : absl::StrCat(", which was not found: ", event.status().message());
   }
   return result;
+}
+
+}  // namespace
+
+absl::StatusOr<FitResult> Fit(const Likelihood& likelihood, const FitOptions& options) {
+  for (Likelihood current = likelihood;;) {
+    GW_ASSIGN_OR_RETURN(FitResult result, FitOnce(current, options));
+    GW_ASSIGN_OR_RETURN(const std::optional<Likelihood> finer, internal::Review(current, result));
+    if (!finer) return result;
+    current = *finer;
+  }
 }
 
 }  // namespace gradwire

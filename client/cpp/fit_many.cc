@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cpp/outcomes.h"
+#include "client/cpp/ranged_samples.h"
 #include "client/cpp/solutions.h"
 #include "gradwire/fit.h"
 #include "gradwire/status_macros.h"
@@ -153,6 +154,34 @@ absl::Status Complete(internal::Fitter& fitter, std::vector<Study>& studies,
   }
 }
 
+// Reviews each minimum that matters. Gives a likelihood with finer quadratures, if one needs that.
+absl::StatusOr<std::optional<Likelihood>> ReviewAll(const Likelihood& likelihood, FitSet& set) {
+  const auto& samples = Access::Of(likelihood).samples;
+  if (std::ranges::all_of(samples, [](const auto& sample) { return !sample.ranged; })) {
+    return std::nullopt;
+  }
+  // A coarse rule may be why a fit failed, or why it went lower than any that converged.
+  FitResult& lowest = *std::ranges::min_element(set.results, {}, [](const FitResult& result) {
+    return std::isnan(result.objective) ? HUGE_VAL : result.objective;
+  });
+  if (!lowest.converged()) {
+    GW_ASSIGN_OR_RETURN(auto finer, internal::Review(likelihood, lowest));
+    if (finer) return finer;
+  }
+  for (const std::vector<size_t>& group : internal::GroupSolutions(set.results)) {
+    FitResult& first = set.results[group.front()];
+    if (!(internal::Rise(*set.best(), first) < kExcluded)) break;
+    GW_ASSIGN_OR_RETURN(auto finer, internal::Review(likelihood, first));
+    if (finer) return finer;
+    for (const size_t other : group) {
+      if (first.converged()) break;
+      set.results[other].status = first.status;
+      set.results[other].notes = first.notes;
+    }
+  }
+  return std::nullopt;
+}
+
 // The starts near the true minimum may all fall into a spike, and leave a false one the best.
 void MarkUndercut(FitSet& set, const FitResult& best) {
   size_t lower = 0;
@@ -271,6 +300,18 @@ absl::StatusOr<std::vector<FitSet>> FitMany(const std::vector<Likelihood>& likel
     GW_ASSIGN_OR_RETURN(sets[k].results, ResultsOf(studies[k]));
   }
   GW_RETURN_IF_ERROR(Complete(fitter, studies, sets));
+  std::vector<Likelihood> refined = likelihoods;
+  bool changed = false;
+  for (size_t k = 0; k < sets.size(); ++k) {
+    GW_ASSIGN_OR_RETURN(const std::optional<Likelihood> finer, ReviewAll(likelihoods[k], sets[k]));
+    changed |= finer.has_value();
+    refined[k] = finer.value_or(likelihoods[k]);
+  }
+  if (changed) {
+    FitManyOptions again = options;
+    again.seed = seed;
+    return FitMany(refined, again);
+  }
   for (uint32_t k = 0; k < sets.size(); ++k) {
     if (const auto* best = sets[k].best())
       AddBootstrap(options, {seed, k}, best->values, studies[k]);

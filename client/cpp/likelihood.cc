@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cpp/description.h"
 #include "client/cpp/node.h"
+#include "client/cpp/ranged_samples.h"
 #include "gradwire/ir/text.h"
 #include "gradwire/status_macros.h"
 
@@ -106,6 +107,17 @@ absl::StatusOr<Likelihood> Likelihood::Create(const Client& client, const Model&
                                               const Dataset& data,
                                               const LikelihoodOptions& options) {
   GW_RETURN_IF_ERROR(CheckRealRoot("intensity", intensity.kernel()));
+  const internal::Ranges& ranges = internal::Ranges::Of(intensity);
+  if (ranges.is_root) {
+    GW_ASSIGN_OR_RETURN(const Sample sample,
+                        internal::RangedSample(client, intensity, data, options));
+    return Described({Access::Of(client), sample.kernel, intensity.parameters(), {sample}});
+  }
+  if (ranges.ranged != nullptr && !options.mc) {
+    return absl::InvalidArgumentError(
+        "a model that is built on a saved one with observables has no integral over their ranges; "
+        "build and save it whole in Python, or give `mc`");
+  }
   if (options.extended && !options.mc) {
     return absl::InvalidArgumentError("an extended likelihood needs simulated events, as `mc`");
   }
@@ -166,7 +178,10 @@ absl::StatusOr<Likelihood> Likelihood::Fix(const NamedValues& values) const {
     return absl::OkStatus();
   };
   GW_RETURN_IF_ERROR(fix(fixed.first_kernel));
-  for (Sample& sample : fixed.samples) GW_RETURN_IF_ERROR(fix(sample.kernel));
+  for (Sample& sample : fixed.samples) {
+    GW_RETURN_IF_ERROR(fix(sample.kernel));
+    if (sample.expected) GW_RETURN_IF_ERROR(fix(*sample.expected));
+  }
   return Described(std::move(fixed));
 }
 

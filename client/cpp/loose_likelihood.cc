@@ -26,6 +26,7 @@ class ShardSwap {
     for (Sample& sample : addends.samples) {
       sample.kernel = Of(sample.kernel);
       sample.data = *Of(sample.data);
+      if (sample.expected) sample.expected = Of(*sample.expected);
       if (sample.mc) sample.mc = *Of(*sample.mc);
     }
     for (AddedTerm& term : addends.terms) term.expression = Of(term.expression);

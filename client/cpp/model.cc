@@ -59,7 +59,11 @@ class Lowering {
 
   absl::StatusOr<Model> LowerScalar(const Expr& root) {
     GW_ASSIGN_OR_RETURN(const ValueId id, Lower(root));
-    return Finish(builder_.FinishScalar(id));
+    GW_ASSIGN_OR_RETURN(const Model model, Finish(builder_.FinishScalar(id)));
+    if (ranged_ == nullptr) return model;
+    auto contents = std::make_shared<Model::Contents>(*model.contents_);
+    contents->ranges = std::make_shared<Ranges>(Ranges{ranged_, Node::Of(root)->ranged != nullptr});
+    return Model(std::move(contents));
   }
 
   // `done` has the integrands that were met before, by their kernels.
@@ -121,6 +125,7 @@ class Lowering {
   }
 
   absl::StatusOr<ValueId> Push(const Node& node) {
+    if (node.ranged != nullptr) ranged_ = node.ranged;
     if (node.dataset != nullptr) return PushIntegral(node);
     if (node.op == Op::kInput) return PushInput(node);
     if (node.op != Op::kParameter) return PushOperation(node);
@@ -209,8 +214,9 @@ class Lowering {
     const bool ints = LiteralsAreInts(node);
     ir::Instruction instruction{node.op, {}, node.attribute};
     for (const auto& operand : node.operands) {
-      GW_ASSIGN_OR_RETURN(const ValueId id,
-                          operand->literal ? PushLiteral(*operand, ints) : ids_.at(operand.get()));
+      const bool is_int = node.op == Op::kPick ? instruction.operands.empty() : ints;
+      GW_ASSIGN_OR_RETURN(const ValueId id, operand->literal ? PushLiteral(*operand, is_int)
+                                                             : ids_.at(operand.get()));
       instruction.operands.push_back(id);
     }
     return builder_.Push(std::move(instruction));
@@ -228,6 +234,7 @@ class Lowering {
   // Shared by all levels, so that an integrand which many others read is lowered once.
   std::shared_ptr<Integrands> integrands_ = std::make_shared<Integrands>();
   int depth_ = 0;
+  std::shared_ptr<const Ranged> ranged_;  // The last that was met.
 };
 
 absl::StatusOr<Model> WithSettings(const Expr& root, const ParameterList& overrides) {

@@ -12,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/node.h"
+#include "client/cpp/quadrature.h"
 #include "gradwire/ir/proto.h"
 #include "gradwire/ir/sha256.h"
 #include "gradwire/ir/text.h"
@@ -23,7 +24,7 @@ namespace {
 
 using internal::Node;
 
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;  // The newest.
 constexpr char kFormat[] = "gradwire model";
 // How protobuf encodes the first field, and the start of the last.
 constexpr std::string_view kBinaryStart = "\n\x0egradwire model", kChecksumStart = "\x7a\x20";
@@ -39,9 +40,10 @@ absl::Status CheckVersion(const v1::ModelFile& file) {
     return Refuse("it is not a gradwire model; if it is laddu's, convert it in Python with ",
                   "gw.load(old).save(new)");
   }
-  if (file.version() == kVersion) return absl::OkStatus();
-  return Refuse("its format version is ", file.version(), ", but this gradwire reads only version ",
-                kVersion, file.version() > kVersion ? "; upgrade gradwire" : "");
+  if (file.version() >= 1 && file.version() <= kVersion) return absl::OkStatus();
+  return Refuse("its format version is ", file.version(),
+                ", but this gradwire reads only up to version ", kVersion,
+                file.version() > kVersion ? "; upgrade gradwire" : "");
 }
 
 absl::StatusOr<v1::ModelFile> ParseBinary(const std::string& bytes) {
@@ -57,7 +59,8 @@ absl::StatusOr<v1::ModelFile> ParseBinary(const std::string& bytes) {
   GW_RETURN_IF_ERROR(CheckVersion(file));
   const size_t size = file.ByteSizeLong();
   file.DiscardUnknownFields();
-  if (file.ByteSizeLong() != size) return Refuse("it has a field that version 1 does not have");
+  if (file.ByteSizeLong() != size)
+    return Refuse("it has a field that version ", file.version(), " does not have");
   return file;
 }
 
@@ -115,7 +118,7 @@ absl::StatusOr<ParameterSettings> ReadSettings(const v1::SavedParameter& saved) 
   return ParameterSettings{saved.value(), options};
 }
 
-// For a step that only marks an earlier one, the index of that one.
+// For a step that marks an earlier one, or integrates it, the index of that one.
 absl::StatusOr<uint32_t> MarkedStep(const v1::Step& step, uint32_t index) {
   if (step.has_tagged()) {
     const auto& tags = step.tagged().tags();
@@ -123,10 +126,13 @@ absl::StatusOr<uint32_t> MarkedStep(const v1::Step& step, uint32_t index) {
       return Refuse("step ", index, " needs at least one tag, and none that is empty");
     }
   }
-  if (step.has_tagged() ? !step.tagged().has_operand() : !step.has_intensity()) {
+  if (!step.tagged().has_operand() && !step.has_intensity() && !step.density().has_operand() &&
+      !step.quadrature().has_operand()) {
     return Refuse("step ", index, " has neither an operation nor an operand");
   }
-  const uint32_t operand = step.has_tagged() ? step.tagged().operand() : step.intensity();
+  // Those that are not set are 0.
+  const uint32_t operand = std::max({step.tagged().operand(), step.intensity(),
+                                     step.density().operand(), step.quadrature().operand()});
   if (operand < index) return operand;
   return Refuse("step ", index, ": operand ", operand, " is not an earlier step");
 }
@@ -149,6 +155,11 @@ absl::StatusOr<ir::Kernel> AsKernel(const v1::ModelFile& file) {
     if (!step.has_value()) {
       GW_ASSIGN_OR_RETURN(const uint32_t operand, MarkedStep(step, message.values_size()));
       value = message.values(static_cast<int>(operand));
+      if (step.has_quadrature()) {
+        value = {};
+        value.set_operation(v1::OPERATION_REAL_CONSTANT);
+        value.set_real_constant(1);
+      }
     }
     *message.add_values() = std::move(value);
   }
@@ -177,6 +188,43 @@ Expr AsExpression(const ir::Value& value, const Model& model, const std::vector<
   return Expr(std::move(node));
 }
 
+absl::StatusOr<Expr> AsQuadrature(const v1::Quadrature& saved, const Expr& integrand) {
+  constexpr int kMostAxes = 3;
+  auto node = std::make_shared<Node>();
+  node->operands = {Node::Of(integrand)};
+  for (const v1::QuadratureAxis& axis : saved.axes()) {
+    node->axes.push_back({axis.observable(), axis.pieces()});
+  }
+  if (saved.axes().empty() || saved.axes_size() > kMostAxes ||
+      std::ranges::count(node->axes, 0, &internal::Axis::pieces) > 0) {
+    return Refuse("a quadrature needs 1 to ", kMostAxes, " axes, each with a piece");
+  }
+  return Expr(std::move(node));
+}
+
+// The root, with its quadratures written out, and marked with what a likelihood needs of it.
+absl::StatusOr<Expr> WithRanges(const v1::ModelFile& file, const std::vector<Expr>& steps) {
+  internal::Ranged ranged{steps[file.root()]};
+  GW_ASSIGN_OR_RETURN(const Expr root, internal::WithRules(ranged.root, {}, nullptr));
+  if (file.observables().empty()) return root;
+  if (file.has_total()) {
+    if (file.total() >= steps.size()) return Refuse("its total must be the index of a step");
+    ranged.total = steps[file.total()];
+  }
+  for (const v1::SavedObservable& saved : file.observables()) {
+    const std::vector ends(saved.ends().begin(), saved.ends().end());
+    if (saved.column() >= static_cast<size_t>(file.columns_size()) || ends.empty() ||
+        ends.size() % 2 != 0 || !std::ranges::is_sorted(ends) ||
+        !std::isfinite(ends.back() - ends.front())) {
+      return Refuse("an observable must be a column, with two rising ends for each range");
+    }
+    ranged.observables.push_back({file.columns(static_cast<int>(saved.column())).name(), ends});
+  }
+  auto marked = std::make_shared<Node>(*Node::Of(root));
+  marked->ranged = std::make_shared<internal::Ranged>(std::move(ranged));
+  return Expr(std::move(marked));
+}
+
 absl::StatusOr<Expr> Rebuild(const v1::ModelFile& file) {
   GW_ASSIGN_OR_RETURN(ir::Kernel kernel, AsKernel(file));
   std::vector<ParameterSettings> settings;
@@ -193,12 +241,15 @@ absl::StatusOr<Expr> Rebuild(const v1::ModelFile& file) {
     if (step.has_intensity() && value.kind != ir::Kind::Complex()) {
       return Refuse("step ", index, ": only a complex step can be marked as an intensity");
     }
-    const Expr next =
+    Expr next =
         step.has_value() ? AsExpression(value, listed, steps) : steps[*MarkedStep(step, index)];
+    if (step.has_quadrature()) {
+      GW_ASSIGN_OR_RETURN(next, AsQuadrature(step.quadrature(), next));
+    }
     steps.push_back(next);
   }
 
-  const Expr& root = steps[file.root()];
+  GW_ASSIGN_OR_RETURN(const Expr root, WithRanges(file, steps));
   GW_ASSIGN_OR_RETURN(const Model used, CacheModel({{"root", root}}));
   if (!std::ranges::equal(used.kernel().parameters(), listed.kernel().parameters(), {},
                           &ir::Parameter::name, &ir::Parameter::name)) {

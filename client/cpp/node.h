@@ -17,6 +17,14 @@ class Dataset;
 
 namespace gradwire::internal {
 
+struct Ranged;
+
+// One observable of a quadrature.
+struct Axis {
+  std::string observable;
+  uint32_t pieces;
+};
+
 struct Node {
   // Does not recurse, so that a chain of any length can be dropped.
   ~Node();
@@ -35,6 +43,21 @@ struct Node {
   bool is_constraint = false;      // Known to be -ln L of a separate measurement.
   // If not null, the step is a parameter that stands for the integral of its one operand.
   std::shared_ptr<const Dataset> dataset;
+  // If there are any, the step is a quadrature of its one operand. Only a Ranged has such steps.
+  std::vector<Axis> axes;
+  std::shared_ptr<const Ranged> ranged;  // Of the root of a saved model that has observables.
+};
+
+// What a model knows of its observables.
+struct Ranges {
+  static const Ranges& Of(const Model& model) {
+    static const Ranges kNone;
+    return model.contents_->ranges ? *model.contents_->ranges : kNone;
+  }
+
+  // Null unless it is, or is made from, a saved one with some.
+  std::shared_ptr<const Ranged> ranged;
+  bool is_root = false;  // Whether it is that saved model, and nothing more.
 };
 
 // A real integral, which stands in a model's kernel as a free parameter. Immutable.

@@ -49,6 +49,7 @@ TEST(Expression, EveryOperationHasASpellingThatKeepsItsOperandsInOrder) {
       {"greater", x > y}, {"greater_equal", x >= y}, {"logical_and", p && q},
       {"logical_or", p || q}, {"logical_not", !p}, {"where", Where(p, x, y)},
       {"to_real", ToReal(n)}, {"to_int", ToInt(x)}, {"lookup", Lookup({1, 2}, n)},
+      {"pick", Pick({1, 2.5}, n)}, {"faddeeva", Faddeeva(z)}, {"erfcx", Erfcx(x)},
       {"bit_and", n & k}, {"bit_or", n | k}, {"bit_xor", n ^ k}, {"bit_not", ~n},
       {"shift_left", n << k}, {"shift_right", n >> k}, {"count_ones", CountOnes(n)},
       {"reverse_bits", ReverseBits(n)}, {"leading_zeros", LeadingZeros(n)},

@@ -2,12 +2,15 @@
 // compare.
 //
 // Usage: fit_and_print CASE SHARDS ADDRESS...
+//
+// The case may be the path of a saved model with observables.
 
 #include <cstdio>
 #include <numbers>
 #include <string>
 #include <vector>
 
+#include "gradwire/model_file.h"
 #include "gradwire/profile.h"
 #include "gradwire/status_macros.h"
 #include "tests/client/cpp/for_python.h"
@@ -98,15 +101,34 @@ absl::Status PrintFits(const Likelihood& nll) {
   return absl::OkStatus();
 }
 
+absl::Status PrintFitsOfSaved(const std::string& path, const Client& client, const Dataset& data) {
+  GW_ASSIGN_OR_RETURN(const Expr saved, LoadExpression(path));
+  GW_ASSIGN_OR_RETURN(const Model model, ScalarModel(saved));
+  for (const bool extended : {false, true}) {
+    GW_ASSIGN_OR_RETURN(auto nll, Likelihood::Create(client, model, data, {.extended = extended}));
+    if (!extended) {
+      GW_ASSIGN_OR_RETURN(nll, nll.Fix({{"nb", 1600}}));
+    }
+    GW_ASSIGN_OR_RETURN(const FitResult result, Fit(nll));
+    PrintResult(result);
+    GW_ASSIGN_OR_RETURN(const FitSet set, FitMany(nll, {.starts = 1}));
+    PrintResult(set.results.front());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Run(const Invocation& given) {
   const auto& [name, shards, addresses, xs, weights] = given;
   std::vector<double> grid(5000);
   for (size_t k = 0; k < grid.size(); ++k) grid[k] = (k + 0.5) / 500;
   GW_ASSIGN_OR_RETURN(const Client client, Client::Connect(addresses));
   GW_ASSIGN_OR_RETURN(const Dataset plain, client.Upload({{"x", xs}}, {.shards = shards}));
+  std::vector<double> mirrored = xs;  // So that the two samples share no event.
+  for (double& x : mirrored) x = 10 - x;
   GW_ASSIGN_OR_RETURN(const Dataset weighted,
-                      client.Upload({{"x", xs}}, {.weights = weights, .shards = shards}));
+                      client.Upload({{"x", mirrored}}, {.weights = weights, .shards = shards}));
   GW_ASSIGN_OR_RETURN(const Dataset mc, client.Upload({{"x", grid}}, {.shards = shards}));
+  if (name.ends_with(".json")) return PrintFitsOfSaved(name, client, plain);
   GW_ASSIGN_OR_RETURN(const Likelihood nll, Build(name, client, {plain, weighted, mc}));
   return PrintFits(nll);
 }

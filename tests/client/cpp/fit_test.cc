@@ -287,9 +287,11 @@ class FitsOnReplicas : public Replicas {
   Likelihood MakeLikelihood(const Client& client, uint32_t shards) const {
     Reals weights = Scattered(2000, 1);
     for (double& weight : weights) weight -= 0.6;
+    Reals others = Scattered(700, 3);
+    for (double& x : others) x += 1e-4;  // So that the two samples share no event.
     const Dataset mc = client.Upload({{"x", Scattered(500, 2)}}, {.shards = shards}).value();
     return Gaussian(client, Scattered(2000), {.weights = weights, .shards = shards})
-        .Plus(Gaussian(client, Scattered(700, 3), {.shards = shards}))
+        .Plus(Gaussian(client, others, {.shards = shards}))
         .value()
         .Plus(Constraint(Integral(Mean() * x_, mc), 500, 20))
         .value();

@@ -107,7 +107,7 @@ TEST(ModelFile, ABinaryFileWithAGoodChecksumIsStillChecked) {
     return LoadBytes(body);
   };
   EXPECT_TRUE(with("").ok());
-  EXPECT_THAT(with("\x10\x02\x70\x01"), FailsWith(kInvalid, "upgrade gradwire"));
+  EXPECT_THAT(with("\x10\x03\x70\x01"), FailsWith(kInvalid, "upgrade gradwire"));
   EXPECT_THAT(with("\x2a\x02\x70\x01"), FailsWith(kInvalid, "a field that version 1 does not"));
 }
 

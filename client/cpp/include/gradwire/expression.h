@@ -22,6 +22,7 @@ namespace gradwire {
 namespace internal {
 class Lowering;
 struct LoweredIntegral;
+struct Ranges;
 struct Node;
 }  // namespace internal
 
@@ -109,6 +110,7 @@ Expr Tan(const Expr& a);
 Expr Sinh(const Expr& a);
 Expr Cosh(const Expr& a);
 Expr Tanh(const Expr& a);
+Expr Faddeeva(const Expr& a);
 
 Expr Atan2(const Expr& y, const Expr& x);
 Expr Atan(const Expr& a);
@@ -118,6 +120,7 @@ Expr Log1p(const Expr& a);
 Expr Expm1(const Expr& a);
 Expr Erf(const Expr& a);
 Expr Erfc(const Expr& a);
+Expr Erfcx(const Expr& a);
 Expr Lgamma(const Expr& a);
 Expr Floor(const Expr& a);
 Expr Min(const Expr& a, const Expr& b);
@@ -137,6 +140,8 @@ Expr Where(const Expr& condition, const Expr& if_true, const Expr& if_false);
 Expr ToReal(const Expr& a);
 Expr ToInt(const Expr& a);
 Expr Lookup(std::vector<double> table, const Expr& index);
+// The same for entries that depend on parameters, and may be complex.
+Expr Pick(std::vector<Expr> entries, const Expr& index);
 
 Expr CountOnes(const Expr& a);
 Expr ReverseBits(const Expr& a);
@@ -172,12 +177,14 @@ class Model {
  private:
   friend class internal::Lowering;
   friend struct internal::LoweredIntegral;
+  friend struct internal::Ranges;
 
   struct Contents {
     ir::Kernel kernel;
     std::vector<ParameterSettings> settings;
     ParameterList parameters;
     std::vector<std::shared_ptr<const internal::LoweredIntegral>> integrals;
+    std::shared_ptr<const internal::Ranges> ranges;
   };
 
   explicit Model(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}

@@ -6,6 +6,8 @@
 //   - sum(w ln I) + S              extended,
 //   - sum(w ln I)                  with no simulation, for a model that is already normalised,
 //     sum(w r^2) / 2               for least squares, with r the residual.
+//
+// For a saved model with observables and no simulation, S is its integral over their ranges.
 
 #pragma once
 
@@ -27,7 +29,7 @@ class LikelihoodParts;
 
 struct LikelihoodOptions {
   std::optional<Dataset> mc;  // The simulation.
-  bool extended = false;      // Needs `mc`.
+  bool extended = false;      // Needs `mc`, or a saved model with observables.
   // Leaves `invalid_data`, `invalid_mc` and `why_invalid` empty, so that a minimiser's invalid
   // steps cost less. It holds for a sum of likelihoods if it does for every sample.
   bool skip_invalid_search = false;
