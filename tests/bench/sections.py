@@ -13,6 +13,7 @@ from functools import partial
 import grpc
 import numpy as np
 
+import binned_fits
 import fairness as two_tenants
 import gradwire as gw
 import many_fits
@@ -323,6 +324,11 @@ def whole(run: Run) -> None:
     whole_fits.measure(run.report, run.backend)
 
 
+def binned(run: Run) -> None:
+    """A template of 1,000 free bins against one of 10; a HistFactory fit against pyhf on JAX"""
+    binned_fits.measure(run.report, run.scale, run.backend)
+
+
 def fits(run: Run) -> None:
     """40 bins x 50 starts of six waves, on two threads and over 20 ms; then 100,000 small fits"""
     many_fits.measure(run.report, run.backend)
@@ -350,6 +356,6 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        smearing, large, simultaneous, whole, fits, files, fairness, replicas,
+        smearing, large, simultaneous, whole, binned, fits, files, fairness, replicas,
     )
 }  # fmt: skip

@@ -112,6 +112,14 @@ def undisturbed(folder, events):
         return fit(client, events), calls
 
 
+def lost_its_server(call):
+    try:
+        list(call)
+    except grpc.RpcError as failure:
+        return failure.code() == grpc.StatusCode.UNAVAILABLE
+    return False
+
+
 class Trial:
     """A fit whose call number `index` is cut short, about `fraction` of the way through."""
 
@@ -131,7 +139,7 @@ class Trial:
             with gw.connect(self._server.address) as self._client:
                 intercept(self._client, self._handle)
                 bits = fit(self._client, events)
-            if self._upload is not None and self._upload.code() == grpc.StatusCode.UNAVAILABLE:
+            if self._upload is not None and lost_its_server(self._upload):
                 self.proof = self._seen
             return bits
         finally:
@@ -174,8 +182,9 @@ class Trial:
                 if (reserved := self._client.status().memory.dataset_bytes - held) > 0:
                     self._seen = f"after batch {sent} of {self._call.batches}, {reserved:,} B held"
                 self._kill_and_restart()
-                self._upload.exception()  # Sends no commit.
-                return
+                while not self._upload.done():
+                    time.sleep(0.001)
+                return  # With no commit.
 
     @contextlib.contextmanager
     def _watching(self, watch):

@@ -1,6 +1,6 @@
 """Likelihoods and exact gradients from a gradwire server. docs/python.md is the manual."""
 
-from gradwire import physics
+from gradwire import pdf, physics
 from gradwire._base.errors import (
     AuthenticationError,
     DataChangedError,
@@ -18,6 +18,7 @@ from gradwire._calls.sums import Moments, Sum
 from gradwire._client import Client, connect, local
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.fractions import Fractions
+from gradwire._fitting.goodness import Goodness
 from gradwire._fitting.loading import load_result
 from gradwire._fitting.many import fit_many
 from gradwire._fitting.profile import Profile
@@ -31,6 +32,7 @@ from gradwire._formats.model_files import load
 from gradwire._handles.dataset import Dataset
 from gradwire._handles.integrals import integral
 from gradwire._handles.kernel import Explanation, GpuFunction, Kernel
+from gradwire._likelihood.from_pyhf import from_pyhf
 from gradwire._likelihood.likelihood import Likelihood, LikelihoodExplanation
 from gradwire._likelihood.parts import Sample
 from gradwire._likelihood.scipy import ScipyObjective
@@ -57,8 +59,10 @@ from gradwire._model.functions import (
     equal,
     erf,
     erfc,
+    erfcx,
     exp,
     expm1,
+    faddeeva,
     find_first_set,
     floor,
     greater,
@@ -81,6 +85,7 @@ from gradwire._model.functions import (
     neg,
     norm_sqr,
     not_equal,
+    pick,
     pow,
     real,
     reverse_bits,
@@ -97,6 +102,7 @@ from gradwire._model.functions import (
     trailing_zeros,
     where,
 )
+from gradwire._model.integration import normalised
 from gradwire._model.leaves import Parameter, column, parameter, row, weight
 from gradwire._model.linear_algebra import (
     component,
@@ -111,6 +117,8 @@ from gradwire._model.linear_algebra import (
     vector,
 )
 from gradwire._model.lowering import GradientKernel, gradient_kernel
+from gradwire._model.observables import observable
+from gradwire._model.tables import histogram, spline
 from gradwire._transport.waiting import deadline
 from gradwire.v1 import __version__ as __version__
 
@@ -129,6 +137,7 @@ __all__ = [
     "FitResult",
     "FitSet",
     "Fractions",
+    "Goodness",
     "GpuFunction",
     "GradientKernel",
     "InvalidArgumentError",
@@ -174,17 +183,21 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfcx",
     "exp",
     "expm1",
+    "faddeeva",
     "find_first_set",
     "fit",
     "fit_many",
     "floor",
     "from_laddu",
+    "from_pyhf",
     "from_sympy",
     "gradient_kernel",
     "greater",
     "greater_equal",
+    "histogram",
     "imag",
     "integer_power",
     "integral",
@@ -209,9 +222,13 @@ __all__ = [
     "mul",
     "neg",
     "norm_sqr",
+    "normalised",
     "not_equal",
+    "observable",
     "parameter",
+    "pdf",
     "physics",
+    "pick",
     "pow",
     "real",
     "reverse_bits",
@@ -223,6 +240,7 @@ __all__ = [
     "solve",
     "solve_row",
     "solve_row_adjoint",
+    "spline",
     "sqrt",
     "sub",
     "tan",

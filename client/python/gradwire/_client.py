@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -15,8 +15,10 @@ from gradwire._calls.shards import upload_shards
 from gradwire._calls.upload_planning import Unset, plan_upload
 from gradwire._handles.dataset import Dataset, Family
 from gradwire._handles.kernel import Kernel, Summand, use_message
+from gradwire._likelihood.binned import binned_part, template_part
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import SamplePart
+from gradwire._likelihood.refinement import ready
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.lowering import GradientKernel, Model
 from gradwire._transport.cluster import Cluster, private_cluster
@@ -139,10 +141,46 @@ class Client:
         """The negative log-likelihood of a real intensity I.
 
         With S = sum(w I) over `mc`, it is -sum(w ln I) + sum(w) ln S over `data`, or
-        S - sum(w ln I) if `extended`. With no `mc` it is -sum(w ln I), and I must be normalised.
+        S - sum(w ln I) if `extended`. With no `mc`, S is the integral of `model` over the ranges of
+        its observables. If it has none, the likelihood is -sum(w ln I), and I must be normalised.
         """
         cluster = self._cluster
-        return Likelihood(cluster, [SamplePart.of_intensity(cluster, model, data, mc, extended)])
+        part = SamplePart.of_intensity(cluster, model, data, mc, extended)
+        return Likelihood(cluster, [ready(part)])
+
+    def binned_likelihood(
+        self,
+        model: Operand,
+        counts: Any,
+        edges: Any = None,
+        *,
+        extended: bool = False,
+        axes: Sequence[Expression | str] | None = None,
+    ) -> Likelihood:
+        """The likelihood of a histogram, with `model` integrated over each bin.
+
+        `counts` is an array with its `edges`, what `numpy.histogram` returns, or a `hist` or ROOT
+        histogram, which may be weighted. If `extended`, the model's integral is the yield. With
+        several `axes`, list their observables, unless the histogram names them.
+
+            client.binned_likelihood(ns * signal + nb * background, counts, edges, extended=True)
+        """
+        cluster = self._cluster
+        part = binned_part(cluster, model, counts, edges, extended, axes)
+        return Likelihood(cluster, [ready(part)])
+
+    def template_likelihood(
+        self, counts: Any, templates: Mapping[Any, Any], edges: Any = None
+    ) -> Likelihood:
+        """The likelihood of a histogram that is a sum of templates, with their own errors.
+
+        `counts` and `edges` are as for `binned_likelihood`. `templates` has a histogram of
+        simulated events for each yield, which is a new parameter's name or an expression.
+
+            client.template_likelihood(counts, {"ns": signal_counts, "nb": background_counts})
+        """
+        cluster = self._cluster
+        return Likelihood(cluster, [template_part(cluster, counts, templates, edges)])
 
     def least_squares(self, residual: Operand | GradientKernel, data: Dataset) -> Likelihood:
         """Half the sum of w * residual**2 over `data`, as a likelihood.

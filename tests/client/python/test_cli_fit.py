@@ -58,6 +58,21 @@ def test_weights_of_data_and_simulation_set_an_extended_yield(run):
     assert_at_minimum(plain, "sigma", np.sqrt(np.mean(XS**2)))
 
 
+def test_a_model_with_observables_needs_no_simulation(run):
+    def save(low):
+        x, size = gw.observable("x", low, 10), gw.parameter("n", 10.0)
+        (size * gw.pdf.gauss(x, gw.parameter("mean", 0.0), 1.0)).tagged("peak").save("peak.json")
+
+    save(-10)
+    result = run("fit peak.json data.csv --extended --plot x x.svg --json").json["result"]
+    assert_at_minimum(result, "n", XS.size)
+    assert_at_minimum(result, "mean", XS.mean())
+    assert "<svg" in Path("x.svg").read_text()
+    save(0)
+    assert "outside its range, 0 to 10" in run("fit peak.json data.csv --extended", code=2).err
+    assert "outside its range, 0 to 10" in run("check peak.json data.csv", code=2).out
+
+
 def test_restarts_and_bootstrap_follow_their_seed(run):
     line = "fit model.py data.csv --starts 3 --bootstrap 4 --json --output many.json --seed"
     other, first, again = (run(f"{line} {seed}").json["result"] for seed in (8, 7, 7))

@@ -135,8 +135,12 @@ def test_few_or_uneven_bins_are_bins_too(client, edges):
     model, expected = par("mu", 1.0) * 500 * x + 1001, (500 * centres + 1001) * widths
     rule = sample(client, centres, weights=widths)
     with refused("counts="):
-        gw.fit(client.likelihood(model, sample(client, centres, weights=expected), rule, extended=True))
-    result = gw.fit(client.likelihood(model, sample(client, centres, counts=expected), rule, extended=True))
+        gw.fit(
+            client.likelihood(model, sample(client, centres, weights=expected), rule, extended=True)
+        )
+    result = gw.fit(
+        client.likelihood(model, sample(client, centres, counts=expected), rule, extended=True)
+    )
     assert result.errors["mu"] == approx(((500 * centres * widths) ** 2 / expected).sum() ** -0.5)
 
 
@@ -146,7 +150,9 @@ def test_templates_in_columns_are_bins_too(client):
     rule = client.upload(rows)
     with refused("counts="):
         gw.fit(client.likelihood(model, client.upload(rows, weights=s + b), rule, extended=True))
-    result = gw.fit(client.likelihood(model, client.upload(rows, counts=s + b), rule, extended=True))
+    result = gw.fit(
+        client.likelihood(model, client.upload(rows, counts=s + b), rule, extended=True)
+    )
     assert result.errors["mu"] == approx((s * s / (s + b)).sum() ** -0.5)
 
 

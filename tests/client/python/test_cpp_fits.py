@@ -76,7 +76,7 @@ def test_cpp_on_replicas_gets_the_bits_of_python_on_one_server(client, addresses
         case,
         client,
         client.upload({"x": XS}, shards=shards),
-        client.upload({"x": XS}, weights=WEIGHTS, shards=shards),
+        client.upload({"x": 10 - XS}, weights=WEIGHTS, shards=shards),
         client.upload({"x": (np.arange(5000) + 0.5) / 500}, shards=shards),
     )
     result = gw.fit(nll)
@@ -108,6 +108,54 @@ def test_cpp_on_replicas_gets_the_bits_of_python_on_one_server(client, addresses
         list(sets[-1].bootstrap_errors.values()),
         rtol=1e-13,
     )
+
+
+def fitted_in_cpp(model, folder, address):
+    model.save(folder / "model.json")
+    return subprocess.run(
+        [BUILD / "bin/fit_and_print", folder / "model.json", "1", address],
+        input="".join(f"{value!r} 1\n" for value in XS.tolist()),
+        text=True,
+        capture_output=True,
+        check=False,
+    )
+
+
+m, ns, nb = gw.observable("x", 0, 10), gw.parameter("ns", 300), gw.parameter("nb", 1500)
+_far = (m + 0.01 * m**2 - 5.25) / (0.01 * sigma)  # No breakpoint marks this peak.
+RANGED = {
+    "formulas": ns * gw.pdf.gauss(m, mean, sigma) + nb * gw.pdf.exponential(m, slope),
+    "a quadrature": ns * gw.pdf.voigt(m, mean, 0.1, sigma) + nb * gw.normalised(1 + slope * m),
+    "a table": ns * gw.pdf.gauss(m, 5, 0.5) + nb * gw.spline(m, [0, 4, 10], [0.1, f / 5, 0.1]),
+    "a refined rule": ns * gw.pdf.gauss(m, 5, 0.5) + nb / 10 + 300 * gw.exp(-(_far**2)) / sigma,
+}
+
+
+@pytest.mark.parametrize("name", RANGED)
+def test_cpp_fits_a_saved_model_with_observables(client, shared_server, tmp_path, name):
+    done = fitted_in_cpp(RANGED[name], tmp_path, shared_server.address)
+    assert done.returncode == 0, done.stderr
+    printed = [line.partition(" ") for line in done.stdout.splitlines()]
+    data = client.upload({"x": XS})
+    plain = gw.fit(client.likelihood(RANGED[name], data).fix(nb=1600))
+    extended = gw.fit(client.likelihood(RANGED[name], data, extended=True))
+    assert plain.valid and extended.valid
+    for k, result in enumerate([plain, plain, extended, extended]):
+        values, errors = (
+            list(map(float.fromhex, [rest for key, _, rest in printed if key == what][k].split()))
+            for what in ("values", "errors")
+        )
+        assert errors == pytest.approx(list(result.errors.values()), rel=1e-3)
+        assert (
+            np.abs(np.subtract(values, list(result.values.values()))) < 0.01 * np.array(errors)
+        ).all()
+
+
+def test_cpp_refuses_an_event_outside_the_range(shared_server, tmp_path):
+    model = nb * gw.pdf.gauss(gw.observable("x", 0, 9), mean, sigma)
+    refusal = fitted_in_cpp(model, tmp_path, shared_server.address).stderr
+    assert "outside its range, 0 to 9" in refusal
+    assert f"first at row {np.argmax(XS > 9)} " in refusal
 
 
 # The host has nothing of gradwire, and loads two plug-ins that it can tell apart, each twice.

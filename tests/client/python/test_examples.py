@@ -29,9 +29,16 @@ def test_python_page_runs():
 def test_fit_in_the_readme_finds_the_true_values():
     output = python("-c", code_blocks("README.md")[0])
     assert output.startswith("valid minimum")
-    for name, true in {"mass": 0.775, "width": 0.15}.items():
-        fitted = float(re.search(rf"{name} +(\S+)", output)[1])
-        assert fitted == pytest.approx(true, abs=0.002)
+    for name, true in {"mean": 5.28, "sigma": 0.02, "ns": 2000, "slope": -2}.items():
+        fitted, error = map(float, re.search(rf"{name} +(\S+) +(\S+)", output).groups())
+        assert abs(fitted - true) < 3 * error < 0.15 * abs(true)
+
+
+def test_shapes_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = python("-c", "\n".join(code_blocks("docs/shapes.md")))
+    assert output.startswith("valid minimum") and "chi2 / ndf" in output
+    assert (tmp_path / "peak.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("as_in_the_demo", [False, True])

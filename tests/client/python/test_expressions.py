@@ -67,7 +67,7 @@ def test_kind_is_known_when_an_expression_is_built(kind, sources):
         ("v[n]", "must be a Python integer"),
         ("x[0]", "must be vector but is real"),
         ("gw.lookup([1.0], x)", "must be int or bool"),
-        ("gw.lookup([1j], n)", "must be real"),
+        ("gw.lookup([x], n)", "must depend on parameters alone"),
         ("gw.integer_power(x, 0.5)", "32-bit integer"),
         ("n < 2**63", "64 bits"),
         ("x * 10**400", "too large"),

@@ -108,7 +108,7 @@ def test_every_cut_and_every_changed_byte_of_a_binary_file_is_noticed(tmp_path):
 @pytest.mark.parametrize(
     ("addition", "message"),
     [
-        (b"\x10\x02\x70\x01", "version is 2, .* upgrade gradwire"),
+        (b"\x10\x03\x70\x01", "version is 3, .* upgrade gradwire"),
         (b"\x70\x01", "a field that version 1 does not have"),
         (b"\x2a\x02\x70\x01", "a field that version 1 does not have"),
         (b"\x2a\x04\x0a\x02\x08\x07", "operation 7 is not known"),

@@ -13,7 +13,7 @@ from gradwire._calls.likelihoods import Inputs, SentLikelihood
 from gradwire._calls.sum_calls import POINT_FRAMING, Load, how_many_fit, room_on
 from gradwire._calls.sums import wrong_size
 from gradwire._model.points import Points
-from gradwire.v1 import service_pb2
+from gradwire.v1 import fit_pb2, service_pb2
 
 
 class Query(NamedTuple):
@@ -69,6 +69,9 @@ class StepCall:
             points=service_pb2.Points(count=1),
             derivatives=service_pb2.DERIVATIVES_GRADIENT if self._gradient else None,
         )
+        # A step needs no names or settings, and a thousand of them would take longer than its sums.
+        for parameter in query.likelihood.parameters:
+            parameter.CopyFrom(fit_pb2.LikelihoodParameter(fixed=parameter.fixed))
         return request, query.points
 
 

@@ -17,9 +17,11 @@ from gradwire._cli.event_files import EventFiles
 from gradwire._client import Client
 from gradwire._handles.dataset import Dataset
 from gradwire._handles.kernel import Kernel
+from gradwire._likelihood.ranges import check_within
 from gradwire._model.expression import Expression, as_intensity
 from gradwire._model.graph import walk
 from gradwire._model.leaves import Parameter, row
+from gradwire._model.observables import observables_of
 from gradwire._readers.opening import open_sources
 
 USAGE = "MODEL [DATA ...] [--mc FILE ...] [options]"
@@ -105,6 +107,7 @@ def _examine(client: Client, model: Expression, kernel: Kernel, file: EventFiles
     try:
         file.check(model.column_names)
         with file.upload(client, model.column_names) as dataset:
+            check_within(dataset, observables_of(model).values(), file.role)
             total = kernel.sum(dataset, gradient=True, log=is_real and file.role == "data")
             first = total.first_invalid_row
             finding |= {

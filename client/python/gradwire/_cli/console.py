@@ -48,6 +48,7 @@ def verdict_on(error: BaseException) -> tuple[Exit, str]:
 def in_shell_terms(message: str) -> str:
     """The library's advice names Python's arguments."""
     message = message.replace(", and upload with model= or columns=", "")
+    message = message.replace("select those inside with .where", "leave those out of the files")
     message = re.sub(r"(^|with )tree=(?=')", r"\1--tree ", message)
     return message.replace("with tree= ", "with --tree, --mc-tree or --generated-tree ")
 

@@ -1,7 +1,8 @@
 """Fit a model to events.
 
-With --mc the likelihood is normalised by that simulation; without it, the model must already be a
-normalised density. It prints the parameters, and the fit fractions of a model with tags.
+With --mc the likelihood is normalised by that simulation. Without it, a model is normalised over
+the ranges of its observables, and one that has none must already be a density. It prints the
+parameters, and the fit fractions of a model with tags.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from gradwire._fitting.single import fit
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._model.expression import Expression, as_intensity
+from gradwire._model.observables import observables_of
 
 USAGE = "MODEL DATA ... [--mc FILE ...] [options]"
 EXAMPLES = """\
@@ -42,7 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "plots if there is no --mc",
     )
     group = parser.add_argument_group("the fit")
-    group.add_argument("--extended", action="store_true", help="fit the yield too; needs --mc")
+    group.add_argument(
+        "--extended",
+        action="store_true",
+        help="fit the yield too; needs --mc, or a model with observables",
+    )
     group.add_argument(
         "--errors",
         choices=["hessian", "sandwich"],
@@ -71,7 +77,7 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
 
     columns = {role: list(model.expression.column_names) for role in files}
     for plot in wanted:
-        for role in "data", "mc" if "mc" in files else "generated":
+        for role in files.keys() & {"data", "mc" if "mc" in files else "generated"}:
             columns[role] += plot.expression.column_names
     for role, each in files.items():
         each.check(columns[role])
@@ -95,10 +101,12 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
 
 
 def _check_options(options: argparse.Namespace, model: Expression) -> None:
+    can_sum = bool(options.mc or observables_of(model))
     faults = {
-        "--extended needs --mc, to predict the yield": options.extended and not options.mc,
+        "--extended needs --mc, or a model with observables, to predict the yield": options.extended
+        and not can_sum,
         "--plot needs events to weight by the fit: give --mc or, for a model that is already "
-        "normalised, --generated": options.plot and not (options.mc or options.generated),
+        "normalised, --generated": options.plot and not (can_sum or options.generated),
         "--seed means nothing without --starts or --bootstrap": options.seed is not None
         and not (options.starts or options.bootstrap),
         "a fit needs a real model, but this one is complex; gw.norm_sqr or gw.real makes it "

@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs=2,
         type=float,
         metavar=("LOW", "HIGH"),
-        help="default: the span of the data",
+        help="default: the observable's range, or else the span of the data",
     )
     group.add_argument("--log", action=_OfTheLastPlot, nargs=0, help="a logarithmic vertical axis")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from gradwire._fitting.fit_set import FitSet, lowest_converged
 from gradwire._fitting.objectives import Objective, as_likelihoods
 from gradwire._fitting.outcomes import Reader, fitter_with_bar
 from gradwire._fitting.result import ErrorChoice, FitResult
+from gradwire._fitting.review import needs_review, with_rules_checked
 from gradwire._fitting.solutions import AS_LOW, group, rise
 from gradwire._fitting.starts import resolve_starts, start_count
 from gradwire._likelihood.likelihood import Likelihood
@@ -97,9 +99,12 @@ def fit_many(
 
     count = sum(search.start_count + bootstrap for search in searches)
     with fitter_with_bar(listed[0]._cluster, progress, "Fitting", count) as (fitter, bar):
-        fitter.run([study for search in searches for study in search.first_round(bar)])
-        while studies := [study for search in searches for study in search.completions()]:
-            fitter.run(studies)
+        unsettled = searches
+        while unsettled:
+            fitter.run([study for search in unsettled for study in search.first_round(bar)])
+            while studies := [study for search in unsettled for study in search.completions()]:
+                fitter.run(studies)
+            unsettled = [search for search in unsettled if not search.passes_review(bar)]
         fitter.run([s for search in searches for s in search.bootstrap(bootstrap, resample, bar)])
     sets = [search.fit_set(resample if bootstrap else None, seed) for search in searches]
     failed = [r for s in sets for r in (*s.results, *s.replicas) if r.status == "failed"]
@@ -128,7 +133,7 @@ def _draw_seed(seed: int) -> int:
 def _has_simulation(likelihood: Likelihood) -> bool:
     """Whether it has an `mc`, or an integral over anything but its data."""
     samples = likelihood.samples
-    if any(sample.mc is not None for sample in samples):
+    if any(sample.mc is not None and sample._bins is None for sample in samples):
         return True
     roots = [s.model for s in samples if isinstance(s.model, Expression)]
     roots += [part.expression for part in likelihood._parts if isinstance(part, TermPart)]
@@ -146,9 +151,8 @@ class _Search:
         count = start_count(starts)
         self._starts = None if count else resolve_starts(likelihood._space, starts)
         self.start_count = count or 0 if self._starts is None else len(self._starts.free)
-        self._reader = Reader(
-            likelihood, None if self._starts is None else self._starts.fixed, errors
-        )
+        self._fixed, self._errors = None if self._starts is None else self._starts.fixed, errors
+        self._reader = Reader(likelihood, self._fixed, errors)
         self._sent: SentLikelihood | None = None
         self._results: dict[int, FitResult] = {}
         self._samples: dict[int, FitResult] = {}  # Of the bootstrap.
@@ -207,6 +211,35 @@ class _Search:
 
         if wanted:
             yield Study(self._sent, len(wanted), describe, take)
+
+    def passes_review(self, bar: Bar) -> bool:
+        """If not, its quadratures have been refined, and all its starts must be fitted again."""
+        nll = self._likelihood
+        if not needs_review(nll):
+            return True
+        numbers = {id(result): number for number, result in self._results.items()}
+        lowest = math.inf  # Of the solutions that have passed.
+        solutions = [solution.fits for solution in group(self._results.values(), self._periods)]
+        # A coarse rule may be why a fit failed, or why it went lower than any that converged.
+        failed = [r for r in self._results.values() if not r.converged and r.objective < math.inf]
+        solutions += [[min(failed, key=lambda fit: fit.objective)]] if failed else []
+        for fits in sorted(solutions, key=lambda fits: fits[0].objective):
+            first = fits[0]
+            if first.objective > lowest + _EXCLUDED * first._unit:
+                break
+            checked = with_rules_checked(nll, first)
+            if isinstance(checked, Likelihood):
+                self._likelihood, self._reader = checked, Reader(checked, self._fixed, self._errors)
+                bar.update(-self.start_count)
+                return False
+            if checked is first:
+                lowest = min(lowest, first.objective) if first.converged else lowest
+                continue
+            for fit in fits:
+                self._results[numbers[id(fit)]] = replace(
+                    fit, status=checked.status, notes=checked.notes
+                )
+        return True
 
     def bootstrap(self, count: int, resample: Resample, bar: Bar) -> Iterator[Study]:
         lowest = lowest_converged(_in_order(self._results)) if count else None

@@ -103,6 +103,7 @@ class Reader:
             if len(sent.covariance) != len(names) ** 2:
                 raise wrong_size("covariance", len(sent.covariance), len(names) ** 2)
             method, errors = "sandwich" if sent.sandwich else "hessian", sent.SerializeToString()
+        simulated = outcome.simulation != fit_pb2.SIMULATION_NONE and self._has_simulation
         return FitResult(
             _STATUSES[outcome.status],
             outcome.objective,
@@ -110,9 +111,11 @@ class Reader:
             self._fixed.copy(),
             method,
             tuple([names[k] for k in outcome.undetermined[:]]),
-            outcome.effective_mc_size if outcome.HasField("effective_mc_size") else None,
+            outcome.effective_mc_size
+            if simulated and outcome.HasField("effective_mc_size")
+            else None,
             self._located(outcome.notes[:]),
-            _SIMULATIONS.get(outcome.simulation),
+            _SIMULATIONS.get(outcome.simulation) if simulated else None,
             errors,
             self._trace,
             self._choice,
@@ -130,6 +133,13 @@ class Reader:
             return self.result(outcome)
         locate_rows(error, self._likelihood._datasets)
         raise error
+
+    @cached_property
+    def _has_simulation(self) -> bool:
+        """One of the user's own, and not only the package's rules, whose columns start with @."""
+        data = {sample.data for sample in self._likelihood.samples}
+        others = [d for d in self._likelihood._datasets if d not in data]
+        return not others or any(not all(n.startswith("@") for n in d.column_names) for d in others)
 
     @cached_property
     def _origins(self) -> tuple[str, ...]:

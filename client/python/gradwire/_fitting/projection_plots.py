@@ -77,11 +77,20 @@ def _draw_histograms(projection: Projection, panel: Any, log: bool) -> None:
     panel.stairs(
         model + spread, edges, baseline=model - spread, fill=True, color=_FIT_COLOUR, alpha=0.25
     )
-    fit = panel.stairs(model, edges, baseline=None, color=_FIT_COLOUR, linewidth=1.8, zorder=2)
+
+    def line(name: str | None, **style: Any) -> Any:
+        """Of a component, or of the whole model."""
+        if projection.curve is None:
+            heights = model if name is None else projection.components[name]
+            return panel.stairs(heights, edges, baseline=None, **style)
+        places, whole, parts = projection.curve
+        return panel.plot(places, whole if name is None else parts[name], **style)[0]
+
+    fit = line(None, color=_FIT_COLOUR, linewidth=1.8, zorder=2)
     styles = itertools.cycle(itertools.product(_DASHES, _COLOURS))
     curves = [
-        panel.stairs(heights, edges, baseline=None, color=colour, linestyle=dash, linewidth=1.2)
-        for heights, (dash, colour) in zip(projection.components.values(), styles, strict=False)
+        line(name, color=colour, linestyle=dash, linewidth=1.2, zorder=1)
+        for name, (dash, colour) in zip(projection.components, styles, strict=False)
     ]
     points = panel.errorbar(
         (edges[:-1] + edges[1:]) / 2,
@@ -135,6 +144,9 @@ def _draw_pulls(projection: Projection, panel: Any) -> None:
     panel.axhline(0, color="black", linewidth=0.6)
     reach = max(3.9, 1.15 * np.abs(np.nan_to_num(pulls)).max())
     panel.set(xlim=(edges[0], edges[-1]), ylim=(-reach, reach), ylabel="Pull")
+    if (found := projection.goodness).ndf > 0:
+        text = f"χ² / ndf = {found.chi2:.1f} / {found.ndf}, p = {found.p_value:.2g}"
+        panel.set_title(text, loc="right", fontsize="small", color="0.35", pad=3)
     panel.locator_params(axis="y", nbins=4, integer=True, steps=[1, 2, 5, 10])
     panel.set_xlabel(printable(projection.label, keep="\n"), **_LITERAL)
 

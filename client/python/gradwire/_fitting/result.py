@@ -17,7 +17,8 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.noise import Noise
-from gradwire._fitting.projections import Projection, project
+from gradwire._fitting.projecting import project
+from gradwire._fitting.projections import Projection
 from gradwire._fitting.tables import table
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
@@ -208,7 +209,7 @@ class FitResult:
 
     def projection(
         self,
-        expression: Expression | str,
+        expression: Expression | str | None = None,
         bins: int | ArrayLike = 50,
         *,
         range: tuple[float, float] | None = None,

@@ -12,8 +12,10 @@ from gradwire._calls.fit_calls import fit_one
 from gradwire._fitting.objectives import Objective, as_likelihoods
 from gradwire._fitting.outcomes import Reader
 from gradwire._fitting.result import ErrorChoice, FitResult
+from gradwire._fitting.review import needs_review, with_rules_checked
 from gradwire._fitting.spikes import spike_event
 from gradwire._fitting.starts import check_starts
+from gradwire._likelihood.likelihood import Likelihood
 from gradwire._model.points import Point
 from gradwire.v1 import fit_pb2
 
@@ -39,6 +41,18 @@ def fit(
     to the server that has its integrals' datasets, or to `client`, or else to a private one.
     """
     (nll,) = as_likelihoods([likelihood], client, "gw.fit")
+    result = _fit_once(nll, start, errors, progress)
+    if not needs_review(nll):
+        return result
+    while isinstance(checked := with_rules_checked(nll, result), Likelihood):
+        nll = checked
+        result = _fit_once(nll, start, errors, progress)
+    return checked
+
+
+def _fit_once(
+    nll: Likelihood, start: Point, errors: ErrorChoice, progress: bool | None
+) -> FitResult:
     task = fit_pb2.FitTask()
     task.minimum.SetInParent()
     fixed = None

@@ -22,7 +22,7 @@ def spike_event(likelihood: Likelihood, spike: fit_pb2.Spike, fixed: Mapping[str
     part = likelihood._samples[spike.part]  # The samples are the message's first parts.
     model, data = part.sample.model, part.sample.data
     root = model.root if isinstance(model, GradientKernel) else model
-    lifted = lift_integrals(root)
+    lifted = lift_integrals(root, data._cluster)
     intensity = root if lifted is None else lifted.model
     assert isinstance(intensity, Expression)
 

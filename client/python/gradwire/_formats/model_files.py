@@ -16,15 +16,17 @@ from gradwire._formats.model_steps import read_steps, write_steps
 from gradwire._model.expression import Expression
 from gradwire.v1.model_pb2 import ModelFile
 
-_FORMAT, _VERSION = "gradwire model", 1
+_FORMAT = "gradwire model"
+_PLAIN_VERSION, _VERSION = 1, 2  # The second is only for models that have observables.
 _BINARY_START = ModelFile(format=_FORMAT).SerializeToString()
 
 
 def save(model: Expression, path: str | os.PathLike[str]) -> None:
     target = as_path(path)
     with within(f"cannot save {target}"):
-        file = ModelFile(format=_FORMAT, version=_VERSION)
+        file = ModelFile(format=_FORMAT)
         write_steps(model, file)
+        file.version = _VERSION if file.observables else _PLAIN_VERSION
     if target.suffix.lower() == ".json":
         write_whole(target, _to_json(file).encode())
     else:
@@ -64,10 +66,10 @@ def _to_json(file: ModelFile) -> str:
 
 
 def _check_version(version: object) -> None:
-    if version not in (_VERSION, str(_VERSION)):
+    if version not in (_PLAIN_VERSION, _VERSION, str(_PLAIN_VERSION), str(_VERSION)):
         newer = isinstance(version, int) and version > _VERSION
         raise InvalidArgumentError(
-            f"its format version is {version!r:.40}, but this gradwire reads only version "
+            f"its format version is {version!r:.40}, but this gradwire reads only up to version "
             f"{_VERSION}{'; upgrade gradwire' if newer else ''}"
         )
 
@@ -83,7 +85,7 @@ def _from_binary(contents: bytes) -> ModelFile:
     size = file.ByteSize()
     file.DiscardUnknownFields()
     if file.ByteSize() != size:
-        raise InvalidArgumentError(f"it has a field that version {_VERSION} does not have")
+        raise InvalidArgumentError(f"it has a field that version {file.version} does not have")
     return file
 
 

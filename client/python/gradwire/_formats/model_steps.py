@@ -1,5 +1,6 @@
 """Turns an expression into the columns, parameters and steps of a model file, and back."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -8,8 +9,11 @@ from gradwire._formats.model_sources import in_rows, within
 from gradwire._model import functions, linear_algebra
 from gradwire._model.expression import Expression, constant, describe, expect
 from gradwire._model.graph import walk
+from gradwire._model.integration import density, total
 from gradwire._model.leaves import Input, Parameter, check_same, column, parameter
 from gradwire._model.lowering import attribute_field, kind_message
+from gradwire._model.observables import observable, observables_of
+from gradwire._model.quadrature import MOST_AXES, Axis
 from gradwire.v1 import kernel_pb2, model_pb2
 
 _OPERATIONS = {
@@ -31,7 +35,12 @@ def write_steps(model: Expression, file: model_pb2.ModelFile) -> None:
     indices: dict[int, int] = {}
     written: dict[bytes, int] = {}  # Equal steps are written once.
     declared: dict[str, dict[str, tuple[int, Any]]] = {"input": {}, "parameter": {}}
-    for node in walk(model):
+    observables = observables_of(model)
+    whole = None
+    if observables and model.kind == "real":
+        with contextlib.suppress(InvalidArgumentError):  # It can still be normalised by simulation.
+            whole = total(model)
+    for node in walk(model, *([] if whole is None else [whole])):
         operation, attribute = node._operation, node._attribute
         operands = [indices[id(operand)] for operand in node._operands]
         step = model_pb2.Step()
@@ -43,6 +52,14 @@ def write_steps(model: Expression, file: model_pb2.ModelFile) -> None:
             step.tagged.CopyFrom(model_pb2.Tagged(operand=operands[0], tags=attribute))
         elif operation == "intensity":
             step.intensity = operands[0]
+        elif operation == "density":
+            integral = operands[1] if len(operands) > 1 else None
+            step.density.CopyFrom(
+                model_pb2.Density(operand=operands[0], observables=attribute, integral=integral)
+            )
+        elif operation == "quadrature":
+            axes = [model_pb2.QuadratureAxis(observable=a.name, pieces=a.pieces) for a in attribute]
+            step.quadrature.CopyFrom(model_pb2.Quadrature(operand=operands[0], axes=axes))
         else:
             if (leaves := declared.get(operation)) is not None:
                 attribute, first = leaves.setdefault(attribute.name, (len(leaves), attribute))
@@ -54,6 +71,11 @@ def write_steps(model: Expression, file: model_pb2.ModelFile) -> None:
         if len(written) > len(file.steps):
             file.steps.append(step)
     file.root = indices[id(model)]
+    if whole is not None:
+        file.total = indices[id(whole)]
+    for name, x in observables.items():
+        ends = [end for each in x.ranges for end in each]
+        file.observables.add(column=declared["input"][name][0], ends=ends)
     file.columns.extend(_write_column(leaf) for _, leaf in declared["input"].values())
     file.parameters.extend(_write_parameter(leaf) for _, leaf in declared["parameter"].values())
 
@@ -84,6 +106,15 @@ def read_steps(file: model_pb2.ModelFile) -> Expression:
     }
     if len({saved.name for saved in file.columns}) < len(file.columns):
         raise InvalidArgumentError("it lists a column twice")
+    for ranged in file.observables:
+        plain, ends = _at(leaves["input"], ranged.column, "column"), list(ranged.ends)
+        if plain.kind != "real" or not ends or len(ends) % 2:
+            raise InvalidArgumentError(
+                "an observable must be a real column, with two ends for each range"
+            )
+        leaves["input"][ranged.column] = observable(
+            plain._attribute.name, in_rows(ends, len(ends) // 2, 2)
+        )
     steps: list[Expression] = []
     for index, step in enumerate(file.steps):
         with within(f"step {index}"):
@@ -138,6 +169,8 @@ def _read_step(
         return Expression("intensity", (marked,), "complex")
     if step.tagged.HasField("operand"):
         return _at(steps, step.tagged.operand, "earlier step").tagged(*step.tagged.tags)
+    if step.density.HasField("operand") or step.quadrature.HasField("operand"):
+        return _read_integral(step, steps)
     if not step.HasField("value"):
         raise InvalidArgumentError("it has neither an operation nor an operand")
 
@@ -162,6 +195,22 @@ def _read_step(
         kinds = ", ".join(map(describe, operands[:10]))
         raise InvalidArgumentError(f"{operation} cannot take these operands: {kinds}")
     return node
+
+
+def _read_integral(step: model_pb2.Step, steps: list[Expression]) -> Expression:
+    def real(index: int) -> Expression:
+        return expect("an integral", _at(steps, index, "earlier step"), ("real",))
+
+    if step.HasField("density"):
+        marked, names = step.density, list(step.density.observables)
+        value = real(marked.operand)
+        if not names or not observables_of(value).keys() >= set(names):
+            raise InvalidArgumentError("a density must name observables that it reads")
+        return density(value, names, real(marked.integral) if marked.HasField("integral") else None)
+    axes = tuple(Axis(axis.observable, axis.pieces) for axis in step.quadrature.axes)
+    if not 0 < len(axes) <= MOST_AXES or not all(axis.pieces for axis in axes):
+        raise InvalidArgumentError(f"a quadrature needs 1 to {MOST_AXES} axes, each with a piece")
+    return Expression("quadrature", (real(step.quadrature.operand),), "real", attribute=axes)
 
 
 def _apply(operation: str, value: kernel_pb2.Value, operands: list[Expression]) -> Expression:

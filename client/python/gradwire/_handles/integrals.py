@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._handles.rules import with_rules
 from gradwire._model import functions as f
 from gradwire._model.expression import NUMBER, Expression, Operand, as_expression, floating
 from gradwire._model.graph import rewrite, walk
 from gradwire._model.leaves import Parameter, parameter
 from gradwire._model.lowering import GradientKernel, Model
 from gradwire._model.points import merge_parameters
+from gradwire._transport.cluster import Cluster
 
 _PREFIX = "@integral"
 
@@ -45,15 +47,18 @@ def check_names(names: Iterable[str]) -> None:
             raise InvalidArgumentError(f"the name {name!r} is kept for gw.integral")
 
 
-def lift_integrals(model: Model) -> Lifted | None:
-    """None if the model has no integral."""
+def lift_integrals(model: Model, cluster: Cluster) -> Lifted | None:
+    """None if the model has no integral, and no quadrature."""
     if isinstance(model, GradientKernel):
         if any(node._operation == "integral" for node in walk(model.root, *model.derivatives)):
             raise InvalidArgumentError("a gradient kernel cannot hold gw.integral")
         return None
     roots = [as_expression(v) for v in (model.values() if isinstance(model, Mapping) else [model])]
     nodes = list(walk(*roots))
-    if not any(node._operation == "integral" for node in nodes):
+    operations = {node._operation for node in nodes}
+    if "quadrature" in operations:
+        roots = [with_rules(root, cluster, None) for root in roots]
+    elif "integral" not in operations:
         return None
 
     parameters = merge_parameters(n._attribute for n in nodes if n._operation == "parameter")

@@ -78,7 +78,7 @@ class Kernel:
         """With None for `uses`, the server keeps the kernel and compiles nothing."""
         self._cluster = cluster
         self._integrals: dict[str, tuple[Kernel, Dataset]] = {}
-        lifted = lift_integrals(model)
+        lifted = lift_integrals(model, cluster)
         # In the kernel that the server holds, a parameter stands for each integral.
         kernel, parameters = lower(model if lifted is None else lifted.model)
         self._arguments = self._space = ParameterSpace(parameters)

@@ -1,9 +1,10 @@
 """Writes a likelihood's message: see fit.proto.
 
 The order of its lists fixes the bits of every result, and the C++ client follows the same rules.
-The samples come first, as they were added. Then, for each distinct scale, one part holds the sum of
-all the known constraints and another that of all the other terms. Datasets and integrals are listed
-once each by first appearance in these parts, and an integral after those that it reads.
+The samples come first, as they were added, and then any yields of theirs. Then, for each distinct
+scale, one part holds the sum of all the known constraints and another that of all the other terms.
+Datasets and integrals are listed once each by first appearance in these parts, and an integral
+after those that it reads.
 """
 
 from __future__ import annotations
@@ -37,7 +38,13 @@ def describe(
     writer = _Writer(parameters)
     for part in parts:
         if isinstance(part, SamplePart):
-            writer.add_part(part.form, part.scale, part.kernel, part.sample.data, part.sample.mc)
+            data, mc = part.sample.data, part.sample.mc
+            added = writer.add_part(part.form, part.scale, part.kernel, data, mc)
+            for x in part.observables if part.form == fit_pb2.PART_FORM_DENSITY else ():
+                added.observables.add(column=x.name, ends=[end for r in x.ranges for end in r])
+    for place, part in enumerate(p for p in parts if isinstance(p, SamplePart)):
+        if part.expected is not None:
+            writer.add_part(fit_pb2.PART_FORM_YIELD, part.scale, part.expected).density = place
     for form, scale, expression in _merged([p for p in parts if isinstance(p, TermPart)]):
         writer.add_part(form, scale, Kernel(cluster, expression, None))
     inputs = Inputs(cluster, list(writer.kernels.values()), writer.shards)
@@ -73,7 +80,7 @@ class _Writer:
         kernel: Kernel,
         data: Dataset | None = None,
         mc: Dataset | None = None,
-    ) -> None:
+    ) -> fit_pb2.LikelihoodPart:
         part = self.message.parts.add(form=form, scale=None if scale == 1 else scale)
         if data is not None:
             part.data = self._dataset(data)
@@ -82,6 +89,7 @@ class _Writer:
             part.simulation = self._dataset(mc)
             self.terms += mc.shard_count
         part.kernel.CopyFrom(self._bound(kernel))
+        return part
 
     def _add_parameter(self, parameter: Parameter) -> None:
         added = self.message.parameters.add(

@@ -2,33 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple, TypeAlias
 
+from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._calls.sums import derivatives_field
 from gradwire._handles.dataset import Dataset, check_columns, check_usable
 from gradwire._handles.integrals import check_names
 from gradwire._handles.kernel import Kernel, use_message
+from gradwire._handles.rules import Refinement, ruled_observables, with_rules
+from gradwire._likelihood.ranges import check_within
 from gradwire._model import settings
 from gradwire._model.constraints import is_measurement
 from gradwire._model.expression import REAL, Expression, Operand, as_intensity, describe, floating
 from gradwire._model.graph import walk
-from gradwire._model.leaves import Parameter
+from gradwire._model.histograms import Histogram
+from gradwire._model.integration import integrate, is_one
+from gradwire._model.leaves import HIGH_OF, LOW_OF, Parameter, column
 from gradwire._model.lowering import GradientKernel
+from gradwire._model.observables import Observable, observables_of
+from gradwire._model.quadrature import columns_read
 from gradwire._transport.cluster import Cluster
 from gradwire.v1 import fit_pb2, service_pb2
+
+# In a binned likelihood: what turns a bin's sum of weights into a count.
+SCALE_COLUMN = "@scale"
+
+
+class Bins(NamedTuple):
+    """The histogram of a binned likelihood."""
+
+    axes: tuple[Observable, ...]
+    seen: Histogram
+    fitted: Array  # Whether each bin lies in the ranges.
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What one call of `Client.likelihood` or `Client.least_squares` was given."""
+    """What one call of `Client.likelihood` or `Client.least_squares` was given.
+
+    For `Client.binned_likelihood`, both datasets have a row for each bin.
+    """
 
     model: Expression | GradientKernel
     data: Dataset
     mc: Dataset | None
     extended: bool
+    _bins: Bins | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +61,12 @@ class SamplePart:
     form: fit_pb2.PartForm
     kernel: Kernel
     scale: float = 1.0
+    observables: tuple[Observable, ...] = ()
+    expected: Kernel | None = None  # The yield, if it is extended and has no simulation.
+    ruled: tuple[str, ...] = ()  # The observables that it takes quadratures over.
+    refinement: Refinement = field(default_factory=Refinement)
+    # Those that were made of it to check it. They keep their rules on the server.
+    _probes: dict[str, SamplePart] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of_intensity(
@@ -48,19 +76,33 @@ class SamplePart:
         mc: Dataset | None,
         extended: bool,
     ) -> SamplePart:
-        model = _real("an intensity", model)
-        if extended and mc is None:
-            raise InvalidArgumentError("an extended likelihood needs mc, to predict the yield")
-        with_mc = fit_pb2.PART_FORM_EXTENDED if extended else fit_pb2.PART_FORM_NORMALISED
-        form = fit_pb2.PART_FORM_DENSITY if mc is None else with_mc
-        return _compiled(cluster, Sample(model, data, mc, bool(extended)), form)
+        sample = Sample(_real("an intensity", model), data, mc, bool(extended))
+        part = SamplePart.of_sample(cluster, sample)
+        for role, dataset in {"data": data, "mc": mc}.items():
+            if dataset is not None:
+                check_within(dataset, part.observables, role)
+        return part
+
+    @staticmethod
+    def of_sample(cluster: Cluster, sample: Sample) -> SamplePart:
+        with_mc = fit_pb2.PART_FORM_EXTENDED if sample.extended else fit_pb2.PART_FORM_NORMALISED
+        form = fit_pb2.PART_FORM_DENSITY if sample.mc is None else with_mc
+        return _compiled(cluster, sample, form, Refinement())
 
     @staticmethod
     def of_residual(
         cluster: Cluster, residual: Operand | GradientKernel, data: Dataset
     ) -> SamplePart:
         sample = Sample(_real("a residual", residual), data, None, False)
-        return _compiled(cluster, sample, fit_pb2.PART_FORM_LEAST_SQUARES)
+        return _compiled(cluster, sample, fit_pb2.PART_FORM_LEAST_SQUARES, Refinement())
+
+    def refined(self, refinement: Refinement) -> SamplePart:
+        """The same, with other rules for its quadratures."""
+        if (known := self._probes.get(repr(refinement))) is not None:
+            return known
+        part = _compiled(self.kernel._cluster, self.sample, self.form, refinement)
+        part = replace(part, scale=self.scale)
+        return self._probes.setdefault(repr(refinement), part) if refinement.is_probe else part
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -78,7 +120,8 @@ class SamplePart:
             model = GradientKernel(root, tuple(derivatives), tuple(kept), model.component)
         else:
             (model,) = settings.with_leaves([model], leaves)
-        fixed = _compiled(self.kernel._cluster, replace(self.sample, model=model), self.form)
+        sample = replace(self.sample, model=model)
+        fixed = _compiled(self.kernel._cluster, sample, self.form, self.refinement)
         return replace(fixed, scale=self.scale)
 
 
@@ -103,7 +146,32 @@ def _real(role: str, model: Operand | GradientKernel) -> Expression | GradientKe
     return model
 
 
-def _compiled(cluster: Cluster, sample: Sample, form: fit_pb2.PartForm) -> SamplePart:
+def _formulas(
+    sample: Sample, observables: Collection[Observable]
+) -> tuple[Expression, Expression | None]:
+    """The intensity of a row of the data and, if no simulation gives it, the expected yield."""
+    model = sample.model
+    if isinstance(model, GradientKernel):
+        raise InvalidArgumentError(
+            "a gradient kernel cannot be normalised over ranges, so it needs mc"
+        )
+    if sample._bins is not None:
+        limits = {x: (column(LOW_OF + x.name), column(HIGH_OF + x.name)) for x in sample._bins.axes}
+        return integrate(model, limits) * column(SCALE_COLUMN), None
+    whole = integrate(model, dict.fromkeys(observables))
+    if not sample.extended:
+        return model if is_one(whole) else model / whole, None
+    if conditional := columns_read(whole):
+        raise InvalidArgumentError(
+            f"the model's yield depends on column {min(conditional)!r}, so it cannot be extended; "
+            "multiply each yield by a shape of gw.pdf, or by gw.normalised(...)"
+        )
+    return model, whole
+
+
+def _compiled(
+    cluster: Cluster, sample: Sample, form: fit_pb2.PartForm, refinement: Refinement
+) -> SamplePart:
     require_likelihoods(cluster)
     datasets, uses = {"data": sample.data}, [data_use(form, gradient=True)]
     if sample.mc is not None:
@@ -111,10 +179,27 @@ def _compiled(cluster: Cluster, sample: Sample, form: fit_pb2.PartForm) -> Sampl
         uses.append(use_message("value", gradient=True))
     for dataset in datasets.values():
         check_usable(dataset, cluster)
-    kernel = Kernel(cluster, sample.model, uses)
+    model, expected, ruled = sample.model, None, tuple[str, ...]()
+    root = model.root if isinstance(model, GradientKernel) else model
+    observables = tuple(observables_of(root).values())
+    if observables and (form == fit_pb2.PART_FORM_DENSITY or sample._bins is not None):
+        model, expected = _formulas(sample, observables)
+    elif sample.extended and sample.mc is None:
+        raise InvalidArgumentError(
+            "an extended likelihood needs mc, or a model of gw.observable, to predict the yield"
+        )
+    if observables and isinstance(model, Expression):
+        ruled = ruled_observables(model if expected is None else model + expected)
+        model = with_rules(model, cluster, refinement)
+    kernel = Kernel(cluster, model, uses)
     for role, dataset in datasets.items():
         check_columns(dataset, kernel.column_names, role)
-    return SamplePart(sample, form, kernel)
+    yields = (
+        None
+        if expected is None
+        else Kernel(cluster, with_rules(expected, cluster, refinement), None)
+    )
+    return SamplePart(sample, form, kernel, 1.0, observables, yields, ruled, refinement)
 
 
 def require_likelihoods(cluster: Cluster) -> None:
@@ -145,7 +230,7 @@ class TermPart:
             if node._operation == "integral":
                 check_names(parameters)
                 check_usable(node._attribute, cluster)
-                check_columns(node._attribute, _columns_read(node._operands[0]), "integral")
+                check_columns(node._attribute, sorted(columns_read(node._operands[0])), "integral")
         known = is_measurement(expression)
         form = fit_pb2.PART_FORM_CONSTRAINT if known else fit_pb2.PART_FORM_EXPRESSION
         return TermPart(expression, form, tuple(parameters.values()))
@@ -155,6 +240,16 @@ class TermPart:
         (expression,) = settings.with_leaves([self.expression], leaves)
         parameters = tuple(settings.parameters(expression).values())
         return replace(self, expression=expression, parameters=parameters)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TemplatePart(TermPart):
+    """A fit of templates to a histogram, with what a projection needs."""
+
+    FORM: ClassVar = fit_pb2.PART_FORM_CONSTRAINT  # It is -ln L of a measurement of its own.
+
+    seen: Histogram
+    components: Mapping[str, tuple[Expression, Histogram]]  # Each one's yield, and its template.
 
 
 def _columns_read(expression: Expression) -> list[str]:

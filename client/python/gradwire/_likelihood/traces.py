@@ -70,4 +70,5 @@ def _with_datasets(part: Part, swap: Callable[[Any], Any]) -> Part:
         part,
         sample=replace(sample, model=model, data=swap(sample.data), mc=mc),
         kernel=part.kernel._with_datasets(swap),
+        expected=part.expected and part.expected._with_datasets(swap),
     )

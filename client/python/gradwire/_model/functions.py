@@ -1,12 +1,15 @@
 """The IR's scalar operations, by name. Each takes expressions and plain numbers alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradwire._base.arrays import real_array
+from gradwire._base.arrays import numeric_array, real_array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._model import expression as rules
 from gradwire._model.expression import NUMBER, NUMBER_OR_TENSOR, REAL, Expression, Operand
+from gradwire._model.settings import column_names
 
 
 def _of_number(operation: str, a: Operand) -> Expression:
@@ -142,6 +145,11 @@ def tanh(a: Operand) -> Expression:
     return _of_number("tanh", a)
 
 
+def faddeeva(a: Operand) -> Expression:
+    """The Faddeeva function w(a) = exp(-a**2) erfc(-i a), which is complex."""
+    return Expression("faddeeva", (rules.floating("faddeeva", a, NUMBER),), "complex")
+
+
 def atan2(y: Operand, x: Operand) -> Expression:
     """The angle of the point (x, y)."""
     return _of_reals("atan2", y, x)
@@ -180,6 +188,11 @@ def erf(a: Operand) -> Expression:
 def erfc(a: Operand) -> Expression:
     """1 - erf(a), of a real."""
     return _of_reals("erfc", a)
+
+
+def erfcx(a: Operand) -> Expression:
+    """exp(a**2) erfc(a), of a real. It does not underflow where erfc does."""
+    return _of_reals("erfcx", a)
 
 
 def lgamma(a: Operand) -> Expression:
@@ -272,8 +285,22 @@ def to_int(a: Operand) -> Expression:
     return Expression("to_int", (rules.floating("to_int", a, REAL),), "int")
 
 
-def lookup(table: ArrayLike, index: Operand) -> Expression:
-    """The entry of a constant table of reals at an int, or NaN outside the table."""
+def lookup(table: ArrayLike | Sequence[Operand], index: Operand) -> Expression:
+    """The entry of a table at an int, or NaN outside the table.
+
+    The entries are real or complex: numbers, or expressions that read no column. A step takes about
+    as long for a thousand parameters as for ten.
+    """
+    listed = table.tolist() if isinstance(table, np.ndarray) and table.dtype == object else table
+    if isinstance(listed, Sequence) and any(isinstance(entry, Expression) for entry in listed):
+        picked = pick(index, *listed)
+        if columns := column_names(*picked._operands[1:], stop_at={"integral"}):
+            raise InvalidArgumentError(
+                f"lookup: an entry reads column {columns[0]!r}, but must depend on parameters alone"
+            )
+        return picked
+    if (numbers := numeric_array("lookup: the table", table)).dtype.kind == "c":
+        return complex(lookup(numbers.real, index), lookup(numbers.imag, index))
     entries = real_array("lookup: the table", table)
     if entries.ndim != 1 or entries.size == 0:
         raise InvalidArgumentError(
@@ -281,6 +308,13 @@ def lookup(table: ArrayLike, index: Operand) -> Expression:
         )
     copy = entries.astype(np.float64).tobytes()
     return Expression("lookup", (rules.integer("lookup", index),), "real", attribute=copy)
+
+
+def pick(index: Operand, first: Operand, *others: Operand) -> Expression:
+    """The operation that `lookup` makes of a table of expressions."""
+    entries = [rules.floating("lookup", entry, NUMBER) for entry in (first, *others)]
+    kind = rules.joined("lookup", entries).kind
+    return Expression("pick", (rules.integer("lookup", index), *entries), kind)
 
 
 def bit_and(a: Operand, b: Operand) -> Expression:

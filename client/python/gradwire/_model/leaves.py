@@ -12,6 +12,13 @@ from gradwire._model.expression import Expression, Kind, Shape, as_expression
 
 # The server supplies these two itself.
 WEIGHT_COLUMN, ROW_COLUMN = "@weight", "@row"
+# Before an observable's name, these name the columns that stand in an integral over it: its limits,
+# and the place of a quadrature's node, as model.proto says.
+LOW_OF, HIGH_OF, PIECE_OF, OFFSET_OF = "@low ", "@high ", "@piece ", "@offset "
+
+
+def is_placeholder(name: str) -> bool:
+    return name.startswith((LOW_OF, HIGH_OF, PIECE_OF, OFFSET_OF))
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ def parameter(
     if not isinstance(fixed, bool | np.bool_) or not isinstance(periodic, bool | np.bool_):
         raise InvalidArgumentError(f"{place}: fixed and periodic must be True or False")
     start = real_number(place, value)
-    low, high = _interval(f"{place}: bounds", (None, None) if bounds is None else bounds)
+    low, high = interval(f"{place}: bounds", (None, None) if bounds is None else bounds)
     if not (math.isfinite(start) and low <= start <= high):
         raise InvalidArgumentError(
             f"{place}: the value must be finite and within [{low}, {high}] but is {start}"
@@ -89,7 +96,7 @@ def parameter(
     if periodic and not math.isfinite(high - low):
         raise InvalidArgumentError(f"{place}: a periodic parameter needs both bounds")
     if start_range is not None:
-        first, last = start_range = _interval(f"{place}: start_range", start_range)
+        first, last = start_range = interval(f"{place}: start_range", start_range)
         if not (math.isfinite(last - first) and low <= first and last <= high):
             raise InvalidArgumentError(f"{place}: start_range must be finite and within the bounds")
     settings = Parameter(str(name), start, (low, high), bool(fixed), bool(periodic), start_range)
@@ -116,7 +123,7 @@ def real_number(place: str, value: float) -> float:
     return float(literal._attribute)
 
 
-def _interval(place: str, ends: Sequence[float | None]) -> tuple[float, float]:
+def interval(place: str, ends: Sequence[float | None]) -> tuple[float, float]:
     if not isinstance(ends, Sequence | np.ndarray) or len(ends) != 2:
         raise InvalidArgumentError(f"{place} must be a pair (low, high) but is {ends!r:.80}")
     low = -math.inf if ends[0] is None else real_number(place, ends[0])

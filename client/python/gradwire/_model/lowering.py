@@ -108,16 +108,20 @@ class _Lowering:
                 done[id(node)] = self._append(node)
             elif id(node) not in done:
                 stack.append((node, True))
-                stack.extend((operand, False) for operand in reversed(node._operands))
+                # A density's second operand is only for the client's algebra.
+                read = node._operands[:1] if node._operation == "density" else node._operands
+                stack.extend((operand, False) for operand in reversed(read))
         return done[id(root)]
 
     def _append(self, node: Expression) -> int:
+        if node._operation in ("tagged", "intensity", "density"):
+            return self._by_identity[id(node._operands[0])]
         operands = tuple(self._by_identity[id(operand)] for operand in node._operands)
         attribute = node._attribute
-        if node._operation in ("tagged", "intensity"):
-            return operands[0]
         if node._operation == "integral":
             raise InvalidArgumentError("gw.integral holds a dataset, so it cannot be used here")
+        if node._operation == "quadrature":
+            raise InvalidArgumentError("a shape that needs a quadrature cannot be used here")
         if isinstance(attribute, Input | Parameter):
             attribute = self._declare(attribute)
         # Floats are compared by their bits, since -0.0 == 0.0.

@@ -1,13 +1,20 @@
 """Reads and edits the declarations in a model: its parameters and its columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError, check_name, unknown_name
 from gradwire._model.expression import Expression
 from gradwire._model.graph import rewrite, walk
-from gradwire._model.leaves import ROW_COLUMN, WEIGHT_COLUMN, Parameter, check_same, parameter
+from gradwire._model.leaves import (
+    ROW_COLUMN,
+    WEIGHT_COLUMN,
+    Parameter,
+    check_same,
+    is_placeholder,
+    parameter,
+)
 
 
 def parameters(model: Expression) -> dict[str, Parameter]:
@@ -18,9 +25,12 @@ def parameters(model: Expression) -> dict[str, Parameter]:
     return found
 
 
-def column_names(model: Expression) -> tuple[str, ...]:
-    names = dict.fromkeys(n._attribute.name for n in walk(model) if n._operation == "input")
-    return tuple(name for name in names if name not in (WEIGHT_COLUMN, ROW_COLUMN))
+def column_names(*roots: Expression, stop_at: Container[str] = ()) -> tuple[str, ...]:
+    """Those that a user must supply."""
+    nodes = walk(*roots, stop_at=stop_at)
+    names = dict.fromkeys(n._attribute.name for n in nodes if n._operation == "input")
+    supplied = WEIGHT_COLUMN, ROW_COLUMN
+    return tuple(name for name in names if name not in supplied and not is_placeholder(name))
 
 
 def fix(model: Expression, given: Iterable[str | Mapping[str, float]]) -> Expression:
