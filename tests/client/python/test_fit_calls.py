@@ -86,7 +86,7 @@ def test_message_lists_each_thing_once_by_first_appearance(watched, wire):
         + 3 * (watched.likelihood(GAUSS, watched.upload({"x": NORMAL}), mc) + norm)
         + gw.constraint(mean, 0, 1)
     )
-    nll()
+    nll([nll.start])  # A single step leaves the names out.
     sent = wire.calls[-1].request.queries[0].likelihood
     assert [parameter.name for parameter in sent.parameters] == ["c", "mean", "width"]
     assert [dataset.shards[0].dataset.id for dataset in sent.datasets] == [data.id, mc.id]

@@ -74,6 +74,8 @@ class Shard:
 
     def sending_to(self, server: Connection) -> None:
         self._tried.add(server)
+        if self.id and server is not self._home:
+            server.holds.expect((self.id, self.hold.holder))
 
     def arrived(self, server: Connection, info: data_pb2.DatasetInfo) -> None:
         self.info, self.reference = info, data_pb2.DatasetReference(id=self.id, hold=self.hold)

@@ -51,6 +51,7 @@ class Holds:
         self._renewed_at = time.monotonic()
         self._disconnect = disconnect
         self._claims: set[Claim] = set()
+        self._unanswered: set[Claim] = set()  # Never renewed, and released again at the end.
         self._owed: set[Claim] = set()  # Releases that did not get through.
         self._queue: SimpleQueue[Claim | threading.Event | None] = SimpleQueue()
         self._unsent: deque[Claim] = deque()  # As many as are queued or under way.
@@ -74,8 +75,13 @@ class Holds:
             self._pause = pause
             self._queue.put(threading.Event())  # It wakes the thread.
 
+    def expect(self, claim: Claim) -> None:
+        """It is being asked for. If that call is given up, it may still outrun its own release."""
+        self._unanswered.add(claim)
+
     def add(self, claim: Claim) -> None:
         self._claims.add(claim)
+        self._unanswered.discard(claim)
         self._owed.discard(claim)
 
     def release_later(self, claim: Claim) -> None:
@@ -121,7 +127,7 @@ class Holds:
                         return
                 self._unsent.popleft()
             with contextlib.suppress(grpc.RpcError):
-                for claim in self._claims.copy():
+                for claim in self._claims.copy() | self._unanswered.copy():
                     self._send(claim)
         finally:
             self._disconnect()
