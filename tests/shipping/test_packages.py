@@ -1,5 +1,6 @@
 """Each package, installed outside the checkout, runs a fit."""
 
+import os
 import shutil
 import sys
 import zipfile
@@ -55,7 +56,10 @@ def test_deb_names_its_libraries_and_fits(tmp_path):
     for name in ("status", "info/format"):
         shutil.copy(f"/var/lib/dpkg/{name}", records / name)
     dpkg = ["dpkg", f"--root={tmp_path}/root", f"--log={tmp_path}/log", "--force-not-root"]
-    run(*dpkg, "--force-bad-path", "--install", package)
+    # That root has no shell. The package's script runs ldconfig, which must not touch ours.
+    (tmp_path / "ldconfig").symlink_to(shutil.which("true"))
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    run(*dpkg, "--force-bad-path", "--force-script-chrootless", "--install", package, env=path)
     assert "install ok installed" in run(*dpkg, "--status", "gradwire")
     check_fit(sys.executable, GRADWIRE_SERVER_BINARY=tmp_path / "root/usr/bin/gradwire-server")
 
