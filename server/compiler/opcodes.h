@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -81,7 +82,8 @@ struct OpcodeInfo {
   Type type;  // A leaf or a select may have another.
   unsigned flags;
   OpcodeCost cost;
-  ir::Op source{};  // The IR's operation that is just this one, on operands that are not complex.
+  // The IR's operation that is just this one, on operands that are not complex.
+  std::optional<ir::Op> source;
   // A maths function of the same name in the C library, in SLEEF and in CUDA. Null for all else.
   double (*function)(double, double) = nullptr;
 };

@@ -4,26 +4,32 @@ add_library(gradwire_fit STATIC
   addend.cc
   by_values.cc
   chain_rule.cc
+  cuts.cc
   descent.cc
   detours.cc
   differences.cc
   draws.cc
+  envelope.cc
   errors.cc
+  hypothesis_test.cc
   inspection.cc
   kernel_writer.cc
   likelihood.cc
   likelihood_sums.cc
   local_sums.cc
   matrix.cc
+  measurements.cc
   minimise.cc
   negative_density.cc
   noise.cc
   objective.cc
   places.cc
   profile.cc
+  pseudo_data.cc
   quasi_newton.cc
   repeats.cc
   roughness.cc
+  sampler.cc
   scheduler.cc
   scrutiny.cc
   settle.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <random>
 
 #include "server/fit/box.h"
 #include "server/runtime/poisson_counts.h"
@@ -10,7 +11,7 @@
 namespace gradwire::fit {
 namespace {
 
-enum Purpose : uint64_t { kStarts = 1, kBootstrapKeys, kConstraints };
+enum Purpose : uint64_t { kStarts = 1, kBootstrapKeys, kConstraints, kToys };
 
 // In [0, 1).
 double Uniform(Purpose purpose, const v1::Draw& draw, uint64_t index) {
@@ -42,6 +43,25 @@ Vector RandomStart(const Likelihood& likelihood, const Vector& centre, const v1:
     start[k] = std::isfinite(drawn) ? std::min(drawn, range.high) : centre[k];
   }
   return start;
+}
+
+RandomStream::RandomStream(const v1::Draw& draw, uint32_t sample)
+    : state_(runtime::Philox({0, kToys | uint64_t{sample} << 8, draw.likelihood(), draw.number()},
+                             draw.seed())) {}
+
+double RandomStream::Normal() {
+  const double radius = std::sqrt(-2 * std::log(Uniform()));
+  return radius * std::cos(2 * std::numbers::pi * Uniform());
+}
+
+double RandomStream::Poisson(double mean) {
+  return mean > 0 ? static_cast<double>(std::poisson_distribution<int64_t>(mean)(*this)) : 0;
+}
+
+double RandomStream::Binomial(double trials, double chance) {
+  if (!(chance > 0 && chance < 1)) return chance >= 1 ? trials : 0;
+  return static_cast<double>(
+      std::binomial_distribution(static_cast<int64_t>(trials), chance)(*this));
 }
 
 uint64_t BootstrapKey(const v1::Draw& draw) {

@@ -40,6 +40,11 @@ ValueId KernelWriter::Input(const ir::Input& input) {
 }
 
 ValueId KernelWriter::Copy(const ir::Kernel& kernel, std::span<const ValueId> parameters) {
+  return CopyAll(kernel, parameters)[kernel.root()];
+}
+
+std::vector<ValueId> KernelWriter::CopyAll(const ir::Kernel& kernel,
+                                           std::span<const ValueId> parameters) {
   std::vector<ValueId> copies;
   for (const ir::Value& value : kernel.values()) {
     if (value.op == Op::kParameter) {
@@ -52,12 +57,16 @@ ValueId KernelWriter::Copy(const ir::Kernel& kernel, std::span<const ValueId> pa
       copies.push_back(Push(value.op, std::move(operands), value.attribute));
     }
   }
-  return copies[kernel.root()];
+  return copies;
+}
+
+void KernelWriter::AddOutput(ValueId value) {
+  outputs_.push_back({absl::StrCat("o", outputs_.size()), value});
 }
 
 absl::StatusOr<ir::Kernel> KernelWriter::Finish(ValueId root) const {
   if (!failure_.ok()) return failure_;
-  return builder_.FinishScalar(root);
+  return outputs_.empty() ? builder_.FinishScalar(root) : builder_.FinishCache(outputs_);
 }
 
 }  // namespace gradwire::fit

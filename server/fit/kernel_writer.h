@@ -29,6 +29,13 @@ class KernelWriter {
   // Copies a kernel's values, with these in place of its parameters, and returns its root.
   ir::ValueId Copy(const ir::Kernel& kernel, std::span<const ir::ValueId> parameters);
 
+  // The same, but returns the copy of each value.
+  std::vector<ir::ValueId> CopyAll(const ir::Kernel& kernel,
+                                   std::span<const ir::ValueId> parameters);
+
+  // Makes a cache kernel of these, and the root that Finish is given is then of no account.
+  void AddOutput(ir::ValueId value);
+
   absl::StatusOr<ir::Kernel> Finish(ir::ValueId root) const;
 
  private:
@@ -37,6 +44,7 @@ class KernelWriter {
   ir::Builder builder_;
   absl::Status failure_;
   size_t parameter_count_ = 0;
+  std::vector<ir::Output> outputs_;
   std::map<std::string, ir::ValueId> inputs_;  // By name and kind.
 };
 

@@ -39,7 +39,7 @@ absl::Status CheckSettings(const Parameter& parameter) {
 }
 
 absl::StatusOr<std::vector<Observable>> ReadObservables(const v1::LikelihoodPart& part) {
-  constexpr int kMostObservables = 64, kMostRanges = 1024;
+  constexpr int kMostObservables = 256, kMostRanges = 1024;
   if (!part.observables().empty() && part.form() != v1::PART_FORM_DENSITY) {
     return Malformed("only a density has observables");
   }
@@ -165,6 +165,11 @@ class Reader {
       }
       dataset.shards.push_back({shard, std::move(events)});
     }
+    for (const v1::Recount& recount : sent.recounts()) {
+      GW_ASSIGN_OR_RETURN(Binding mean, Bind(recount.mean()));
+      const auto position = static_cast<uint32_t>(read_.datasets.size());
+      read_.recounts.push_back({position, recount.column(), std::move(mean)});
+    }
     read_.datasets.push_back(std::move(dataset));
     return absl::OkStatus();
   }
@@ -195,7 +200,8 @@ class Reader {
           read_.parts[sent.density()].form != v1::PART_FORM_DENSITY) {
         return Malformed("a yield must name an earlier part that is a density");
       }
-      part.yield_of = read_.parts[sent.density()].data;
+      part.density = sent.density();
+      part.yield_of = read_.parts[part.density].data;
     }
     GW_ASSIGN_OR_RETURN(part.observables, ReadObservables(sent));
     if (!(part.scale > 0 && std::isfinite(part.scale))) {

@@ -74,6 +74,13 @@ struct Binding {
   bool made = false;            // As in a Sum.
 };
 
+// A column of counts that pseudo-data draw anew.
+struct Recount {
+  uint32_t dataset;
+  std::string column;
+  Binding mean;
+};
+
 struct Integral {
   Binding binding;
   uint32_t dataset;
@@ -96,6 +103,7 @@ struct Part {
   bool gives_logarithm = false;
   std::optional<Binding> over_simulation;
   std::optional<uint32_t> yield_of;  // For a yield, the data that it predicts.
+  uint32_t density = 0;              // And the part that has those.
   std::vector<Observable> observables;
 };
 
@@ -123,6 +131,7 @@ struct Likelihood {
   std::vector<uint32_t> free;  // Positions in `parameters`.
   Vector fixed_values;
   std::vector<Dataset> datasets;
+  std::vector<Recount> recounts;
   std::vector<Integral> integrals;
   std::vector<Part> parts;
   v1::ErrorMethod errors = v1::ERROR_METHOD_UNSPECIFIED;

@@ -72,6 +72,8 @@ class Round {
   void AddPart(LikelihoodSums& owner, const Part& part, PartSums& sums) {
     const Want want = owner.query.want;
     if (want == Want::kConstraints && (part.data || part.yield_of)) return;
+    // With no noise, an audit looks only at the ranges of such a part.
+    if (want == Want::kAudit && !part.observables.empty() && !owner.likelihood.has_noise()) return;
     const int order = OrderFor(owner, part.binding);
     const bool judges = want == Want::kVerdict || want == Want::kSurvey;
     sums.main = owner.Bind(part.binding, part.data, order);

@@ -165,14 +165,16 @@ absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums
     const Part& part = likelihood.parts[p];
     if (!part.data || part.is_least_squares() || (part.gives_logarithm && !part.simulation))
       continue;
-    const Sum& whole = part.simulation ? taken.parts[p].simulation : taken.parts[p].main;
-    const Sum density = whole.AtOnly(point);
-    if (IsNeverNegative(density)) continue;
     if (!part.observables.empty()) {
+      const Sum density = taken.Bind(part.binding, part.data, 0).AtOnly(point);
+      if (IsNeverNegative(density)) continue;
       absl::StatusOr<std::string> found = SearchRanges(sums, density, part);
       if (!found.ok() || !found->empty()) return found;
       continue;
     }
+    const Sum& whole = part.simulation ? taken.parts[p].simulation : taken.parts[p].main;
+    const Sum density = whole.AtOnly(point);
+    if (IsNeverNegative(density)) continue;
     const double mean = whole.totals.values[point] / whole.totals.weight_sum;
     const std::vector<uint32_t> simulations =
         part.simulation ? std::vector{*part.simulation} : likelihood.SimulationsOf(part);

@@ -42,7 +42,7 @@ enum class Want {
   kVerdict,        // The Hessian, and all else that is needed to judge a minimum.
   kSurvey,         // That, and what a Hessian costs.
   kNoise,          // The gradient, and an Audit with only its noise and its size.
-  kAudit,          // The gradient, and a whole Audit.
+  kAudit,          // A whole Audit. The value and the gradient may lack some parts.
 };
 
 // Why a point is invalid.

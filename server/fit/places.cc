@@ -18,12 +18,6 @@ bool Has(std::span<const Observable> observables, const std::string& column) {
 
 }  // namespace
 
-void Places::Append(const Places& other, size_t k) {
-  values.resize(other.values.size());
-  for (size_t axis = 0; axis < values.size(); ++axis) values[axis].push_back(other.values[axis][k]);
-  if (!other.rows.empty()) rows.push_back(other.rows[k]);
-}
-
 std::string Space::Name(const Places& places, size_t k) const {
   std::string name;
   for (size_t axis = 0; axis < observables.size(); ++axis) {
@@ -39,13 +33,10 @@ absl::StatusOr<runtime::Dataset> Space::Events(const Places& places, const ir::K
                                                std::span<const double> weights,
                                                runtime::MemoryBudget::Share& budget) const {
   std::vector<const runtime::Column*> copied;
-  size_t count = observables.size() + (weights.empty() ? 0 : 1);
+  size_t count = observables.size();
   if (source != nullptr) {
     for (const auto& [name, column] : source->columns) {
-      const bool wanted =
-          reader == nullptr ||
-          std::ranges::find(reader->inputs(), name, &ir::Input::name) != reader->inputs().end();
-      if (!wanted || Has(observables, name)) continue;
+      if ((reader != nullptr && !Reads(*reader, name)) || Has(observables, name)) continue;
       count += copied.emplace_back(column.get())->planes().size();
     }
   }
@@ -64,7 +55,6 @@ absl::StatusOr<runtime::Dataset> Space::Events(const Places& places, const ir::K
                              [words = plane->data()](int64_t row) { return words[row]; });
     }
   }
-  if (!weights.empty()) std::ranges::copy(weights, planes.emplace_back(size).data());
 
   const auto shared = runtime::SharePlanes(std::move(planes), memory);
   runtime::Dataset events{.row_count = size, .weight_sum = static_cast<double>(size)};
@@ -76,11 +66,24 @@ absl::StatusOr<runtime::Dataset> Space::Events(const Places& places, const ir::K
   };
   for (const Observable& x : observables) add({x.column, ir::Kind::Real(), ir::Encoding::kFloat64});
   for (const runtime::Column* column : copied) add(column->schema());
-  if (weights.empty()) return events;
-  events.weights = *next;
+  if (!weights.empty()) GW_RETURN_IF_ERROR(SetWeights(events, weights, budget));
+  return events;
+}
+
+absl::Status SetWeights(runtime::Dataset& events, std::span<const double> weights,
+                        runtime::MemoryBudget::Share& budget) {
+  const auto memory = std::make_shared<runtime::Reservation>(budget);
+  GW_RETURN_IF_ERROR(memory->Resize(weights.size(), 1));
+  std::vector<backends::Plane> planes;
+  std::ranges::copy(weights, planes.emplace_back(std::ssize(weights)).data());
+  events.weights = runtime::SharePlanes(std::move(planes), memory)[0];
   events.weight_sum = static_cast<double>(std::accumulate(weights.begin(), weights.end(), 0.0L));
   events.has_zero_weight = std::ranges::find(weights, 0.0) != weights.end();
-  return events;
+  return absl::OkStatus();
+}
+
+bool Reads(const ir::Kernel& kernel, const std::string& column) {
+  return std::ranges::find(kernel.inputs(), column, &ir::Input::name) != kernel.inputs().end();
 }
 
 bool IsConditional(const ir::Kernel& kernel, std::span<const Observable> observables) {

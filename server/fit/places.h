@@ -16,8 +16,12 @@ namespace gradwire::fit {
 // Values of some observables, each with a row of a dataset that supplies any other columns.
 struct Places {
   size_t size() const { return values.empty() ? rows.size() : values[0].size(); }
-  // Appends place `k` of `other`.
-  void Append(const Places& other, size_t k);
+  // Appends place `k` of `other`, which has the same observables.
+  void Append(const Places& other, size_t k) {
+    for (size_t axis = 0; axis < values.size(); ++axis)
+      values[axis].push_back(other.values[axis][k]);
+    if (!other.rows.empty()) rows.push_back(other.rows[k]);
+  }
 
   std::vector<Vector> values;  // For each observable.
   std::vector<int64_t> rows;   // Empty if there is no such dataset.
@@ -38,6 +42,11 @@ struct Space {
   const runtime::Dataset* source = nullptr;
 };
 
+// Gives the events these weights, which are charged to `budget`.
+absl::Status SetWeights(runtime::Dataset& events, std::span<const double> weights,
+                        runtime::MemoryBudget::Share& budget);
+
+bool Reads(const ir::Kernel& kernel, const std::string& column);
 // Whether the kernel reads a column that is none of the observables.
 bool IsConditional(const ir::Kernel& kernel, std::span<const Observable> observables);
 

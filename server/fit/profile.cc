@@ -20,7 +20,20 @@ Profile::Profile(Probe& probe, const v1::ProfilePoint& settings)
     : probe_(probe),
       held_(probe.likelihood().parameters[settings.parameter()]),
       covariance_(settings.covariance().begin(), settings.covariance().end()),
-      box_(probe.likelihood()) {}
+      box_(probe.likelihood()),
+      limits_(held_.limits()) {}
+
+void Profile::Tie(const Parameter& companion, const Vector& origin) {
+  const size_t own = held_.position, other = companion.position;
+  const Line line{other, origin[own], origin[other], covariance_[other] / covariance_[own]};
+  line_ = line;
+  limits_ = held_.limits();
+  if (line.slope == 0) return;
+  const double first = line.origin + (companion.limits().low - origin[other]) / line.slope;
+  const double second = line.origin + (companion.limits().high - origin[other]) / line.slope;
+  limits_ = {std::max(limits_.low, std::min(first, second)),
+             std::min(limits_.high, std::max(first, second))};
+}
 
 Task<Ending> Profile::At(double value, Vector near) {
   const size_t place = held_.position;
@@ -37,10 +50,17 @@ Task<Ending> Profile::At(double value, Vector near) {
     }
     near[place] = value;
   }
+  if (line_) {
+    const Range limits = probe_.likelihood().Free(line_->companion).limits();
+    const double tied = line_->companion_origin + line_->slope * (value - line_->origin);
+    near[line_->companion] = std::clamp(tied, limits.low, limits.high);
+    box_.Hold(line_->companion, near[line_->companion]);
+  }
   guess = AllFinite(guess) ? box_.Clipped(std::move(guess)) : near;
   Ending ending = co_await Settle(probe_, box_, guess, Purpose::kValues);
-  if (!ending.verdict && guess != near)
-    ending = co_await Settle(probe_, box_, near, Purpose::kValues);
+  if (!ending.verdict && (guess != near || ending.value == kInfinity)) {
+    ending = co_await SettleHeld(probe_, box_, near);
+  }
   co_return ending;
 }
 
@@ -56,10 +76,10 @@ Task<Profile::Place> Profile::Visit(double value, Vector near) {
 // The root of a parabola's rise is straight, so the secant method is applied to that. The sign of
 // `step` gives the side.
 Task<double> Profile::FindEnd(Place centre, double rise, double step) {
-  const Range limits = held_.limits();
   const double side = std::copysign(1, step);
-  const double bound = step < 0 ? limits.low : limits.high;
-  const double room = held_.periodic ? held_.bounds.width() / 2 : std::abs(bound - centre.value);
+  const double bound = step < 0 ? limits_.low : limits_.high;
+  const double half_turn = held_.periodic ? held_.bounds.width() / 2 : kInfinity;
+  const double room = std::min(std::abs(bound - centre.value), half_turn);
   const auto value_at = [&](double distance) {
     return distance < room || held_.periodic ? centre.value + side * distance : bound;
   };
@@ -128,6 +148,7 @@ Task<std::pair<Ending, Range>> Profile::FindInterval(Vector start,
     if (!converged) co_return std::pair(std::move(minimum), Range{kNaN, kNaN});
     const Place centre = lowest_ = {lowest_.value, minimum.value, minimum.point};
     visited_ = {centre.value, centre.value};
+    if (task.has_companion()) Tie(probe_.likelihood().parameters[task.companion()], centre.point);
     Range ends;
     ends.low = co_await FindEnd(centre, task.rise(), -task.step());
     ends.high = co_await FindEnd(centre, task.rise(), task.step());

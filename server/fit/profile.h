@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <optional>
 #include <utility>
 
 #include "gradwire/v1/fit.pb.h"
@@ -33,11 +34,20 @@ class Profile {
   Task<Place> Visit(double value, Vector near);
   Task<double> FindEnd(Place centre, double rise, double step);
   Task<bool> Narrow(Range around);
+  // From here on, another parameter is held on the line that the covariance draws through `origin`.
+  void Tie(const Parameter& companion, const Vector& origin);
+
+  struct Line {
+    size_t companion;
+    double origin, companion_origin, slope;
+  };
 
   Probe& probe_;
   const Parameter& held_;
   const Vector covariance_;
   Box box_;
+  Range limits_;  // Of the parameter, and where its companion meets its own.
+  std::optional<Line> line_;
   Place lowest_{0, kInfinity};
   Range visited_{kInfinity, -kInfinity};
 };

@@ -80,6 +80,7 @@ std::vector<bool> FindRippling(const Likelihood& likelihood) {
     Spread(binding, Roughness::kSmooth, variables, /*of_events_only=*/true);
   }
   std::vector<bool> rippling;
+  rippling.reserve(variables.size());
   for (const Roughness each : variables) rippling.push_back(each == Roughness::kBranching);
   return rippling;
 }

@@ -26,6 +26,8 @@ constexpr uint64_t kRowsAThread = 200'000;
 // A fit with an objective of its own, as in a bootstrap, may have its own weights and stored
 // columns. A lane takes on such fits up to this many rows, so that those stay in their caches.
 constexpr uint64_t kMostDistinctRows = 4 << 20;
+// Toys share no events, so a CPU takes only as many at once as stay in a core's own cache.
+constexpr uint64_t kCostOfToyRow = 64;
 // A call takes this part of its tenant's memory at most, unless one fit alone needs more.
 constexpr double kShareOfMemory = 0.125;
 
@@ -45,16 +47,31 @@ uint64_t RowsOf(const Likelihood& likelihood) {
   return rows;
 }
 
+bool HaveOneHypothesis(const v1::FitTask& a, const v1::FitTask& b) {
+  const v1::PseudoData &first = a.pseudo_data(), &second = b.pseudo_data();
+  return a.likelihood() == b.likelihood() && first.has_truth() == second.has_truth() &&
+         first.truth() == second.truth() && std::ranges::equal(first.values(), second.values()) &&
+         std::ranges::equal(first.truth_values(), second.truth_values());
+}
+
 size_t CeilDiv(size_t a, size_t b) { return (a + b - 1) / b; }
 
 }  // namespace
 
 struct Scheduler::Fit {
-  Fit(int number, const v1::FitTask& task, const Objective& objective)
-      : number(number), task(task), probe(objective), study(RunStudy(probe, task)) {}
+  Fit(int number, const v1::FitTask& task, const Objective& objective,
+      std::unique_ptr<Experiment> own)
+      : number(number),
+        task(task),
+        experiment(std::move(own)),
+        probe(experiment ? experiment->objective : objective),
+        study(RunStudy(probe, task)) {
+    if (experiment) probe.Tilt(experiment->tilt, experiment->origin);
+  }
 
   const int number;
   const v1::FitTask& task;
+  const std::unique_ptr<Experiment> experiment;  // If it is of pseudo-data.
   Probe probe;
   Task<v1::FitOutcome> study;
 };
@@ -74,6 +91,9 @@ struct Scheduler::Lane {
   Clock::time_point end_of_slice;
   std::vector<std::unique_ptr<Fit>> fits;
   std::vector<v1::FitOutcome> outcomes;
+  // That of the last task with pseudo-data. Each lane makes its own, so that none waits.
+  const v1::FitTask* hypothesis_of = nullptr;
+  absl::StatusOr<Hypothesis> hypothesis;
 };
 
 Scheduler::Scheduler(runtime::Runtime& runtime, const runtime::Caller& caller,
@@ -148,27 +168,55 @@ absl::StatusOr<std::vector<v1::FitOutcome>> Scheduler::RunSlice() {
 absl::Status Scheduler::Run(Lane& lane) {
   do {
     GW_RETURN_IF_ERROR(lane.caller.cancellation.Check());
-    Admit(lane);
+    GW_RETURN_IF_ERROR(Admit(lane));
     if (lane.fits.empty()) break;
     GW_RETURN_IF_ERROR(Round(lane));
   } while (Clock::now() < lane.end_of_slice);
   return absl::OkStatus();
 }
 
-void Scheduler::Admit(Lane& lane) {
-  if (lane.fits.size() >= fits_a_lane_ || next_task_ >= tasks_.size()) return;
+absl::StatusOr<std::unique_ptr<Experiment>> Scheduler::ExperimentFor(Lane& lane,
+                                                                     const v1::FitTask& task) {
+  if (!task.has_pseudo_data()) return nullptr;
+  const v1::PseudoData& wanted = task.pseudo_data();
+  if (lane.hypothesis_of == nullptr || !HaveOneHypothesis(*lane.hypothesis_of, task)) {
+    const Likelihood& fitted = *objectives_[task.likelihood()].likelihood;
+    const Likelihood* truth = wanted.has_truth() ? objectives_[wanted.truth()].likelihood : nullptr;
+    lane.hypothesis = absl::UnknownError("");  // Its memory is given back first.
+    lane.hypothesis = Hypothesis::Of(*lane.sums, fitted, truth, wanted);
+    lane.hypothesis_of = &task;
+  }
+  GW_RETURN_IF_ERROR(lane.hypothesis.status());
+  return lane.hypothesis->Run(*lane.sums, wanted.has_draw() ? &wanted.draw() : nullptr);
+}
+
+absl::Status Scheduler::Admit(Lane& lane) {
+  if (lane.fits.size() >= fits_a_lane_ || next_task_ >= tasks_.size()) return absl::OkStatus();
+  const uint64_t cost_of_own_row = runtime_.backend.host_threads() > 0 ? kCostOfToyRow : 1;
   uint64_t rows = 0;
   std::set<const Objective*> seen;
   const auto count = [&](const Fit& fit) {
+    if (fit.experiment) {
+      rows += cost_of_own_row * fit.experiment->rows;
+      return;
+    }
     const bool is_new = seen.insert(&fit.probe.objective()).second;
     if (is_new || fit.task.has_bootstrap()) rows += rows_[fit.task.likelihood()];
   };
   for (const std::unique_ptr<Fit>& fit : lane.fits) count(*fit);
   while (lane.fits.size() < fits_a_lane_ && rows * lanes_.size() < kMostDistinctRows) {
     const int number = next_task_++;
-    if (number >= tasks_.size()) return;
+    if (number >= tasks_.size()) break;
     const v1::FitTask& task = tasks_[number];
-    auto fit = std::make_unique<Fit>(number, task, objectives_[task.likelihood()]);
+    const Objective& objective = objectives_[task.likelihood()];
+    auto experiment = ExperimentFor(lane, task);
+    if (!experiment.ok()) {
+      if (!IsRefusal(experiment.status())) return experiment.status();
+      lane.outcomes.push_back(Failure(*objective.likelihood, task, experiment.status()));
+      lane.outcomes.back().set_task(number);
+      break;  // The next may take as long to be refused.
+    }
+    auto fit = std::make_unique<Fit>(number, task, objective, *std::move(experiment));
     fit->study.Start();
     if (fit->study.done()) {
       lane.End(fit, fit->study.TakeResult());
@@ -176,6 +224,7 @@ void Scheduler::Admit(Lane& lane) {
       count(*lane.fits.emplace_back(std::move(fit)));
     }
   }
+  return absl::OkStatus();
 }
 
 absl::Status Scheduler::Round(Lane& lane) {

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "gradwire/v1/fit.pb.h"
 #include "server/fit/objective.h"
+#include "server/fit/pseudo_data.h"
 #include "server/fit/sums.h"
 #include "server/runtime/runtime.h"
 
@@ -48,7 +49,8 @@ class Scheduler {
   struct Lane;
 
   absl::Status Run(Lane& lane);
-  void Admit(Lane& lane);
+  absl::Status Admit(Lane& lane);
+  absl::StatusOr<std::unique_ptr<Experiment>> ExperimentFor(Lane& lane, const v1::FitTask& task);
   absl::Status Round(Lane& lane);
 
   runtime::Runtime& runtime_;

@@ -1,6 +1,8 @@
 #include "server/fit/settle.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "server/fit/by_values.h"
@@ -10,6 +12,7 @@ namespace gradwire::fit {
 namespace {
 
 constexpr int kRestarts = 6;
+constexpr double kNearABound = 1e-6;  // Of a natural scale.
 
 // A likelihood with steps is no parabola on any scale, so no error describes it.
 Ending OnStep(const Likelihood& likelihood, Ending ending, uint32_t parameter) {
@@ -49,6 +52,27 @@ Task<Ending> Settle(Probe& probe, const Box& box, Vector start, Purpose purpose)
       co_return InSpike(by_values.verdict->local());
     }
     co_return by_values;
+  }
+  co_return ending;
+}
+
+Task<Ending> SettleHeld(Probe& probe, const Box& box, Vector start) {
+  Vector inward = start, declared = start;
+  for (size_t k = 0; k < start.size(); ++k) {
+    const Range limits = box.limits[k];
+    const double step = std::min(NaturalScale(start[k]), limits.width() / 2);
+    const double near = kNearABound * step;
+    if (start[k] - limits.low <= near) inward[k] += step;
+    if (limits.high - start[k] <= near) inward[k] -= step;
+    declared[k] = probe.likelihood().Free(k).value;
+  }
+  const std::vector<Vector> others = {box.Clipped(std::move(inward)),
+                                      box.Clipped(std::move(declared))};
+  Ending ending = co_await Settle(probe, box, start, Purpose::kValues);
+  for (const Vector& other : others) {
+    if (ending.value < kInfinity || other == start) continue;
+    Ending again = co_await Settle(probe, box, other, Purpose::kValues);
+    if (again.value < kInfinity) ending = std::move(again);
   }
   co_return ending;
 }

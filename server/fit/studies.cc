@@ -10,6 +10,7 @@
 #include "gradwire/status_macros.h"
 #include "server/fit/draws.h"
 #include "server/fit/errors.h"
+#include "server/fit/hypothesis_test.h"
 #include "server/fit/noise.h"
 #include "server/fit/profile.h"
 #include "server/fit/settle.h"
@@ -36,6 +37,10 @@ absl::Status CheckWithin(const Parameter& parameter, const char* verb, double va
       ir::ShortestText(parameter.bounds.low), ", ", ir::ShortestText(parameter.bounds.high), "]"));
 }
 
+bool IsFree(const Likelihood& likelihood, uint32_t parameter) {
+  return parameter < likelihood.parameters.size() && !likelihood.parameters[parameter].fixed;
+}
+
 absl::Status CheckProfile(const Likelihood& likelihood, const v1::ProfilePoint& profile) {
   if (profile.parameter() >= likelihood.parameters.size()) {
     return absl::InvalidArgumentError(absl::StrCat("the profile holds parameter ",
@@ -55,7 +60,36 @@ absl::Status CheckInterval(const Likelihood& likelihood, const v1::ProfileInterv
     return absl::InvalidArgumentError(absl::StrCat(
         "an interval's rise and step must be positive and finite, but one is ", number));
   }
-  return CheckProfile(likelihood, interval.centre());
+  const v1::ProfilePoint& centre = interval.centre();
+  GW_RETURN_IF_ERROR(CheckProfile(likelihood, centre));
+  if (!interval.has_companion()) return absl::OkStatus();
+  const Parameter& held = likelihood.parameters[centre.parameter()];
+  const auto is_finite = [](double number) { return std::isfinite(number); };
+  if (IsFree(likelihood, interval.companion()) && interval.companion() != centre.parameter() &&
+      !held.fixed && !centre.covariance().empty() && centre.covariance(held.position) > 0 &&
+      std::ranges::all_of(centre.covariance(), is_finite)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "a contour needs two free parameters, and a finite covariance with a positive variance");
+}
+
+absl::Status CheckTest(const Likelihood& likelihood, const v1::HypothesisTest& test) {
+  if (!IsFree(likelihood, test.parameter())) {
+    return absl::InvalidArgumentError("a test must name a free parameter");
+  }
+  Parameter tested = likelihood.parameters[test.parameter()];
+  if (tested.periodic) return absl::InvalidArgumentError("a periodic parameter cannot be tested");
+  if (!(test.null_value() < tested.bounds.high)) {
+    return absl::InvalidArgumentError(absl::StrCat("parameter ", tested.Quoted(),
+                                                   " must be able to rise above ",
+                                                   ir::ShortestText(test.null_value())));
+  }
+  GW_RETURN_IF_ERROR(CheckWithin(tested, "is tested", test.null_value()));
+  tested.bounds.low = test.null_value();
+  for (const double value : test.values())
+    GW_RETURN_IF_ERROR(CheckWithin(tested, "is tested", value));
+  return absl::OkStatus();
 }
 
 absl::Status CheckBootstrap(const Likelihood& likelihood, const v1::BootstrapSample& sample) {
@@ -231,6 +265,16 @@ Task<v1::FitOutcome> FindInterval(Probe& probe, Vector best, const v1::ProfileIn
   co_return outcome;
 }
 
+Task<v1::FitOutcome> RunTest(Probe& probe, Vector start, const v1::FitTask& task) {
+  const bool is_asimov = task.has_pseudo_data() && !task.pseudo_data().has_draw();
+  const TestResult found = co_await TestHypotheses(probe, std::move(start), task.test(), is_asimov);
+  v1::FitOutcome outcome = WithoutErrors(found.best, Wrapped(probe.likelihood(), found.best.point));
+  outcome.mutable_undetermined()->Add(found.undetermined.begin(), found.undetermined.end());
+  outcome.mutable_rises()->Add(found.rises.begin(), found.rises.end());
+  outcome.set_effective_events(found.effective_events);
+  co_return outcome;
+}
+
 Task<v1::FitOutcome> Refuse(const Likelihood& likelihood, const v1::FitTask& task) {
   co_return Failure(likelihood, task, likelihood.refusal);
 }
@@ -252,6 +296,7 @@ absl::Status CheckTask(const Likelihood& likelihood, const v1::FitTask& task) {
     GW_RETURN_IF_ERROR(CheckWithin(likelihood.Free(k), "starts", start[k]));
   }
   if (task.has_bootstrap()) return CheckBootstrap(likelihood, task.bootstrap());
+  if (task.has_test()) return CheckTest(likelihood, task.test());
   if (task.has_interval()) return CheckInterval(likelihood, task.interval());
   return task.has_profile() ? CheckProfile(likelihood, task.profile()) : absl::OkStatus();
 }
@@ -261,6 +306,7 @@ Task<v1::FitOutcome> RunStudy(Probe& probe, const v1::FitTask& task) {
   Vector start = StartOf(probe.likelihood(), task);
   if (task.has_minimum()) return FindMinimum(probe, std::move(start), task.minimum());
   if (task.has_bootstrap()) return FitBootstrapSample(probe, std::move(start), task.bootstrap());
+  if (task.has_test()) return RunTest(probe, std::move(start), task);
   if (task.has_profile()) return FitProfilePoint(probe, std::move(start), task.profile());
   return FindInterval(probe, std::move(start), task.interval());
 }

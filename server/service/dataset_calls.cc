@@ -1,6 +1,9 @@
 #include <utility>
 
+#include "gradwire/ir/sha256.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/local_sums.h"
+#include "server/fit/pseudo_data.h"
 #include "server/runtime/derivation.h"
 #include "server/runtime/upload.h"
 #include "server/runtime/work.h"
@@ -21,6 +24,40 @@ absl::Status ReadOrAbort(UploadStream& stream, v1::UploadRequest& request) {
   GW_ASSIGN_OR_RETURN(const bool more, stream.Read(request));
   return more ? absl::OkStatus()
               : absl::AbortedError("the upload ended with no commit, so nothing was kept");
+}
+
+absl::Status Generate(const Call& call, const v1::DeriveRequest& request,
+                      v1::DeriveResponse& response) {
+  if (request.has_source()) return absl::InvalidArgumentError("generated events have no source");
+  const v1::Generate& recipe = request.generate();
+  const runtime::Hold hold = ReadHold(request.hold());
+  GW_RETURN_IF_ERROR(runtime::DatasetStore::CheckNewHold(hold));
+  const std::string id =
+      ir::Sha256().Text("gradwire.generate.v1").Text(recipe.SerializeAsString()).Hex();
+  GW_ASSIGN_OR_RETURN(auto dataset, call.runtime.datasets.Reclaim(call.caller, id, hold));
+  if (dataset == nullptr) {
+    Lookup lookup(call.runtime, call.caller);
+    const auto kernel = [&](const std::string& wanted) { return lookup.Kernel(wanted); };
+    const auto events = [&](const v1::DatasetReference& wanted) { return lookup.Dataset(wanted); };
+    GW_ASSIGN_OR_RETURN(const fit::Likelihood likelihood,
+                        fit::ReadLikelihood(recipe.likelihood(), {kernel, events}));
+    GW_RETURN_IF_ERROR(lookup.status());
+    call.runtime.datasets.DropExpired();
+    const runtime::Work work(call.runtime.backend, call.caller);
+    fit::LocalSums sums(call.runtime, work.caller());
+    const fit::Wanted wanted{recipe.has_draw() ? &recipe.draw() : nullptr,
+                             recipe.has_count() ? std::optional(recipe.count()) : std::nullopt,
+                             recipe.distinct(), /*all_columns=*/true};
+    GW_ASSIGN_OR_RETURN(
+        runtime::Dataset made,
+        fit::GenerateEvents(sums, likelihood,
+                            {recipe.values().data(), recipe.values().data() + recipe.values_size()},
+                            recipe.part(), !recipe.unnormalised(), wanted));
+    made.id = id;
+    GW_ASSIGN_OR_RETURN(dataset, call.runtime.datasets.Add(call.caller, std::move(made), hold));
+  }
+  *response.mutable_dataset() = InfoOf(*dataset);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -99,6 +136,7 @@ absl::Status Handle(const Call& call, const v1::DeriveRequest& request,
   if (request.has_add_columns()) return run(request.add_columns(), runtime::AddColumns);
   if (request.has_select()) return run(request.select(), runtime::Select);
   if (request.has_reweight()) return run(request.reweight(), runtime::Reweight);
+  if (request.has_generate()) return Generate(call, request, response);
   return absl::InvalidArgumentError("the recipe has no step");
 }
 

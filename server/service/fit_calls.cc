@@ -7,6 +7,7 @@
 #include "server/fit/inspection.h"
 #include "server/fit/local_sums.h"
 #include "server/fit/objective.h"
+#include "server/fit/pseudo_data.h"
 #include "server/fit/scheduler.h"
 #include "server/fit/studies.h"
 #include "server/runtime/work.h"
@@ -225,6 +226,12 @@ absl::StatusOr<std::vector<fit::Likelihood>> ReadHeader(const Call& call,
                   ? fit::CheckTask(likelihoods[task.likelihood()], task)
                   : absl::InvalidArgumentError(absl::StrCat(
                         "it names likelihood ", task.likelihood(), ", but there are ", count))));
+  }
+  for (int k = 0; k < tasks; ++k) {
+    const v1::FitTask& task = header.tasks(k);
+    if (task.has_pseudo_data()) {
+      GW_RETURN_IF_ERROR(Blame("task", k, tasks, fit::CheckPseudoData(likelihoods, task)));
+    }
   }
   GW_RETURN_IF_ERROR(lookup.status());
   return likelihoods;

@@ -83,7 +83,7 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   WriteLimits(call, *response.mutable_limits());
   for (const char* feature :
        {"add_columns", "bootstrap", "fit", "gradient", "moments", "renew", "reweight", "select",
-        "shapes", "small_upload", "sum_stream", "supplied_inputs"}) {
+        "shapes", "small_upload", "sum_stream", "supplied_inputs", "toys"}) {
     response.add_features(feature);
   }
   if (runtime.backend.has_hessians()) response.add_features("hessian");

@@ -170,6 +170,11 @@ v1::Likelihood MakeLikelihood(Choices& choices, const v1::CompileResponse& kerne
     const v1::BoundKernel integrand = MakeBinding(choices, kernel, likelihood);
     *likelihood.add_integrals()->mutable_kernel() = integrand;
   }
+  if (choices.OneIn(16) && !signature.inputs().empty()) {
+    v1::Recount& recount = *events.add_recounts();
+    recount.set_column(signature.inputs(0).name());
+    *recount.mutable_mean() = MakeBinding(choices, kernel, likelihood);
+  }
   do {
     v1::LikelihoodPart& part = *likelihood.add_parts();
     const auto form = static_cast<v1::PartForm>(choices.Between(
@@ -179,6 +184,12 @@ v1::Likelihood MakeLikelihood(Choices& choices, const v1::CompileResponse& kerne
     if (form <= v1::PART_FORM_LEAST_SQUARES) part.set_data(0);
     if (form == v1::PART_FORM_NORMALISED || form == v1::PART_FORM_EXTENDED) part.set_simulation(0);
     if (form == v1::PART_FORM_YIELD) part.set_density(choices.Below(likelihood.parts_size() + 1));
+    for (const auto& input : signature.inputs()) {
+      if (form != v1::PART_FORM_DENSITY || !choices.OneIn(8)) continue;
+      v1::Observable& x = *part.add_observables();
+      x.set_column(input.name());
+      for (const double end : {0.0, 1.0}) x.add_ends(choices.OneIn(4) ? choices.Real() : end);
+    }
     if (choices.OneIn(8)) part.set_scale(choices.Real());
   } while (choices.OneIn(4));
   return likelihood;
@@ -204,9 +215,27 @@ v1::FitTask MakeTask(Choices& choices, const v1::Likelihood& likelihood) {
     interval.mutable_centre()->set_parameter(choices.Below(likelihood.parameters_size() + 1));
     interval.set_rise(choices.OneIn(8) ? choices.Real() : 0.5);
     interval.set_step(choices.OneIn(8) ? choices.Real() : 1);
+    if (choices.OneIn(2)) {
+      interval.set_companion(choices.Below(likelihood.parameters_size() + 1));
+      for (const v1::LikelihoodParameter& parameter : likelihood.parameters()) {
+        if (!parameter.fixed()) interval.mutable_centre()->add_covariance(choices.Real());
+      }
+    }
+  } else if (choices.OneIn(8)) {
+    task.mutable_test()->set_parameter(choices.Below(likelihood.parameters_size() + 1));
+    while (choices.OneIn(2)) task.mutable_test()->add_values(choices.Real());
   } else {
     task.mutable_minimum()->set_may_leave_out_simulation(choices.OneIn(2));
     if (choices.OneIn(3)) *task.mutable_minimum()->mutable_random_start() = draw;
+  }
+  if (choices.OneIn(6)) {
+    v1::PseudoData& wanted = *task.mutable_pseudo_data();
+    for (const auto& parameter : likelihood.parameters()) wanted.add_values(parameter.value());
+    if (!choices.OneIn(4)) *wanted.mutable_draw() = draw;
+    if (choices.OneIn(4)) {
+      wanted.set_truth(choices.Below(2));
+      *wanted.mutable_truth_values() = wanted.values();
+    }
   }
   return task;
 }
