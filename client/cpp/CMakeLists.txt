@@ -24,6 +24,7 @@ add_library(gradwire_client STATIC
   kernel.cc
   likelihood.cc
   likelihood_values.cc
+  limits.cc
   loose_likelihood.cc
   names.cc
   outcomes.cc
@@ -36,7 +37,9 @@ add_library(gradwire_client STATIC
   sharding.cc
   solutions.cc
   sum.cc
+  tester.cc
   together.cc
+  toys.cc
   waiting.cc)
 add_library(gradwire::client ALIAS gradwire_client)
 target_include_directories(gradwire_client PRIVATE ${PROJECT_SOURCE_DIR})

@@ -59,7 +59,7 @@ class Lowering {
 
   absl::StatusOr<Model> LowerScalar(const Expr& root) {
     GW_ASSIGN_OR_RETURN(const ValueId id, Lower(root));
-    GW_ASSIGN_OR_RETURN(const Model model, Finish(builder_.FinishScalar(id)));
+    GW_ASSIGN_OR_RETURN(Model model, Finish(builder_.FinishScalar(id)));
     if (ranged_ == nullptr) return model;
     auto contents = std::make_shared<Model::Contents>(*model.contents_);
     contents->ranges = std::make_shared<Ranges>(Ranges{ranged_, Node::Of(root)->ranged != nullptr});

@@ -205,7 +205,7 @@ absl::StatusOr<Expr> AsQuadrature(const v1::Quadrature& saved, const Expr& integ
 // The root, with its quadratures written out, and marked with what a likelihood needs of it.
 absl::StatusOr<Expr> WithRanges(const v1::ModelFile& file, const std::vector<Expr>& steps) {
   internal::Ranged ranged{steps[file.root()]};
-  GW_ASSIGN_OR_RETURN(const Expr root, internal::WithRules(ranged.root, {}, nullptr));
+  GW_ASSIGN_OR_RETURN(Expr root, internal::WithRules(ranged.root, {.is_unchecked = true}, nullptr));
   if (file.observables().empty()) return root;
   if (file.has_total()) {
     if (file.total() >= steps.size()) return Refuse("its total must be the index of a step");
@@ -249,7 +249,7 @@ absl::StatusOr<Expr> Rebuild(const v1::ModelFile& file) {
     steps.push_back(next);
   }
 
-  GW_ASSIGN_OR_RETURN(const Expr root, WithRanges(file, steps));
+  GW_ASSIGN_OR_RETURN(Expr root, WithRanges(file, steps));
   GW_ASSIGN_OR_RETURN(const Model used, CacheModel({{"root", root}}));
   if (!std::ranges::equal(used.kernel().parameters(), listed.kernel().parameters(), {},
                           &ir::Parameter::name, &ir::Parameter::name)) {

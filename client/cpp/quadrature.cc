@@ -107,7 +107,8 @@ size_t NodesInAPiece(const Axis& axis, size_t rank, bool written, const Refineme
   const size_t first =
       axis.pieces > kManyPieces ? kInAShortPiece : (written ? kWrittenOut : kInADataset)[rank - 1];
   const auto steps = refinement.steps.find(axis.observable);
-  if (steps == refinement.steps.end()) return first;
+  const bool is_fine = refinement.is_unchecked && rank == 1 && axis.pieces <= kManyPieces;
+  if (steps == refinement.steps.end()) return is_fine ? 2 * kLeastFine : first;
   size_t count = std::max(kLeastFine, 2 * first) << (steps->second - 1);
   while (refinement.is_probe && rank == 1 && !written && count * axis.pieces < kProbeNodes)
     count *= 2;

@@ -34,6 +34,7 @@ struct Refinement {
 
   std::map<std::string, int> steps;  // By observable. Each doubles its nodes.
   bool is_probe = false;             // Whether this is only to check a coarser one.
+  bool is_unchecked = false;         // Nothing will check it, so it is fine from the start.
 };
 
 // The nodes of all the pieces of a quadrature.

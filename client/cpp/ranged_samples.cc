@@ -74,8 +74,8 @@ absl::StatusOr<Sample> Rebuilt(const Client& client, Sample sample, const Parame
 class Check {
  public:
   // With no result, the point is the start values.
-  Check(Client client, const ParameterList& settings, const FitResult* result)
-      : client_(std::move(client)), settings_(settings), result_(result) {}
+  Check(const Client& client, const ParameterList& settings, const FitResult* result)
+      : client_(client), settings_(settings), result_(result) {}
 
   // Returns the first observable whose rule is too coarse and can be no finer, or nothing.
   // The axes are refined in turn, since one may look right only because another misses a peak.

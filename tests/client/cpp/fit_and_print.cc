@@ -10,9 +10,11 @@
 #include <string>
 #include <vector>
 
+#include "gradwire/limits.h"
 #include "gradwire/model_file.h"
 #include "gradwire/profile.h"
 #include "gradwire/status_macros.h"
+#include "gradwire/toys.h"
 #include "tests/client/cpp/for_python.h"
 
 namespace gradwire {
@@ -117,6 +119,27 @@ absl::Status PrintFitsOfSaved(const std::string& path, const Client& client, con
   return absl::OkStatus();
 }
 
+// Three events over a background that is known to be 1.2 +- 0.2, and then a peak among many.
+absl::Status PrintToysAndLimits(const Client& client, const Events& events) {
+  const Expr s = Parameter("s", 1, {.lower = 0}), b = Parameter("b", 1, {.lower = 0});
+  GW_ASSIGN_OR_RETURN(
+      const auto few,
+      Likelihood::FromExpression(client, s + b - 3 * Log(s + b) + Constraint(b, 1.2, 0.2)));
+  const Expr x = Column("x");
+  GW_ASSIGN_OR_RETURN(const Model peak, ScalarModel(s * Exp(-2 * (x - 5) * (x - 5)) + 1));
+  GW_ASSIGN_OR_RETURN(const auto many, Likelihood::Create(client, peak, events.plain, {events.mc}));
+  for (const Likelihood& nll : {few, many}) {
+    GW_ASSIGN_OR_RETURN(const ToyStudy study, Toys(nll, 20, {.seed = 7}));
+    Print("pulls", study.Pulls(0));
+    GW_ASSIGN_OR_RETURN(const FitResult result, Fit(nll));
+    GW_ASSIGN_OR_RETURN(const Limit limit, UpperLimit(result, "s", 0.8, {.seed = 7}));
+    GW_ASSIGN_OR_RETURN(const double significance, Significance(result, "s", {.seed = 7}));
+    Print("limit", {limit.observed, limit.error, 1.0 * limit.toys, significance});
+    Print("expected", {limit.expected.begin(), limit.expected.end()});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Run(const Invocation& given) {
   const auto& [name, shards, addresses, xs, weights] = given;
   std::vector<double> grid(5000);
@@ -128,6 +151,7 @@ absl::Status Run(const Invocation& given) {
   GW_ASSIGN_OR_RETURN(const Dataset weighted,
                       client.Upload({{"x", mirrored}}, {.weights = weights, .shards = shards}));
   GW_ASSIGN_OR_RETURN(const Dataset mc, client.Upload({{"x", grid}}, {.shards = shards}));
+  if (name == "toys") return PrintToysAndLimits(client, {plain, weighted, mc});
   if (name.ends_with(".json")) return PrintFitsOfSaved(name, client, plain);
   GW_ASSIGN_OR_RETURN(const Likelihood nll, Build(name, client, {plain, weighted, mc}));
   return PrintFits(nll);
