@@ -20,6 +20,7 @@ import many_fits
 import numpy_reference
 import replicas as several_servers
 import simultaneous as several_samples
+import toy_studies
 import whole_fits
 from floors import Rates, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
@@ -329,6 +330,11 @@ def binned(run: Run) -> None:
     binned_fits.measure(run.report, run.scale, run.backend)
 
 
+def toys(run: Run) -> None:
+    """Toys on one thread, generation included, against iminuit on numba-stats; then a million"""
+    toy_studies.measure(run.report, run.scale, run.backend)
+
+
 def fits(run: Run) -> None:
     """40 bins x 50 starts of six waves, on two threads and over 20 ms; then 100,000 small fits"""
     many_fits.measure(run.report, run.backend)
@@ -356,6 +362,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        smearing, large, simultaneous, whole, binned, fits, files, fairness, replicas,
+        smearing, large, simultaneous, whole, binned, toys, fits, files, fairness,
+        replicas,
     )
 }  # fmt: skip

@@ -36,7 +36,7 @@ def peak_model() -> gw.Expression:
     return model
 
 
-def _minuit_on_numba() -> Callable[[Array], Any]:
+def minuit_on_numba(first: dict[str, float]) -> Callable[[Array], Any]:
     import numba
     from iminuit import Minuit
     from numba_stats import truncexpon, truncnorm
@@ -49,7 +49,7 @@ def _minuit_on_numba() -> Callable[[Array], Any]:
     compiled = numba.njit(nll, fastmath=True, error_model="numpy")
 
     def fit(m: Array) -> Any:
-        start, names = np.array(list(PEAK_START.values())), list(PEAK_START)
+        start, names = np.array(list(first.values())), list(first)
         minuit = Minuit(lambda point: compiled(m, point), start, name=names)
         minuit.errordef, minuit.limits = Minuit.LIKELIHOOD, list(PEAK_BOUNDS.values())
         minuit.errors = [0.01, 0.001, 0.01, 0.01]
@@ -102,7 +102,7 @@ class Waves:
         )
 
 
-def _in_turn(rounds: int, *calls: Callable[[], Any]) -> tuple[Array, list[Any]]:
+def in_turn(rounds: int, *calls: Callable[[], Any]) -> tuple[Array, list[Any]]:
     """The median seconds of each, and what each returned last."""
     seconds, found = np.zeros((rounds, len(calls))), [None] * len(calls)
     for turn, k in np.ndindex(seconds.shape):
@@ -115,7 +115,7 @@ def _in_turn(rounds: int, *calls: Callable[[], Any]) -> tuple[Array, list[Any]]:
 def _peak(report: Report, client: gw.Client, count: int, peer: Any, least: float | None) -> None:
     m = masses(count, np.random.default_rng(1))
     nll = client.likelihood(peak_model(), data=client.upload({"m": m}))
-    (ours, theirs), (result, minuit) = _in_turn(
+    (ours, theirs), (result, minuit) = in_turn(
         21, lambda: gw.fit(nll, progress=False), lambda: peer(m)
     )
     for name, error in result.errors.items():
@@ -136,7 +136,7 @@ def _restarts(
 ) -> None:
     likelihoods = [problem.nll for problem in problems]
     gw.fit_many(likelihoods, starts=starts[:1], progress=False)  # Compiles.
-    seconds, (sets, by_hand) = _in_turn(
+    seconds, (sets, by_hand) = in_turn(
         rounds,
         lambda: gw.fit_many(likelihoods, starts=starts, progress=False),
         lambda: [[problem.lowest_by_hand(start) for start in starts] for problem in problems],
@@ -163,7 +163,7 @@ def measure(report: Report, backend: str) -> None:
     def on_cpu(target: float) -> float | None:
         return target if backend == "cpu" else None
 
-    peer = _minuit_on_numba()
+    peer = minuit_on_numba(PEAK_START)
     with cold_server(backend, threads=1) as client, threadpool_limits(1):
         for count, target in (1000, 2), (10_000, 10), (100_000, 30):
             _peak(report, client, count, peer, on_cpu(target))

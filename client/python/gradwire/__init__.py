@@ -16,6 +16,7 @@ from gradwire._base.optional import MissingPackageError
 from gradwire._calls.evaluation import Evaluation
 from gradwire._calls.sums import Moments, Sum
 from gradwire._client import Client, connect, local
+from gradwire._fitting.contours import Contour
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.fractions import Fractions
 from gradwire._fitting.goodness import Goodness
@@ -26,6 +27,9 @@ from gradwire._fitting.projections import Projection
 from gradwire._fitting.quantities import Estimate
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.single import fit
+from gradwire._fitting.toy_study import ToyStudy
+from gradwire._fitting.toys import toys
+from gradwire._fitting.upper_limits import UpperLimit
 from gradwire._formats.from_laddu import from_laddu
 from gradwire._formats.from_sympy import from_sympy
 from gradwire._formats.model_files import load
@@ -125,6 +129,7 @@ from gradwire.v1 import __version__ as __version__
 __all__ = [
     "AuthenticationError",
     "Client",
+    "Contour",
     "DataChangedError",
     "Dataset",
     "DeadlineExceededError",
@@ -154,7 +159,9 @@ __all__ = [
     "Sample",
     "ScipyObjective",
     "Sum",
+    "ToyStudy",
     "UnavailableError",
+    "UpperLimit",
     "abs",
     "acos",
     "add",
@@ -247,6 +254,7 @@ __all__ = [
     "tanh",
     "to_int",
     "to_real",
+    "toys",
     "trailing_zeros",
     "vector",
     "weight",

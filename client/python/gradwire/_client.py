@@ -14,13 +14,16 @@ from gradwire._calls.shard_uploads import checked_shard_count
 from gradwire._calls.shards import upload_shards
 from gradwire._calls.upload_planning import Unset, plan_upload
 from gradwire._handles.dataset import Dataset, Family
+from gradwire._handles.generating import generate
 from gradwire._handles.kernel import Kernel, Summand, use_message
+from gradwire._handles.phase_space import phase_space
 from gradwire._likelihood.binned import binned_part, template_part
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.parts import SamplePart
 from gradwire._likelihood.refinement import ready
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.lowering import GradientKernel, Model
+from gradwire._model.points import Point
 from gradwire._transport.cluster import Cluster, private_cluster
 from gradwire._transport.connection_settings import (
     PATIENCE_SECONDS,
@@ -181,6 +184,35 @@ class Client:
         """
         cluster = self._cluster
         return Likelihood(cluster, [template_part(cluster, counts, templates, edges)])
+
+    def generate(
+        self,
+        model: Operand,
+        count: int,
+        *,
+        seed: int | None = None,
+        point: Point = None,
+        conditional: Dataset | None = None,
+    ) -> Dataset:
+        """`count` events that the server draws from a model of observables, at `point`.
+
+        That is by default the start values. If the model reads plain columns, each event takes
+        them from a random row of `conditional`. The same `seed` gives the same events.
+
+            toy = client.generate(f * signal + (1 - f) * background, 100_000, seed=1)
+        """
+        return generate(self._cluster, self._datasets, model, count, seed, point, conditional)
+
+    def phase_space(
+        self, mass: float, daughters: Mapping[str, float], count: int, *, seed: int | None = None
+    ) -> Dataset:
+        """`count` decays at rest of a particle of this `mass`, even in phase space.
+
+        `daughters` has the mass of each by name, and `FourVector.from_columns(name)` reads them.
+
+            mc = client.phase_space(1.865, {"K": 0.494, "pi1": 0.140, "pi2": 0.140}, 1_000_000)
+        """
+        return phase_space(self._cluster, self._datasets, mass, daughters, count, seed)
 
     def least_squares(self, residual: Operand | GradientKernel, data: Dataset) -> Likelihood:
         """Half the sum of w * residual**2 over `data`, as a likelihood.

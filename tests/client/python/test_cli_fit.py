@@ -73,6 +73,26 @@ def test_a_model_with_observables_needs_no_simulation(run):
     assert "outside its range, 0 to 10" in run("check peak.json data.csv", code=2).out
 
 
+def test_toys_and_a_limit_are_those_of_the_library(run, client):
+    x, size = gw.observable("x", -10, 10), gw.parameter("ns", 5.0)
+    model = size * gw.pdf.gauss(x, 0.5, 0.2) + gw.parameter("nb", XS.size) * gw.pdf.gauss(
+        x, XS.mean(), XS.std()
+    )
+    model.save("search.json")
+    nll = client.likelihood(model, client.upload({"x": XS}), extended=True)
+    line = "search.json data.csv --extended --json --plot"
+    found = run(f"toys {line} pulls.png --toys 50 --seed 3 --set ns=20 --output toys.json").json
+    study = gw.toys(nll, 50, seed=3, point={"ns": 20})
+    assert found["summary"]["ns"] == study.summary["ns"]._asdict()
+    assert str(gw.load_result("toys.json")) == str(study) and Path("pulls.png").exists()
+    limit = run(f"limit {line} cls.png --parameter ns --level 0.9 --method asymptotic").json[
+        "limit"
+    ]
+    assert limit["observed"] == gw.fit(nll).upper_limit("ns", 0.9, method="asymptotic").observed
+    assert "no parameter 'n'" in run(f"limit {line} cls.png --parameter n", code=2).err
+    assert "study of toys" in run("check search.json --at toys.json", code=2).err
+
+
 def test_restarts_and_bootstrap_follow_their_seed(run):
     line = "fit model.py data.csv --starts 3 --bootstrap 4 --json --output many.json --seed"
     other, first, again = (run(f"{line} {seed}").json["result"] for seed in (8, 7, 7))

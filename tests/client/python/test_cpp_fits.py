@@ -110,6 +110,25 @@ def test_cpp_on_replicas_gets_the_bits_of_python_on_one_server(client, addresses
     )
 
 
+def test_cpp_on_replicas_gets_the_toys_and_the_limits_of_python(client, addresses):
+    s, b = (gw.parameter(name, 1, bounds=(0, None)) for name in "sb")
+    few = gw.fit(s + b - 3 * gw.log(s + b) + gw.constraint(b, 1.2, 0.2), client=client).likelihood
+    data, mc = (client.upload({"x": xs}) for xs in (XS, (np.arange(5000) + 0.5) / 500))
+    expected = []
+    for nll in few, client.likelihood(s * gw.exp(-2 * (x - 5) * (x - 5)) + 1, data, mc):
+        limit = (result := gw.fit(nll)).upper_limit("s", 0.8, seed=7)
+        assert limit.method == ("toys" if nll is few else "asymptotic")
+        figures = limit.observed, limit.error, limit.toys, result.significance("s", seed=7)
+        expected += [gw.toys(nll, 20, seed=7).pulls["s"], figures, limit.expected]
+    printed = subprocess.check_output(
+        [BUILD / "bin/fit_and_print", "toys", "1", *addresses],
+        input="".join(f"{value!r} 1\n" for value in XS.tolist()),
+        text=True,
+    )
+    for line, right in zip(printed.splitlines(), expected, strict=True):
+        np.testing.assert_allclose(list(map(float.fromhex, line.split()[1:])), right, rtol=1e-9)
+
+
 def fitted_in_cpp(model, folder, address):
     model.save(folder / "model.json")
     return subprocess.run(

@@ -34,6 +34,13 @@ def test_fit_in_the_readme_finds_the_true_values():
         assert abs(fitted - true) < 3 * error < 0.15 * abs(true)
 
 
+def test_toys_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = python("-c", "\n".join(code_blocks("docs/toys.md")))
+    assert output.startswith("2,000 toys of seed 1, of which 2,000 are valid")
+    assert "by CLs from the asymptotic formulae" in output
+
+
 def test_shapes_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = python("-c", "\n".join(code_blocks("docs/shapes.md")))

@@ -28,7 +28,7 @@ from gradwire._transport.recovery import Resendable
 from gradwire.v1 import fit_pb2, service_pb2
 
 _HEADER_BYTES = 8 << 20  # Of one call, well under a server's limit on a message.
-_TASK_FRAMING = 64  # A bound on a task's bytes, beside its two lists of numbers.
+_TASK_FRAMING = 96  # A bound on a task's bytes, beside its two lists of numbers.
 # A server keeps this many shares of its own fits, since a copy costs more than a small excess.
 _MOST_SHARES = 1.25
 # After copying for so long, a server starts on what it has, so that no other is kept waiting.
@@ -43,6 +43,7 @@ class Study:
     count: int
     describe: Callable[[fit_pb2.FitTask, int], None]  # Fills in the task of that number.
     take: Callable[[int, fit_pb2.FitOutcome | Error], None]  # Is called once for each number.
+    more_numbers: int = 0  # In each task, beside its start and a row of a covariance.
     unfinished: set[int] = field(init=False)  # The numbers that have no outcome.
     waiting: deque[int] = field(init=False)  # Those of them that are in no call.
     company: int = sys.maxsize  # The most studies that a call with this one may have.
@@ -162,7 +163,7 @@ class Dealer:
 
     def _can_have(self, study: Study, server: Connection) -> bool:
         """Whether the server has all of a study's shards, or may be sent copies of the rest."""
-        whole = len(study.homes) == len(study.likelihood.message.datasets)
+        whole = len(study.homes) == sum(len(m.datasets) for m in study.likelihood.messages)
         missing = self._missing(study, server)
         return all(whole and (shard.id, server) not in self._refused for shard in missing)
 
@@ -202,20 +203,23 @@ class Dealer:
         spare_bytes, spare_entries = _HEADER_BYTES, most_list_entries(self._cluster)
         for study in studies:
             likelihood, company = study.likelihood, min(company, study.company)
-            task_bytes = _TASK_FRAMING + 16 * likelihood.side
-            spare_bytes -= likelihood.message.ByteSize()
+            task_bytes = _TASK_FRAMING + 16 * likelihood.side + 8 * study.more_numbers
+            spare_bytes -= sum(message.ByteSize() for message in likelihood.messages)
             spare_entries -= likelihood.list_entries()
             room = min(most - len(tasks), spare_bytes // task_bytes, spare_entries)
             if members and (room < 1 or len(members) >= company):
                 break
             count = min(len(study.waiting), max(room, 1))
             spare_bytes, spare_entries = spare_bytes - count * task_bytes, spare_entries - count
-            header.likelihoods.append(likelihood.message)
+            place = len(header.likelihoods)
+            header.likelihoods.extend(likelihood.messages)
             if not relayed:
-                needs += self._name_copies(study, server, header.likelihoods[-1])
+                needs += self._name_copies(study, server, header.likelihoods[place:])
             for _ in range(count):
                 number = study.waiting.popleft()
-                study.describe(header.tasks.add(likelihood=len(members)), number)
+                study.describe(task := header.tasks.add(likelihood=place), number)
+                if likelihood.truth is not None:
+                    task.pseudo_data.truth = place + 1
                 tasks[len(tasks)] = study, number
             members.append(study)
             if len(tasks) == most:  # The next study would be copied for nothing.
@@ -226,14 +230,14 @@ class Dealer:
         return Batch(server, request, members, tasks, inputs, [*inputs.kernels, *needs], relayed)
 
     def _name_copies(
-        self, study: Study, server: Connection, message: fit_pb2.Likelihood
+        self, study: Study, server: Connection, messages: Sequence[fit_pb2.Likelihood]
     ) -> list[Resendable]:
-        """Puts the holds of copies in the message. Returns what the server will read."""
+        """Puts the holds of copies in the messages. Returns what the server will read."""
         shards = study.likelihood.inputs.shards
         read: list[Resendable] = list(shards)
         for k, home in enumerate(study.homes):
             if home is not server and (copy := self._copy_of(shards[k], server)):
-                named = [shard for dataset in message.datasets for shard in dataset.shards]
+                named = [s for message in messages for d in message.datasets for s in d.shards]
                 named[k].dataset.hold.CopyFrom(copy.hold)
                 read[k] = copy
         return read

@@ -202,7 +202,7 @@ def fit_one(
     likelihood: SentLikelihood, task: fit_pb2.FitTask, on_steps: OnSteps | None
 ) -> fit_pb2.FitOutcome:
     """Raises what would be the outcome's error. Where it can, it makes one unary call."""
-    if on_steps is None:
+    if on_steps is None and likelihood.truth is None:
         request = service_pb2.FitRequest()
         request.header.likelihoods.append(likelihood.message)
         request.header.tasks.append(task)

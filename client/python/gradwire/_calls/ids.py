@@ -33,6 +33,13 @@ def upload_id(
     return whole.hexdigest()
 
 
+def generated_id(recipe: service_pb2.Generate) -> str:
+    encoded = recipe.SerializeToString(deterministic=True)
+    return hashlib.sha256(
+        _text("gradwire.generate.v1") + _words(len(encoded)) + encoded
+    ).hexdigest()
+
+
 def derived_id(
     step: str, source_id: str, kernel_id: str, points: service_pb2.Points, first_row: int = 0
 ) -> str:

@@ -82,6 +82,17 @@ class SentLikelihood:
     inputs: Inputs  # Its shards are in the message's order.
     side: int  # How many free parameters it has.
     terms: int  # How many sums over a shard it takes at a point.
+    # The model that its toys come from, if not itself. Its inputs follow the likelihood's own.
+    truth: fit_pb2.Likelihood | None = None
+
+    @property
+    def messages(self) -> list[fit_pb2.Likelihood]:
+        return [self.message] if self.truth is None else [self.message, self.truth]
+
+    def with_truth(self, truth: SentLikelihood) -> SentLikelihood:
+        own, other = self.inputs, truth.inputs
+        inputs = Inputs(own.cluster, [*own.kernels, *other.kernels], [*own.shards, *other.shards])
+        return replace(self, inputs=inputs, truth=truth.message)
 
     def changed(self, fixed: Sequence[float], errors: fit_pb2.ErrorMethod) -> SentLikelihood:
         """The same, with this method for its errors, and these values if any for those fixed."""
@@ -97,10 +108,15 @@ class SentLikelihood:
         return replace(self, message=message)
 
     def list_entries(self) -> int:
-        """How many the message has, which a server limits for a whole request."""
-        message = self.message
-        sums = len(message.integrals) + len(message.parts)
-        return 1 + len(message.parameters) + len(message.datasets) + len(self.inputs.shards) + sums
+        """How many its messages have, which a server limits for a whole request."""
+        return len(self.inputs.shards) + sum(
+            1
+            + len(message.parameters)
+            + len(message.integrals)
+            + sum(1 + len(part.observables) for part in message.parts)
+            + sum(1 + len(dataset.recounts) for dataset in message.datasets)
+            for message in self.messages
+        )
 
 
 def most_list_entries(cluster: Cluster) -> int:

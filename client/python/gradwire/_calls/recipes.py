@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import grpc
 
-from gradwire._base.errors import detail_of
-from gradwire._calls.ids import derived_id
+from gradwire._base.errors import InvalidArgumentError, detail_of, unknown_name
+from gradwire._calls.ids import derived_id, generated_id
 from gradwire._calls.shard_uploads import ShardUpload
 from gradwire._calls.uploads import Upload, checked, new_hold
 from gradwire._transport.connection import Connection
@@ -47,7 +48,45 @@ class Derivation:
         return checked(self.id, connection.derive(self.request(hold)).dataset)
 
 
-Recipe: TypeAlias = Upload | ShardUpload | Derivation
+class Generation:
+    """Events that the server draws. It refers to the recipes of the datasets that it reads."""
+
+    def __init__(
+        self,
+        message: service_pb2.Generate,
+        kernels: Sequence[Resendable],
+        sources: Sequence[Recipe],
+    ) -> None:
+        self.id: str = generated_id(message)
+        self._message, self._kernels, self._sources = message, kernels, sources
+
+    def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
+        """What the server lacks is sent first, and held only meanwhile."""
+        request = service_pb2.DeriveRequest(generate=self._message, hold=hold)
+        try:
+            return checked(self.id, connection.derive(request).dataset)
+        except grpc.RpcError as failure:
+            if failure.code() != grpc.StatusCode.NOT_FOUND:
+                raise
+        scaffold = new_hold(connection)
+        try:
+            for source in self._sources:
+                restore(connection, source, scaffold)
+            for kernel in self._kernels:
+                kernel._resend(connection)
+            return checked(self.id, connection.derive(request).dataset)
+        finally:
+            for source in self._sources:
+                connection.holds.release_later((source.id, scaffold.holder))
+
+    def locate(self, row: int) -> str:
+        return f"row {row} of the generated events"
+
+    def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError:
+        return unknown_name("column", name, present)
+
+
+Recipe: TypeAlias = Upload | ShardUpload | Derivation | Generation
 
 
 def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:

@@ -11,10 +11,18 @@ from typing import NoReturn
 
 from gradwire._base.errors import Error
 from gradwire._base.signals import handling
-from gradwire._cli import arguments, check, evaluate, explain, fit, status
+from gradwire._cli import arguments, check, evaluate, explain, fit, limit, status, toys
 from gradwire._cli.console import Console, Exit, Terminated, complain, verdict_on
 
-_COMMANDS = {"check": check, "explain": explain, "eval": evaluate, "fit": fit, "status": status}
+_COMMANDS = {
+    "check": check,
+    "explain": explain,
+    "eval": evaluate,
+    "fit": fit,
+    "toys": toys,
+    "limit": limit,
+    "status": status,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

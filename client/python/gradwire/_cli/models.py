@@ -9,6 +9,7 @@ from gradwire._cli.console import complain
 from gradwire._cli.python_files import PythonFile
 from gradwire._fitting.loading import load_result
 from gradwire._fitting.result import FitResult
+from gradwire._fitting.toy_study import ToyStudy
 from gradwire._formats.model_files import load as load_saved
 from gradwire._formats.model_sources import as_path
 from gradwire._model.expression import Expression, describe
@@ -72,6 +73,8 @@ def read(text: str) -> Model:
 
 def _from_result(path: Path, parameters: list[Parameter]) -> dict[str, float]:
     saved = load_result(path)
+    if isinstance(saved, ToyStudy):
+        raise InvalidArgumentError(f"--at {path}: it is a study of toys, and not one fit")
     result = saved if isinstance(saved, FitResult) else saved.best
     if result is None:
         raise InvalidArgumentError(f"--at {path}: none of its fits converged")

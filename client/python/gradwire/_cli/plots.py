@@ -8,7 +8,7 @@ from gradwire._base.errors import InvalidArgumentError, unknown_name
 from gradwire._cli import models
 from gradwire._cli.arguments import at_least
 from gradwire._cli.event_files import EventFiles
-from gradwire._fitting.projection_plots import picture_format
+from gradwire._fitting.figures import picture_format
 from gradwire._fitting.projections import bin_edges
 from gradwire._model.expression import REAL, Expression, floating
 from gradwire._model.leaves import column

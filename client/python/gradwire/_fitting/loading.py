@@ -12,15 +12,18 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
+from gradwire._fitting import toy_study
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.result import Errors, FitResult, Simulation, Spread, Status
 from gradwire._fitting.storage import RESULT_FORMAT, SET_FORMAT, VERSION
 
 
 def load_result(path: str | os.PathLike[str]) -> Any:
-    """The FitResult or FitSet that was saved there. It has no likelihood."""
+    """The FitResult, FitSet or ToyStudy that was saved there. It has no likelihood."""
     try:
         whole = json.loads(Path(path).read_bytes())
+        if isinstance(whole, dict) and whole.get("format") == toy_study.FORMAT:
+            return toy_study.from_fields(whole)
         if not isinstance(whole, dict) or whole.get("format") not in (RESULT_FORMAT, SET_FORMAT):
             raise ValueError("it is not a saved fit")
         if whole["version"] not in (1, VERSION):

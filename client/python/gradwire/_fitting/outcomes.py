@@ -22,7 +22,7 @@ from gradwire._likelihood.traces import LikelihoodTrace
 from gradwire._transport.cluster import Cluster
 from gradwire.v1 import fit_pb2
 
-_STATUSES: dict[int, Status] = {
+STATUSES: dict[int, Status] = {
     fit_pb2.FIT_STATUS_MINIMUM: "minimum",
     fit_pb2.FIT_STATUS_SINGULAR: "singular",
     fit_pb2.FIT_STATUS_SPIKE: "spike",
@@ -94,7 +94,7 @@ class Reader:
             )
         if len(outcome.values) != len(names):
             raise wrong_size("values", len(outcome.values), len(names))
-        if outcome.status not in _STATUSES:
+        if outcome.status not in STATUSES:
             raise Error(f"the server ended a fit with the unknown status {outcome.status}")
         method: Literal["hessian", "sandwich", "none"] = "none"
         errors = None
@@ -105,7 +105,7 @@ class Reader:
             method, errors = "sandwich" if sent.sandwich else "hessian", sent.SerializeToString()
         simulated = outcome.simulation != fit_pb2.SIMULATION_NONE and self._has_simulation
         return FitResult(
-            _STATUSES[outcome.status],
+            STATUSES[outcome.status],
             outcome.objective,
             dict(zip(names, outcome.values[:], strict=True)),
             self._fixed.copy(),

@@ -18,7 +18,7 @@ from gradwire._base.errors import Error, InvalidArgumentError, unknown_name
 from gradwire._calls.dealing import Study
 from gradwire._calls.fit_calls import fit_one
 from gradwire._fitting.outcomes import Reader, fitter_with_bar
-from gradwire._fitting.result import FitResult
+from gradwire._fitting.result import Errors, FitResult
 from gradwire._fitting.single import fit
 from gradwire._fitting.solutions import AS_LOW, rise
 from gradwire._fitting.tables import table
@@ -80,7 +80,7 @@ class _Search:
 
     def interval(self, sigmas: float) -> tuple[float, float]:
         if sigmas not in self._intervals:
-            start, reader = fit_pb2.FitTask.FromString(self._start), _reader_of(self._result)
+            start, reader = fit_pb2.FitTask.FromString(self._start), reader_of(self._result)
             task = fit_pb2.FitTask(start=start.start)
             task.interval.centre.CopyFrom(start.profile)
             task.interval.rise, task.interval.step = (
@@ -128,7 +128,7 @@ def profile(
         parameter=space.parameters.index(settings),
         covariance=known.spread.covariance[k].tolist() if error > 0 else (),
     )
-    fits = _refits(_reader_of(result), best.free[0].tolist(), point, grid, progress)
+    fits = _refits(reader_of(result), best.free[0].tolist(), point, grid, progress)
     weighted = result.error_method == "sandwich"
     scale = known.profile_scales[k] if free and known.profile_scales else 1.0
     rises = np.array([r.objective - result.objective if r.converged else math.nan for r in fits])
@@ -158,7 +158,48 @@ def profile(
     return Profile(name, grid, scale * rises, scale, calibrated, points, search)
 
 
-def _reader_of(result: FitResult) -> Reader:
+def interval(result: FitResult, name: str, sigmas: float) -> tuple[float, float]:
+    known, k = errors_of(result, name, "an interval")
+    if not 0 < sigmas < math.inf:
+        raise InvalidArgumentError(f"sigmas must be positive but is {sigmas!r}")
+    has_error = result.errors[name] > 0
+    if result.error_method == "sandwich" and not has_error:
+        raise InvalidArgumentError(
+            f"{name!r} has no error, so with weights its profile is not calibrated"
+        )
+    point = fit_pb2.ProfilePoint(
+        parameter=position_of(result, name),
+        value=result.values[name],
+        covariance=known.spread.covariance[k].tolist() if has_error else (),
+    )
+    start = fit_pb2.FitTask(start=result.values.values(), profile=point)
+    scale = known.profile_scales[k] if known.profile_scales else 1.0
+    return _Search(result, name, start, step_of(known, k), scale).interval(sigmas)
+
+
+def errors_of(result: FitResult, name: str, purpose: str) -> tuple[Errors, int]:
+    """Those of a fit that converged, and the place of a parameter among the free ones."""
+    if name in result.fixed:
+        raise InvalidArgumentError(f"{purpose} needs a free parameter, but {name!r} is fixed")
+    if name not in result.values:
+        raise unknown_name("parameter", name, result.values)
+    if result._decoded is None or not result.converged:
+        raise InvalidArgumentError(f"{purpose} needs a minimum, but this fit is {result.status}")
+    return result._decoded, result.parameter_names.index(name)
+
+
+def position_of(result: FitResult, name: str) -> int:
+    """Among all the parameters, free and fixed."""
+    return [parameter.name for parameter in result.likelihood.parameters].index(name)
+
+
+def step_of(errors: Errors, k: int) -> float:
+    """About one error of a free parameter, also if it is at a bound."""
+    spread = errors.spread
+    return math.sqrt(spread.covariance[k, k] + (spread.held[:, k] ** 2).sum()) or 1.0
+
+
+def reader_of(result: FitResult) -> Reader:
     likelihood = result.likelihood
     return Reader(likelihood, likelihood._space.resolve(result.point).fixed, result._choice)
 

@@ -2,60 +2,39 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradwire._base.atomic import write_whole
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.optional import require
 from gradwire._base.printable import printable
+from gradwire._fitting.figures import (
+    COLOURS,
+    FIT_COLOUR,
+    LITERAL,
+    matplotlib,
+    new_figure,
+    save_picture,
+)
 
 if TYPE_CHECKING:
     from gradwire._fitting.projections import Projection
 
-_FIGURE = {"figsize": (7.0, 5.0), "layout": "constrained"}
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_FIT_COLOUR = "#0072B2"
-_COLOURS = "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666"
 _DASHES = "-", "--", ":", "-."
 _LEGEND_ROWS_INSIDE = 7
 _LEGEND_ROWS_BESIDE = 20
-# Or matplotlib would read what stands between two dollar signs as a formula.
-_LITERAL = {"parse_math": False, "usetex": False}
-
-
-def _matplotlib(module: str) -> Any:
-    return require(f"matplotlib.{module}", "a plot", "plot")
-
-
-def picture_format(path: Path) -> str:
-    """The format that a file's name asks for."""
-    known = _matplotlib("backend_bases").FigureCanvasBase.get_supported_filetypes()
-    name = path.suffix.lower().removeprefix(".")
-    if name not in known:
-        raise InvalidArgumentError(
-            f"{path}: a plot's name must end in a picture format, such as .png, .pdf or .svg"
-        )
-    return name
 
 
 def save(projection: Projection, path: Path, log: bool, title: str | None, dpi: float) -> None:
-    name = picture_format(path)
-    figure = _matplotlib("figure").Figure(**_FIGURE)  # Not pyplot's, which may open a window.
-    draw(projection, figure, log, title)
-    picture = io.BytesIO()
-    figure.savefig(picture, format=name, dpi=dpi)
-    write_whole(path, picture.getvalue())
+    save_picture(path, lambda figure: draw(projection, figure, log, title), dpi)
 
 
 def draw(projection: Projection, figure: Any, log: bool, title: str | None) -> tuple[Any, Any]:
     if figure is None:
-        figure = _matplotlib("pyplot").figure(**_FIGURE)
-    elif not isinstance(figure, _matplotlib("figure").FigureBase):
+        figure = new_figure()
+    elif not isinstance(figure, matplotlib("figure").FigureBase):
         raise InvalidArgumentError(
             f"a projection has two panels, so it needs a Figure or a SubFigure but got "
             f"{type(figure).__name__}; figure.subfigures(rows, columns) makes a grid of them"
@@ -66,7 +45,7 @@ def draw(projection: Projection, figure: Any, log: bool, title: str | None) -> t
     for panel in main, pulls:
         panel.tick_params(which="both", direction="in", top=True, right=True)
     if title is not None:
-        main.set_title(printable(title, keep="\n"), loc="left", **_LITERAL)
+        main.set_title(printable(title, keep="\n"), loc="left", **LITERAL)
     main.set_title(_what_is_outside(projection), loc="right", fontsize="small", color="0.35")
     figure.align_ylabels([main, pulls])
     return main, pulls
@@ -75,7 +54,7 @@ def draw(projection: Projection, figure: Any, log: bool, title: str | None) -> t
 def _draw_histograms(projection: Projection, panel: Any, log: bool) -> None:
     edges, model, spread = projection.edges, projection.model, projection.model_errors
     panel.stairs(
-        model + spread, edges, baseline=model - spread, fill=True, color=_FIT_COLOUR, alpha=0.25
+        model + spread, edges, baseline=model - spread, fill=True, color=FIT_COLOUR, alpha=0.25
     )
 
     def line(name: str | None, **style: Any) -> Any:
@@ -86,8 +65,8 @@ def _draw_histograms(projection: Projection, panel: Any, log: bool) -> None:
         places, whole, parts = projection.curve
         return panel.plot(places, whole if name is None else parts[name], **style)[0]
 
-    fit = line(None, color=_FIT_COLOUR, linewidth=1.8, zorder=2)
-    styles = itertools.cycle(itertools.product(_DASHES, _COLOURS))
+    fit = line(None, color=FIT_COLOUR, linewidth=1.8, zorder=2)
+    styles = itertools.cycle(itertools.product(_DASHES, COLOURS))
     curves = [
         line(name, color=colour, linestyle=dash, linewidth=1.2, zorder=1)
         for name, (dash, colour) in zip(projection.components, styles, strict=False)
@@ -134,13 +113,13 @@ def _add_legend(panel: Any, handles: list[Any], names: list[str]) -> None:
     # The names go in afterwards, because a legend leaves out one that starts with an underscore.
     legend = panel.legend(handles, ["x"] * len(handles), frameon=False, **place)
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=printable(name), **_LITERAL)
+        text.set(text=printable(name), **LITERAL)
 
 
 def _draw_pulls(projection: Projection, panel: Any) -> None:
     edges, pulls = projection.edges, projection.pulls
     panel.axhspan(-2, 2, color="0.92", linewidth=0, zorder=0)
-    panel.stairs(np.nan_to_num(pulls), edges, fill=True, color=_FIT_COLOUR, alpha=0.75)
+    panel.stairs(np.nan_to_num(pulls), edges, fill=True, color=FIT_COLOUR, alpha=0.75)
     panel.axhline(0, color="black", linewidth=0.6)
     reach = max(3.9, 1.15 * np.abs(np.nan_to_num(pulls)).max())
     panel.set(xlim=(edges[0], edges[-1]), ylim=(-reach, reach), ylabel="Pull")
@@ -148,7 +127,7 @@ def _draw_pulls(projection: Projection, panel: Any) -> None:
         text = f"χ² / ndf = {found.chi2:.1f} / {found.ndf}, p = {found.p_value:.2g}"
         panel.set_title(text, loc="right", fontsize="small", color="0.35", pad=3)
     panel.locator_params(axis="y", nbins=4, integer=True, steps=[1, 2, 5, 10])
-    panel.set_xlabel(printable(projection.label, keep="\n"), **_LITERAL)
+    panel.set_xlabel(printable(projection.label, keep="\n"), **LITERAL)
 
 
 def _what_is_outside(projection: Projection) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -30,13 +30,16 @@ from gradwire.v1 import fit_pb2
 
 if TYPE_CHECKING:
     from gradwire._client import Client
+    from gradwire._fitting.contours import Contour
     from gradwire._fitting.profile import Profile
+    from gradwire._fitting.upper_limits import UpperLimit
 
 Status: TypeAlias = Literal[
     "minimum", "singular", "undercut", "impossible", "spike", "unconverged", "invalid", "failed"
 ]
 Simulation: TypeAlias = Literal["random", "exact", "mixed", "left out"]
 ErrorChoice: TypeAlias = Literal["hessian", "sandwich"] | None
+Method: TypeAlias = Literal["asymptotic", "toys"] | None
 
 _METHODS = {
     "hessian": "errors from the Hessian",
@@ -206,6 +209,75 @@ class FitResult:
         from gradwire._fitting.profile import profile  # It imports this file.
 
         return profile(self, name, values, width, progress)
+
+    def interval(self, name: str, sigmas: float = 1.0) -> tuple[float, float]:
+        """Where the profile of a free parameter has risen by sigmas**2 / 2, as MINOS finds it."""
+        from gradwire._fitting.profile import interval
+
+        return interval(self, name, sigmas)
+
+    def contour(
+        self,
+        first: str,
+        second: str,
+        *,
+        level: float | None = None,
+        sigmas: float | None = None,
+        points: int = 60,
+        progress: bool | None = None,
+    ) -> Contour:
+        """The edge of the confidence region of two parameters, with the others at their best.
+
+        It holds the truth with the probability `level`, by default 0.683. With `sigmas` instead, it
+        is where the profile has risen by sigmas**2 / 2, and so just spans each `interval`.
+        """
+        from gradwire._fitting.contours import contour
+
+        return contour(self, first, second, level, sigmas, points, progress)
+
+    def significance(
+        self,
+        name: str,
+        *,
+        null: float = 0.0,
+        method: Method = None,
+        toys: int | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> float:
+        """By how many standard deviations the data favour a value of a parameter above `null`.
+
+        The `method` is "asymptotic" or "toys". By default it is toys if events are too few for the
+        formula. `toys` is then how many to make, by default as many as it takes.
+        """
+        from gradwire._fitting.limits import significance
+
+        return significance(self, name, null, method, toys, seed, progress)
+
+    def upper_limit(
+        self,
+        name: str,
+        level: float = 0.95,
+        *,
+        null: float = 0.0,
+        method: Method = None,
+        toys: int | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> UpperLimit:
+        """The CLs limit on a parameter that is `null` for no signal, and the limits expected then.
+
+        `method` is as for `significance`. `toys` is how many to make at each value that is tested.
+        """
+        from gradwire._fitting.limits import upper_limit
+
+        return upper_limit(self, name, level, null, method, toys, seed, progress)
+
+    def sweights(self, yields: Sequence[str], *, sample: int = 0) -> dict[str, Expression]:
+        """The sWeight of an event for each of an extended model's `yields`, for `data.reweight`."""
+        from gradwire._fitting.sweights import sweights
+
+        return sweights(self, yields, sample)
 
     def projection(
         self,

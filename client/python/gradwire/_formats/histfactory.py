@@ -135,7 +135,8 @@ def _numbers(place: str, given: Any, size: int | None = None) -> Array:
 
 def _poisson(count: float, mean: Expression) -> Expression:
     if count == 0:
-        return f.where(mean < 0, math.nan, mean)
+        # The logarithm adds nothing, but shows a toy that there is a count to draw.
+        return f.where(mean < 0, math.nan, mean) - 0.0 * f.log(mean)
     # Apart from their constant, the terms are near 0, so that their sum keeps its digits.
     least = count - count * math.log(count) + math.lgamma(count + 1)
     return (mean - count) - count * f.log(mean / count) + least

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._calls import surveys
 from gradwire._calls.ids import derived_id
-from gradwire._calls.recipes import Step
+from gradwire._calls.recipes import Generation, Step
 from gradwire._calls.shards import Shard, derive_shards, release_shards
 from gradwire._calls.uploads import Upload
 from gradwire._model import leaves
@@ -67,7 +67,7 @@ class Dataset:
         self,
         cluster: Cluster,
         shards: Sequence[Shard],
-        origin: Upload,
+        origin: Upload | Generation,
         dataset_id: str,
         family: Family,
     ) -> None:
@@ -171,6 +171,18 @@ class Dataset:
             )
         kernel = self._compile({"factor": floating("reweight", factor, REAL)})
         return self._derived("reweight", kernel, _one_point("reweight", kernel, point))
+
+    def sample(
+        self, model: Operand, count: int, *, seed: int | None = None, point: Point = None
+    ) -> Dataset:
+        """A new dataset of `count` of these events, each drawn by its weight times the `model`.
+
+        So it follows the model times the acceptance. It has no weights, and is refused if these
+        events are too few to give that many distinct ones. `point` is by default the start values.
+        """
+        from gradwire._handles.generating import sample  # That module imports this one.
+
+        return sample(self, model, count, seed, point)
 
     def evaluate(self, expression: Operand | Mapping[str, Operand], point: Point = None) -> Any:
         """An array with each event's value, or a dict of such arrays for a dict of expressions.

@@ -93,7 +93,7 @@ def template_part(
         raise InvalidArgumentError("templates must be a dict from each yield to its histogram")
     scales = _scales(seen)
     columns = {"@count": scales * seen.values}
-    means, variances, components = [], [], {}
+    means, variances, supplies, components, recounts = [], [], [], {}, {}
     for k, (key, table) in enumerate(templates.items()):
         start = max(seen.values.sum(), 1.0) / len(templates)
         is_name = isinstance(key, str)
@@ -107,8 +107,16 @@ def template_part(
         components[name] = size, own
         columns[f"@share {k}"] = scales * own.values / own.values.sum()
         columns[f"@variance {k}"] = own.variances * (scales / own.values.sum()) ** 2
-        means.append(size * column(f"@share {k}"))
-        variances.append(size**2 * column(f"@variance {k}"))
+        # A toy draws the template's effective events anew, which scales its bins.
+        has_events = (own.values != 0) & (own.variances > 0)
+        columns[f"@events {k}"] = columns[f"@had {k}"] = np.divide(
+            own.values**2, own.variances, out=np.ones(own.values.shape), where=has_events
+        )
+        ratio = column(f"@events {k}") / column(f"@had {k}")
+        recounts[f"@events {k}"] = column(f"@had {k}")
+        supplies.append(ratio * abs(column(f"@share {k}")))
+        means.append(size * (ratio * column(f"@share {k}")))
+        variances.append(size**2 * (ratio * column(f"@variance {k}")))
     filled = np.any([own.values != 0 for _, own in components.values()], axis=0)
     if (unexplained := ~filled & (seen.values != 0)).any():
         raise InvalidArgumentError(
@@ -122,10 +130,18 @@ def template_part(
     own_term = f.where(n > 0, n * f.log(n / mean), 0.0)
     term = own_term + f.where(variance > 0, -(n + size) * log_factor, mean - n)
     rows = exact_rows(cluster, {name: values[filled] for name, values in columns.items()})
-    # The choice keeps the sum from being taken for one over events, which a bootstrap would draw.
-    part = TermPart.of(cluster, integral(f.where(mean < 0, np.nan, term), rows), "a template fit")
+    # A toy leaves out a bin in which all its templates are empty. The choice also keeps the sum
+    # from being taken for one over events, which a bootstrap would draw.
+    term = f.where(f.add(*supplies) > 0, f.where(mean < 0, np.nan, term), 0.0)
+    part = TermPart.of(cluster, integral(term, rows), "a template fit")
     return TemplatePart(
-        part.expression, TemplatePart.FORM, part.parameters, seen=seen, components=components
+        part.expression,
+        TemplatePart.FORM,
+        part.parameters,
+        seen=seen,
+        components=components,
+        rows=rows,
+        recounts=recounts | {"@count": mean},
     )
 
 

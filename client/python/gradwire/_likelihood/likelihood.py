@@ -18,6 +18,7 @@ from gradwire._calls.likelihoods import SentLikelihood
 from gradwire._calls.sums import derivatives_field
 from gradwire._calls.surveys import weight_squares
 from gradwire._handles.dataset import Dataset, check_usable, locate_rows, with_rows_located
+from gradwire._handles.generating import generated, true_values
 from gradwire._handles.kernel import Explanation, Kernel
 from gradwire._likelihood.description import Description, describe
 from gradwire._likelihood.parts import Part, Sample, SamplePart, TermPart, data_use
@@ -210,6 +211,20 @@ class Likelihood:
     def for_scipy(self, start: Point = None) -> ScipyObjective:
         """A function for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`."""
         return ScipyObjective(self, self._space.one(start, "a minimisation"))
+
+    def asimov(self, point: Point = None, *, sample: int = 0) -> Dataset:
+        """The Asimov data of a sample at `point`: rows whose counts are just those expected."""
+        return self._pseudo_data(point, sample, None)
+
+    def _pseudo_data(self, point: Point, sample: int, draw: fit_pb2.Draw | None) -> Dataset:
+        if sample not in range(len(self._samples)):
+            raise InvalidArgumentError(
+                f"the likelihood has {len(self._samples)} samples of events, counted from 0, but "
+                f"sample is {sample!r}"
+            )
+        values = true_values(self._space, point)
+        recipe = service_pb2.Generate(values=values, draw=draw, part=sample)
+        return generated(self._sent(), self._datasets, recipe, self.samples[0].data._family)
 
     def explain(
         self, *, gradient: bool = True, hessian: bool = False, sample: int = 0

@@ -250,6 +250,13 @@ class TemplatePart(TermPart):
 
     seen: Histogram
     components: Mapping[str, tuple[Expression, Histogram]]  # Each one's yield, and its template.
+    rows: Dataset  # One for each bin.
+    recounts: Mapping[str, Expression]  # What a toy expects in each of their columns of counts.
+
+    def with_leaves(self, leaves: Mapping[str, Expression]) -> TermPart:
+        means = settings.with_leaves(list(self.recounts.values()), leaves)
+        part = replace(self, recounts=dict(zip(self.recounts, means, strict=True)))
+        return TermPart.with_leaves(part, leaves)
 
 
 def _columns_read(expression: Expression) -> list[str]:

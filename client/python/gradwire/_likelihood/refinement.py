@@ -30,9 +30,9 @@ class Refined(NamedTuple):
     inaccurate: tuple[str, ...]  # The observables whose rules are too coarse, and can be no finer.
 
 
-def ready(part: SamplePart) -> SamplePart:
-    """With rules that are fine enough at the start values."""
-    part, inaccurate = refined(part)
+def ready(part: SamplePart, point: Mapping[str, float] | None = None) -> SamplePart:
+    """With rules that are fine enough at `point`, or at the start values."""
+    part, inaccurate = refined(part, point)
     if inaccurate:
         raise InvalidArgumentError(
             f"the quadrature over {inaccurate[0]!r} does not converge at the start values, or is "

@@ -1,0 +1,72 @@
+"""An upper limit, with the scan that it came from."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gradwire._base.arrays import Array
+from gradwire._base.printable import printable
+from gradwire._fitting.figures import COLOURS, LITERAL, new_figure, save_picture
+from gradwire._fitting.tables import table
+
+SIGMAS = (-2, -1, 0, 1, 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UpperLimit:
+    """A limit is infinite if no value within the parameter's bounds is excluded."""
+
+    name: str
+    level: float
+    observed: float
+    expected: tuple[float, ...]  # With no signal, at -2 to 2 sigma. NaN if toys were too few.
+    method: Literal["asymptotic", "toys"]
+    values: Array  # Those that were tested, rising.
+    cls: Array  # At each.
+    expected_cls: Array  # A row for each of `expected`.
+    error: float = 0.0  # Of `observed`, from the number of toys.
+    toys: int = 0  # At each value.
+    failed: int = 0  # The toys' fits that did not converge, and were left out.
+    seed: int | None = None
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draws CLs with its bands on matplotlib's `axes`, or new ones, and returns them."""
+        axes = new_figure().subplots() if axes is None else axes
+        for k, colour in enumerate(("#F0E442", COLOURS[1])):
+            ends = self.expected_cls[k], self.expected_cls[-1 - k]
+            label = f"Expected \N{PLUS-MINUS SIGN}{2 - k}\N{GREEK SMALL LETTER SIGMA}"
+            axes.fill_between(self.values, *ends, color=colour, linewidth=0, label=label)
+        axes.plot(self.values, self.expected_cls[2], "--", color="black", label="Expected")
+        axes.plot(self.values, self.cls, color="black", label="Observed")
+        axes.axhline(1 - self.level, color=COLOURS[0], linewidth=1)
+        axes.set(ylabel="CLs", ylim=(0, 1.02), xlim=(self.values[0], self.values[-1]))
+        axes.set_xlabel(printable(self.name), **LITERAL)
+        axes.set_title(printable(self._heading()), loc="left", fontsize="medium", **LITERAL)
+        axes.legend(frameon=False)
+        return axes
+
+    def save_plot(self, path: str | os.PathLike[str], *, dpi: float = 150) -> None:
+        save_picture(path, lambda figure: self.plot(figure.subplots()), dpi)
+
+    def _heading(self) -> str:
+        error = f" +- {self.error:.2g}" if self.error else ""
+        return f"{self.name} < {self.observed:.5g}{error} at {100 * self.level:g}% CL"
+
+    def __repr__(self) -> str:
+        source = "the asymptotic formulae"
+        if self.method == "toys":
+            source = (
+                f"{self.toys:,} toys at each of {len(self.values) - 1} values, of seed {self.seed}"
+            )
+        rows = (
+            [f"{n:+d} sigma" if n else "median", f"{v:.5g}"]
+            for n, v in zip(SIGMAS, self.expected, strict=True)
+        )
+        notes = [f"note: {self.failed:,} fits of toys failed, and were left out"] * bool(
+            self.failed
+        )
+        return table(
+            [f"{self._heading()}, by CLs from {source}"], ["expected", "limit"], rows, notes
+        )
