@@ -83,6 +83,9 @@ class Program {
   // If so, a result has the rows that its points ask for, in place of one product.
   virtual bool whole_hessian() const { return false; }
 
+  // As compiler/centres.h says.
+  virtual size_t centre_count() const { return 0; }
+
   // Two programs of one kernel with equal keys store the same columns.
   virtual std::string StorageKey() const { return ""; }
   // Zero if there is nothing to store.

@@ -84,12 +84,18 @@ absl::Status PlannedProgram::AppendResults(const Points& points, size_t first, s
   const size_t head = plan_->head_parts;
   const size_t row_parts = points.hessian_rows.count * plan_->per_row_tape.output_count();
   input.results.reserve(points.count * (whole_hessian() ? head + row_parts : width));
-  std::vector<double> heads;
+  std::vector<double> heads, fixed;
+  if (centre_count() > 0) {
+    const std::span<const double> centres = input.products.last(centre_count());
+    fixed.assign(points.fixed.begin(), points.fixed.end());
+    fixed.insert(fixed.end(), centres.begin(), centres.end());
+  }
   for (size_t done = 0, run = 0; done < count; done += run) {
     GW_RETURN_IF_ERROR(cancellation.Check());
     run = std::min(RunLength(tape), count - done);
     compiler::HostInputs inputs = InputsOf(points, first + done);
     inputs.products = input.products;
+    if (centre_count() > 0) inputs.fixed = fixed;
     inputs.totals = {totals + done * total_count, run * total_count};
     inputs.totals_stride = total_count;
     heads.clear();

@@ -50,6 +50,7 @@ class PlannedProgram : public Program {
   bool factorised() const override { return plan_->factorised(); }
   bool rewritten() const override { return plan_->rewritten; }
   bool whole_hessian() const override { return plan_->whole_hessian; }
+  size_t centre_count() const override { return plan_->centre_count; }
   std::string StorageKey() const override { return storage_key_; }
 
   const compiler::Plan& plan() const { return *plan_; }

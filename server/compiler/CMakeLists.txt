@@ -2,6 +2,7 @@ add_library(gradwire_compiler STATIC
   accumulate.cc
   adjoint_rules.cc
   cancellation.cc
+  centres.cc
   checkpoint.cc
   collapse.cc
   complex_math.cc
@@ -24,6 +25,7 @@ add_library(gradwire_compiler STATIC
   interleave.cc
   linear_forms.cc
   long_sums.cc
+  moduli.cc
   opcodes.cc
   pieces.cc
   pipeline.cc
@@ -31,6 +33,7 @@ add_library(gradwire_compiler STATIC
   result.cc
   scalarise.cc
   schedule.cc
+  separate.cc
   simplifier.cc
   storage.cc
   tangents.cc

@@ -7,24 +7,22 @@
 namespace gradwire::compiler {
 namespace {
 
-// With a gradient, which is what fits ask for, a value's mixed part is run through about twice.
-int64_t LoopCost(const Simplifier& graph, std::span<const NodeId> roots, Costs costs,
-                 int passes = 2) {
-  const Storage storage = ChooseStorage(graph.graph(), roots, costs);
-  return storage.supply_cost + passes * storage.mixed_cost;
-}
-
 // A rewrite must earn the second run that it costs at an invalid point.
 bool Repays(int64_t cost, int64_t before) { return cost < before - before / 50; }
 
 }  // namespace
+
+int64_t LoopCost(const Simplifier& graph, std::span<const NodeId> roots, Costs costs, int passes) {
+  const Storage storage = ChooseStorage(graph.graph(), roots, costs);
+  return storage.supply_cost + passes * storage.mixed_cost;
+}
 
 std::vector<NodeId> CollapseLinearForms(Simplifier& graph, std::span<const NodeId> roots,
                                         Costs costs) {
   std::vector<NodeId> best(roots.begin(), roots.end());
   int64_t least = LoopCost(graph, roots, costs);
   for (const Reach reach : {Reach::kProducts, Reach::kSums, Reach::kScaledSums}) {
-    LinearForms forms(graph, roots, reach, /*guarded=*/false);
+    LinearForms forms(graph, roots, reach);
     std::vector<NodeId> values;
     for (const NodeId root : roots) values.push_back(forms.Value(root));
     if (const int64_t cost = LoopCost(graph, values, costs); Repays(cost, least)) {
@@ -44,7 +42,7 @@ std::vector<NodeId> LiftFactorsFromSums(Simplifier& graph, std::span<const NodeI
     if (uses[id] > 0 && graph[id].opcode == Opcode::kSum) addends.push_back(graph[id].operands[0]);
   }
 
-  LinearForms forms(graph, addends, Reach::kProducts, /*guarded=*/false);
+  LinearForms forms(graph, addends, Reach::kProducts);
   std::vector<NodeId> moved(uses.size());
   std::vector<NodeId> shortened;
   for (NodeId id = 0; id < uses.size(); ++id) {

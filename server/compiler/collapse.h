@@ -10,6 +10,11 @@
 
 namespace gradwire::compiler {
 
+// What an event costs a loop that computes `roots`. With a gradient, which is what fits ask for,
+// the mixed values are run through about twice.
+int64_t LoopCost(const Simplifier& graph, std::span<const NodeId> roots, Costs costs,
+                 int passes = 2);
+
 // Returns a value for each of `roots`: itself, or one to be trusted as linear_forms.h says.
 std::vector<NodeId> CollapseLinearForms(Simplifier& graph, std::span<const NodeId> roots,
                                         Costs costs);

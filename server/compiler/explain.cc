@@ -79,8 +79,12 @@ std::string Factorisation(const ir::Kernel& kernel, Use use, const Plan& plan) {
   const bool loops = !plan.per_event.body.outputs.empty();
   std::string text;
   if (!plan.blocks.empty()) {
+    const auto blocks = std::span(plan.blocks).first(plan.blocks.size() - (plan.centre_count > 0));
     StrAppend(&text, loops ? "partly factorised" : "factorised", ": a dataset is reduced once to ",
-              Shapes(plan.blocks), ", ", Words(plan.blocks) * sizeof(double), " bytes in all\n");
+              Shapes(blocks), ", ", Words(blocks) * sizeof(double), " bytes in all\n");
+  }
+  if (plan.centre_count > 0) {
+    StrAppend(&text, "centred on the dataset's mean: ", Counted(plan.centre_count, "value"), "\n");
   }
   if (!loops) return text;
   text += plan.blocks.empty() ? "not factorised: " : "the rest is not factorised: ";

@@ -180,16 +180,18 @@ Factorised Unfactorised(Simplifier& graph, std::span<const NodeId> roots) {
   return {std::vector(roots.size(), zero), {roots.begin(), roots.end()}, zero};
 }
 
-Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots) {
+Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots, uint32_t fixed_count) {
   Factorised best = Unfactorised(graph, roots);
+  size_t best_words = 0;
   for (const Reach reach : {Reach::kSums, Reach::kScaledSums}) {
-    LinearForms forms(graph, roots, reach, /*guarded=*/true);
+    Centres centres(graph, fixed_count);
+    LinearForms forms(graph, roots, reach, &centres);
     const std::optional<Pieces> cut = CutIntoPieces(graph, forms, roots);
     if (!cut) break;
     if (best.blocks.empty()) best.stuck = cut->stuck;
     Layout layout(graph, cut->pieces);
     if (Repays(graph, *cut) && layout.Fits() &&
-        (best.blocks.empty() || (cut->rest == best.rest && layout.words < Words(best.blocks)))) {
+        (best.blocks.empty() || (cut->rest == best.rest && layout.words < best_words))) {
       best = Unfactorised(graph, cut->rest);
       for (const Piece& piece : cut->pieces) {
         PieceSum sum(graph, layout, piece);
@@ -198,7 +200,9 @@ Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots) {
       }
       best.blocks = std::move(layout.blocks);
       best.columns = std::move(layout.columns);
+      best.centre_count = centres.AddBlock(best.blocks, best.columns);
       best.stuck = cut->stuck;
+      best_words = layout.words;
     }
     if (!forms.met_scaled_sum()) break;
   }

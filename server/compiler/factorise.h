@@ -24,12 +24,13 @@ struct Factorised {
 
   std::vector<Block> blocks;    // Empty if nothing was taken out.
   std::vector<NodeId> columns;  // What the blocks index. They read no free parameter.
+  size_t centre_count = 0;      // As centres.h says.
   // The values in `rest` that are neither linear nor a product of linear forms.
   std::vector<NodeId> stuck;
 };
 
 // The lifted values are to be trusted as linear_forms.h says.
-Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots);
+Factorised Factorise(Simplifier& graph, std::span<const NodeId> roots, uint32_t fixed_count);
 Factorised Unfactorised(Simplifier& graph, std::span<const NodeId> roots);
 
 }  // namespace gradwire::compiler

@@ -16,33 +16,43 @@ constexpr size_t kSpareTerms = 200'000;
 
 }  // namespace
 
+std::vector<bool> FindFactors(const Graph& graph, std::span<const uint32_t> uses) {
+  std::vector<bool> found(uses.size());
+  for (NodeId id = uses.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const bool product =
+        node.opcode == kMul && graph[node.operands[0]].mixed() && graph[node.operands[1]].mixed();
+    if (uses[id] == 0 || !(product || found[id])) continue;
+    for (const NodeId operand : node.operands) found[operand] = true;
+  }
+  return found;
+}
+
 LinearForms::LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach reach,
-                         bool guarded)
+                         Centres* centres)
     : g_(graph),
       math_(graph),
       reach_(reach),
-      guarded_(guarded),
+      centres_(centres),
+      guarded_(centres != nullptr),
       uses_(CountUses(graph.graph(), roots)),
+      in_product_(FindFactors(graph.graph(), uses_)),
       forms_(uses_.size()),
       values_(uses_.size()),
       budget_(kSpareTerms + kTermsPerNode * (uses_.size() - std::ranges::count(uses_, 0))) {
   std::vector<bool> is_branch(uses_.size());
-  std::vector<bool> in_product(uses_.size());  // Of two mixed values.
   for (NodeId id = uses_.size(); id-- > 0;) {
     const Node& node = g_[id];
     if (uses_[id] == 0) continue;
-    const bool product =
-        node.opcode == kMul && g_[node.operands[0]].mixed() && g_[node.operands[1]].mixed();
     for (const NodeId operand : node.operands) {
       is_branch[operand] = node.opcode == kSelect && uses_[operand] == 1;
-      in_product[operand] = in_product[operand] || in_product[id] || product;
     }
   }
 
   for (NodeId id = 0; id < uses_.size(); ++id) {
     Checkpoint();
     if (uses_[id] == 0) continue;
-    std::optional<Form> expansion = guarded && in_product[id] ? Expansion(id) : std::nullopt;
+    std::optional<Form> expansion = guarded_ && in_product_[id] ? Expansion(id) : std::nullopt;
     Form& form = forms_[id] = expansion ? *std::move(expansion) : Make(id);
     if (!is_branch[id]) ApplyMasks(form);
     if (form.merged) form.separates = math_.Separates(form.terms);  // A long sum already knows.
@@ -89,7 +99,8 @@ LinearForms::Form LinearForms::Make(NodeId id) {
       break;
     case kAdd:
     case kSub:
-      form = Sum(node);
+      if (guarded_ && in_product_[id]) form = Centred(node);
+      if (!form) form = Sum(node);
       break;
     case kMul:
       form = Product(node.operands[0], node.operands[1]);
@@ -102,10 +113,8 @@ LinearForms::Form LinearForms::Make(NodeId id) {
     case kAbs:
       form = Function(node);
       break;
-    case kSin:
-    case kCos:
     case kExp:
-      form = Angle(node);
+      form = Exponential(node);
       break;
     case kResult:
       form = Solution(node);
@@ -177,6 +186,22 @@ std::optional<LinearForms::Form> LinearForms::Sum(const Node& node) {
   Append(sum, std::move(addend));
   for (size_t k = 0; fragile && k < sum.terms.size(); ++k) sum.terms[k].fragile = true;
   return sum;
+}
+
+// x - p is (x - c) + (c - p), whose powers do not cancel if c lies among the events' x.
+std::optional<LinearForms::Form> LinearForms::Centred(const Node& node) {
+  const size_t side = g_[node.operands[0]].per_event() ? 0 : 1;
+  const NodeId x = node.operands[side];
+  if (!g_[x].event_only() || g_[node.operands[1 - side]].per_event()) return std::nullopt;
+  const std::optional<NodeId> centre = centres_->Of(x);
+  if (!centre) return std::nullopt;
+  Operands shifted = node.operands;
+  shifted[side] = *centre;
+  Terms terms = {math_.Atom(g_.Sub(x, *centre))};
+  if (node.opcode == kSub && side == 1) math_.Negate(terms);
+  terms.push_back(math_.Atom(g_.Make(node.opcode, std::move(shifted))));
+  for (Term& term : terms) term.fragile = true;
+  return Form{std::move(terms)};
 }
 
 // c * x + c * y is c * (x + y).
@@ -288,27 +313,21 @@ std::optional<LinearForms::Form> LinearForms::Function(const Node& node) {
   return Form{{term}};
 }
 
-// A free phase or exponent added to an event's. The products may cancel, or underflow.
-std::optional<LinearForms::Form> LinearForms::Angle(const Node& node) {
-  const Node sum = g_[node.operands[0]];
+// A free exponent added to an event's. The product may underflow.
+std::optional<LinearForms::Form> LinearForms::Exponential(const Node& node) {
+  const bool negated = g_[node.operands[0]].opcode == kNeg;
+  const Node sum = g_[negated ? g_[node.operands[0]].operands[0] : node.operands[0]];
   if (!guarded_ || (sum.opcode != kAdd && sum.opcode != kSub)) return std::nullopt;
-  // Both are taken as the source rounded them, since an angle's error does not shrink with it.
-  NodeId phase = sum.operands[0];
-  NodeId angle = sum.opcode == kSub ? g_.Neg(sum.operands[1]) : sum.operands[1];
-  if (g_[phase].per_event()) std::swap(phase, angle);
-  if (g_[phase].per_event() || !g_[angle].event_only()) return std::nullopt;
-  const auto product = [&](Opcode of_phase, Opcode of_angle) {
-    const Term first = math_.Atom(g_.Call(of_phase, phase));
-    Term term = math_.Times(first, math_.Atom(g_.Call(of_angle, angle)));
-    term.fragile = true;
-    return term;
-  };
-  if (node.opcode == kExp) return Form{{product(kExp, kExp)}};
-  if (node.opcode == kSin) return Form{{product(kSin, kCos), product(kCos, kSin)}};
-  Terms parts = {product(kSin, kSin)};
-  math_.Negate(parts);
-  parts.push_back(product(kCos, kCos));
-  return Form{std::move(parts)};
+  // Both are taken as the source rounded them, since an exponent's error does not shrink with it.
+  NodeId free = sum.operands[0];
+  NodeId event = sum.opcode == kSub ? g_.Neg(sum.operands[1]) : sum.operands[1];
+  if (g_[free].per_event()) std::swap(free, event);
+  if (g_[free].per_event() || !g_[event].event_only()) return std::nullopt;
+  const auto factor = [&](NodeId x) { return math_.Atom(g_.Call(kExp, negated ? g_.Neg(x) : x)); };
+  const Term first = factor(free);
+  Term term = math_.Times(first, factor(event));
+  term.fragile = true;
+  return Form{{term}};
 }
 
 // Row i of the inverse is conj(y), where y solves the adjoint system for the i-th unit vector.

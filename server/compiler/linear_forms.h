@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/compiler/centres.h"
 #include "server/compiler/terms.h"
 
 namespace gradwire::compiler {
@@ -27,10 +28,15 @@ enum class Reach {
   kScaledSums,  // Also opens sums of parameters times constants, as in a complex product.
 };
 
+// By node: whether it is, or feeds, a factor of a product of two mixed values.
+std::vector<bool> FindFactors(const Graph& graph, std::span<const uint32_t> uses);
+
 class LinearForms {
  public:
-  // Only if the caller estimates the cancellation, `guarded`, may terms be fragile.
-  LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach reach, bool guarded);
+  // A caller that gives `centres` estimates the cancellation. It is then guarded, and terms may be
+  // fragile.
+  LinearForms(Simplifier& graph, std::span<const NodeId> roots, Reach reach,
+              Centres* centres = nullptr);
 
   // These take a value that the roots need.
   NodeId Value(NodeId id);
@@ -55,12 +61,13 @@ class LinearForms {
   Form Make(NodeId id);
   Form OfParameters(NodeId id);
   std::optional<Form> Sum(const Node& node);
+  std::optional<Form> Centred(const Node& node);
   std::optional<Form> CommonFactor(const Node& node);
   std::optional<Form> Product(NodeId a, NodeId b);
   std::optional<Form> Expansion(NodeId id);
   std::optional<Form> Choice(const Node& node);
   std::optional<Form> Function(const Node& node);
-  std::optional<Form> Angle(const Node& node);
+  std::optional<Form> Exponential(const Node& node);
   std::optional<Form> Solution(const Node& result);
   Form Opaque(NodeId id);
 
@@ -76,8 +83,10 @@ class LinearForms {
   Simplifier& g_;
   TermMath math_;
   const Reach reach_;
+  Centres* const centres_;
   const bool guarded_;
   const std::vector<uint32_t> uses_;
+  const std::vector<bool> in_product_;
   std::vector<Form> forms_;                    // By node.
   std::vector<std::optional<NodeId>> values_;  // By node, once needed.
   size_t budget_;  // Of terms to copy. Once it is spent, nothing more is distributed.

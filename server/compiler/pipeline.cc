@@ -14,8 +14,10 @@
 #include "server/compiler/fuse.h"
 #include "server/compiler/interleave.h"
 #include "server/compiler/long_sums.h"
+#include "server/compiler/moduli.h"
 #include "server/compiler/result.h"
 #include "server/compiler/scalarise.h"
+#include "server/compiler/separate.h"
 
 namespace gradwire::compiler {
 namespace {
@@ -26,6 +28,26 @@ bool Rewrites(Use use) { return use.is_sum() && !use.as_written && use.yield != 
 void HalveSquare(Simplifier& graph, std::span<NodeId> roots) {
   for (NodeId& derivative : roots.subspan(1)) derivative = graph.Mul(roots[0], derivative);
   roots[0] = graph.Mul(graph.Real(0.5), graph.Mul(roots[0], roots[0]));
+}
+
+// Takes out of a sum's loop all that it can, and leaves there the cheapest form of the rest.
+Factorised Rearrange(Simplifier& graph, const ir::Kernel& kernel, std::span<const NodeId> roots,
+                     Use use, Costs costs) {
+  // A sum of squares is small beside its expanded terms near a minimum, so it is not factorised.
+  const bool factorises = use.reduction == Reduction::kSum && kernel.form() == ir::Form::kScalar;
+  const auto attempt = [&](std::span<const NodeId> from) {
+    Factorised values =
+        factorises ? Factorise(graph, from, kernel.fixed_count()) : Unfactorised(graph, from);
+    values.rest = CollapseLinearForms(graph, values.rest, costs);
+    return values;
+  };
+  const std::vector<NodeId> separated = Separate(graph, roots);
+  Factorised best = attempt(separated);
+  if (std::ranges::equal(separated, roots)) return best;
+  const int64_t cost = LoopCost(graph, best.rest, costs);
+  if (cost == 0) return best;
+  Factorised plain = attempt(roots);
+  return LoopCost(graph, plain.rest, costs) <= cost ? std::move(plain) : std::move(best);
 }
 
 Plan PlanOutputs(Simplifier simplifier, std::vector<NodeId> outputs, Shape shape, Costs costs) {
@@ -137,7 +159,8 @@ Plan PlanHessian(const Simplifier& graph, const ir::Kernel& kernel, const Factor
 
 Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
   Simplifier simplifier;
-  Scalarised scalarised = Scalarise(kernel, simplifier);
+  const std::optional<ir::Kernel> squared = Rewrites(use) ? SquareModuli(kernel) : std::nullopt;
+  Scalarised scalarised = Scalarise(squared ? *squared : kernel, simplifier);
   std::vector<NodeId> roots = std::move(scalarised.outputs);
   if (use.yield != Yield::kValue) {
     roots.insert(roots.end(), scalarised.given_derivatives.begin(),
@@ -146,10 +169,8 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
 
   if (use.reduction == Reduction::kSumOfHalfSquares) HalveSquare(simplifier, roots);
 
-  // A sum of squares is small beside its expanded terms near a minimum, so it is left as it is.
-  const bool factorises =
-      Rewrites(use) && use.reduction == Reduction::kSum && kernel.form() == ir::Form::kScalar;
-  Factorised values = factorises ? Factorise(simplifier, roots) : Unfactorised(simplifier, roots);
+  Factorised values = Rewrites(use) ? Rearrange(simplifier, kernel, roots, use, costs)
+                                    : Unfactorised(simplifier, roots);
   std::vector<uint32_t> obstacles = FindObstacles(simplifier.graph(), values.stuck);
 
   Plan plan;
@@ -162,16 +183,16 @@ Plan Lower(const ir::Kernel& kernel, Use use, Costs costs) {
     std::iota(block.columns.begin(), block.columns.end(), 0);
     plan = PlanOutputs(std::move(simplifier), std::move(columns), {}, costs);
   } else {
-    if (Rewrites(use)) values.rest = CollapseLinearForms(simplifier, values.rest, costs);
     const bool may_be_whole = Rewrites(use) && use.order() == 2 && kernel.free_count() > 1 &&
                               kernel.derivative_kind().is_real();
     plan = may_be_whole ? PlanHessian(simplifier, kernel, values, use, costs)
                         : PlanEitherWay(std::move(simplifier), kernel, values, use, costs);
-    plan.rewritten |= !values.blocks.empty() || values.rest != roots;
+    plan.rewritten |= squared || !values.blocks.empty() || values.rest != roots;
   }
 
   plan.tables = std::move(scalarised.tables);
   plan.blocks = std::move(values.blocks);
+  plan.centre_count = values.centre_count;
   plan.squares_weights = use.yield == Yield::kMoments;
   plan.obstacles = std::move(obstacles);
   return plan;

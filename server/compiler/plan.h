@@ -54,6 +54,7 @@ struct Plan {
 
   // What a use that gives products returns, or what `after_sum` reads if the sum is factorised.
   std::vector<Block> blocks;
+  size_t centre_count = 0;  // As centres.h says.
   bool squares_weights = false;
   // Whether a result that is not finite must be computed again, with Use::as_written.
   bool rewritten = false;

@@ -123,7 +123,7 @@ std::optional<KnownKernel> KernelCache::Find(const Caller& caller, const std::st
 }
 
 KnownKernel KernelCache::Known(std::string id, const std::shared_ptr<const Hashed>& hashed) {
-  return {std::move(id), {hashed, &hashed->kernel}, hashed->nameless_id};
+  return {std::move(id), {hashed, &hashed->kernel}, hashed->nameless_id, hashed->fallbacks.get()};
 }
 
 absl::StatusOr<backends::Draft> KernelCache::Draft(Compilation& compilation,

@@ -5,6 +5,8 @@
 
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -22,10 +24,23 @@
 
 namespace gradwire::runtime {
 
+// How many points a kernel's rewritten sums were asked for, and how many of those had to be run
+// again as written.
+struct Fallbacks {
+  std::atomic<uint64_t> points = 0, as_written = 0;
+};
+using FallbacksByReduction = std::array<Fallbacks, 4>;
+
 struct KnownKernel {
+  Fallbacks& FallbacksOf(backends::Use use) const {
+    return fallbacks->at(static_cast<size_t>(use.reduction));
+  }
+
   std::string id;
   std::shared_ptr<const ir::Kernel> kernel;
-  std::string_view nameless_id;  // It lasts as long as `kernel` is held.
+  // These last as long as `kernel` is held.
+  std::string_view nameless_id;
+  FallbacksByReduction* fallbacks = nullptr;
 };
 
 // Thread-safe.
@@ -90,6 +105,7 @@ class KernelCache {
   struct Hashed {
     ir::Kernel kernel;
     std::string nameless_id;
+    std::unique_ptr<FallbacksByReduction> fallbacks = std::make_unique<FallbacksByReduction>();
   };
   // A program, or under a key of its own the draft of one that has yet to be asked for.
   struct Loaded {

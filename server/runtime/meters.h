@@ -14,13 +14,15 @@ struct Usage {
     computing += more.computing;
     compiling += more.compiling;
     events += more.events;
+    fallbacks += more.fallbacks;
     return *this;
   }
 
   std::chrono::nanoseconds queued{};     // Waiting for a turn to compute or to compile.
   std::chrono::nanoseconds computing{};  // Not counting compiles.
   std::chrono::nanoseconds compiling{};
-  uint64_t events = 0;  // Each counts once for each point.
+  uint64_t events = 0;     // Each counts once for each point.
+  uint64_t fallbacks = 0;  // Points at which a rewritten sum was run again as written.
 };
 
 // The whole server's, over all tenants, so no client may see them.

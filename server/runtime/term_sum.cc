@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/compiler/centres.h"
 #include "server/runtime/invalid_events.h"
 
 namespace gradwire::runtime {
@@ -153,8 +154,12 @@ absl::Status TermSum::Mend(const Program& program, Use use, Points points, Numbe
   const size_t width = results.size() / points.count;
   std::vector<size_t> doubtful;
   Numbers free;
+  Fallbacks& fallbacks = term_.kernel.FallbacksOf(use);
+  fallbacks.points += points.count;
   for (size_t k = 0; k < points.count; ++k) {
     if (AllFinite({&results[k * width], width})) continue;
+    ++fallbacks.as_written;
+    if (caller_.usage != nullptr) ++caller_.usage->fallbacks;
     if (program.whole_hessian()) {
       GW_RETURN_IF_ERROR(MendHessian({1, points[k].free, points.fixed, {}, points.hessian_rows},
                                      {&results[k * width], width}));
@@ -268,7 +273,15 @@ TermSum::Stored TermSum::Store(const Program& program) {
 TermSum::Stored TermSum::Reduce(const Program& basis) {
   const std::string key = Key("/reduced/", "", /*with_weights=*/true);
   return runtime_.kept_on_host().FindOrMake(caller_, key, [&]() -> absl::StatusOr<Kept> {
-    GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, term_.points.fixed}));
+    Numbers fixed(term_.points.fixed.begin(), term_.points.fixed.end());
+    fixed.resize(fixed.size() + basis.centre_count());
+    GW_ASSIGN_OR_RETURN(Numbers words, Products(basis, {{}, fixed}));
+    if (basis.centre_count() > 0) {
+      const std::span<double> centres = std::span(fixed).last(basis.centre_count());
+      compiler::FindCentres(words, centres);
+      GW_ASSIGN_OR_RETURN(words, Products(basis, {{}, fixed}));
+      words.insert(words.end(), centres.begin(), centres.end());
+    }
     const uint64_t bytes = words.size() * sizeof(double) + key.size();
     return Kept{std::make_shared<Reduced>(std::move(words)), bytes};
   });

@@ -3,6 +3,7 @@ add_library(gradwire_calls STATIC
   dataset_calls.cc
   evaluate_call.cc
   fit_calls.cc
+  histogram.cc
   kernel_calls.cc
   list_entries.cc
   lookup.cc

@@ -99,6 +99,10 @@ absl::Status Handle(const Call& call, const v1::ExplainRequest& request,
     WriteGpuFunctions(cubin, response);
   }
   response.set_listing(Cut(ir::Listing(*known.kernel, kMostTextBytes)));
+  if (const runtime::Fallbacks& seen = known.FallbacksOf(use); seen.points > 0) {
+    absl::StrAppend(&draft.plan, "so far, ", seen.as_written.load(), " of ", seen.points.load(),
+                    " points were run again as written\n");
+  }
   response.set_plan(Cut(std::move(draft.plan)));
   if (draft.job) response.set_source(Cut(std::move(draft.job->source)));
   return absl::OkStatus();

@@ -45,6 +45,9 @@ class MethodSeries final : public MethodMetrics {
   MethodSeries(prometheus::Registry& registry, const std::string& method, bool streams)
       : events_(AddCounter(registry, "gradwire_events_total",
                            "Events computed, once for each point", {{"method", method}})),
+        fallbacks_(AddCounter(registry, "gradwire_fallbacks_total",
+                              "Points at which a sum was run again as written",
+                              {{"method", method}})),
         queued_(AddTimes(registry, "gradwire_queue_seconds",
                          "Waiting for a turn, in one call or step", method)),
         computing_(AddTimes(registry, "gradwire_compute_seconds", "Computing, in one call or step",
@@ -76,12 +79,13 @@ class MethodSeries final : public MethodMetrics {
     if (usage.computing.count() > 0) computing_.Observe(Seconds(usage.computing).count());
     if (usage.compiling.count() > 0) compiling_.Observe(Seconds(usage.compiling).count());
     if (usage.events > 0) events_.Increment(static_cast<double>(usage.events));
+    if (usage.fallbacks > 0) fallbacks_.Increment(static_cast<double>(usage.fallbacks));
   }
 
  private:
   std::array<prometheus::Counter*, kCodeCount> calls_{};
   prometheus::Counter* steps_ = nullptr;
-  prometheus::Counter& events_;
+  prometheus::Counter &events_, &fallbacks_;
   prometheus::Histogram &queued_, &computing_, &compiling_;
 };
 

@@ -82,8 +82,8 @@ absl::Status Handle(const Call& call, const v1::StatusRequest&, v1::StatusRespon
   WriteCache(runtime.kernels.counts(call.caller.tenant), *response.mutable_cache());
   WriteLimits(call, *response.mutable_limits());
   for (const char* feature :
-       {"add_columns", "bootstrap", "fit", "gradient", "moments", "renew", "reweight", "select",
-        "shapes", "small_upload", "sum_stream", "supplied_inputs", "toys"}) {
+       {"add_columns", "bootstrap", "fit", "gradient", "histogram", "moments", "renew", "reweight",
+        "select", "shapes", "small_upload", "sum_stream", "supplied_inputs", "toys"}) {
     response.add_features(feature);
   }
   if (runtime.backend.has_hessians()) response.add_features("hessian");

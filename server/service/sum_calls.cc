@@ -8,6 +8,7 @@
 #include "server/runtime/summation.h"
 #include "server/runtime/work.h"
 #include "server/service/calls.h"
+#include "server/service/histogram.h"
 #include "server/service/lookup.h"
 #include "server/service/messages.h"
 
@@ -28,6 +29,10 @@ absl::Status ReserveResults(const v1::SumRequest& request, const std::vector<run
       bytes += fit::MostSurveyBytes(request.terms(k).survey());
       continue;
     }
+    if (request.terms(k).has_histogram()) {
+      bytes += HistogramBytes(request.terms(k).histogram(), terms[k]);
+      continue;
+    }
     const double each = kFramingBytes + runtime::NumbersPerPoint(terms[k]) * sizeof(double);
     bytes += kFramingBytes + terms[k].points.count * each;
     points += terms[k].points.count;
@@ -37,7 +42,9 @@ absl::Status ReserveResults(const v1::SumRequest& request, const std::vector<run
   return memory.ResizeBytes(kResultCopies * bytes);
 }
 
-// That of a survey has no kernel.
+bool IsPlainSum(const v1::Term& term) { return !term.has_survey() && !term.has_histogram(); }
+
+// That of a survey has no kernel, and that of a histogram need not.
 absl::StatusOr<runtime::Term> ReadTerm(const Call& call, const v1::Term& sent, Lookup& lookup) {
   runtime::Term term{.points = ReadPoints(sent.points()),
                      .use = ReadSumUse(sent.summand(), sent.derivatives()),
@@ -50,9 +57,12 @@ absl::StatusOr<runtime::Term> ReadTerm(const Call& call, const v1::Term& sent, L
   if (sent.has_kernel() + sent.has_survey() + !sent.kernel_id().empty() > 1) {
     return absl::InvalidArgumentError("a term has only one of kernel_id, kernel and survey");
   }
+  if (sent.has_survey() && sent.has_histogram()) {
+    return absl::InvalidArgumentError("a term cannot be both a survey and a histogram");
+  }
   if (sent.has_kernel()) {
     GW_ASSIGN_OR_RETURN(term.kernel, AddKernel(call, sent.kernel()));
-  } else if (!sent.has_survey()) {
+  } else if (IsPlainSum(sent) || !sent.kernel_id().empty()) {
     term.kernel = lookup.Kernel(sent.kernel_id());
   }
   term.dataset = lookup.Dataset(sent.dataset());
@@ -109,9 +119,9 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
     terms.push_back(*std::move(term));
   }
   GW_RETURN_IF_ERROR(lookup.status());
-  const auto is_survey = [](const runtime::Term& term) { return term.kernel.kernel == nullptr; };
   for (size_t k = 0; k < terms.size(); ++k) {
-    if (!is_survey(terms[k])) GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k], limits)));
+    if (terms[k].kernel.kernel == nullptr) continue;
+    GW_RETURN_IF_ERROR(blame(k, runtime::CheckTerm(terms[k], limits)));
   }
   GW_RETURN_IF_ERROR(ReserveResults(request, terms, limits, memory));
 
@@ -131,16 +141,24 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
     for (const runtime::PointSum& sum : sums) WriteSum(term, sum, *result.add_points());
     return absl::OkStatus();
   };
-  // One survey, or all the sums up to the next.
+  // One survey or histogram, or all the sums up to the next of those.
   const auto answer_more = [&]() -> absl::Status {
     const auto next = terms.begin() + response.terms_size();
-    if (!is_survey(*next)) {
-      const auto end = std::find_if(next, terms.end(), is_survey);
-      return runtime::SumEach(call.runtime, work.caller(), {next, end}, write);
+    const auto sent = request.terms().begin() + response.terms_size();
+    if (IsPlainSum(*sent)) {
+      const auto count = std::find_if_not(sent, request.terms().end(), IsPlainSum) - sent;
+      return runtime::SumEach(call.runtime, work.caller(), {next, next + count}, write);
+    }
+    if (sent->has_histogram()) {
+      GW_ASSIGN_OR_RETURN(const auto places, AddKernel(call, sent->histogram().places()));
+      GW_ASSIGN_OR_RETURN(v1::Histogram filled, FillHistogram(call.runtime, work.caller(), *next,
+                                                              places, sent->histogram()));
+      *add_result(*next, next->dataset->weight_sum).mutable_histogram() = std::move(filled);
+      return absl::OkStatus();
     }
     GW_ASSIGN_OR_RETURN(v1::Survey survey,
                         fit::SurveyOf(call.runtime, work.caller(), *next->dataset, next->first_row,
-                                      request.terms(response.terms_size()).survey()));
+                                      sent->survey()));
     *add_result(*next, next->dataset->weight_sum).mutable_survey() = std::move(survey);
     return absl::OkStatus();
   };

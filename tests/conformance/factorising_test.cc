@@ -93,11 +93,11 @@ TEST_P(Factorising, ComplexRootAndNewFixedValuesAgree) {
 }
 
 TEST_P(Factorising, CancellationSendsOnlyItsOwnPointToTheLoop) {
-  const Model model = Scalar(NormSqr(x_ - Parameter("centre", 0)));
-  const Sample sample = Around(1e8);
+  const Model model = Scalar(NormSqr(x_ - Parameter("ratio", 0) * y_));
+  const Sample sample = Around(0x1p26);
   Numbers far;
   EXPECT_FALSE(FellBack(model, sample, {}, far));
-  const SumCall call{.points = {{1e8}, {0}, {1e8 + 3e5}}};
+  const SumCall call{.points = {{1}, {0}, {1 + 0x1p-9}}};
   const auto sums = Unwrap(engine().Sums(model, sample, call));
   const auto expected = Unwrap(Engine::Reference().Sums(model, sample, call));
   EXPECT_TRUE(Close(sums[0].parts, expected[0].parts, 1e-14));
@@ -117,7 +117,7 @@ TEST_P(Factorising, CancellationIsSeenHoweverItComesAbout) {
 
 TEST_P(Factorising, CancellationIsSeenInDerivativesBehindACoefficientOfZero) {
   const Expr u = x_ - Parameter("m", 3000), zero = Parameter("zero", 0);
-  ExpectSum(1 + zero * IntegerPower(u, 3), Around(3000), /*falls_back=*/true);
+  ExpectSum(1 + zero * IntegerPower(u, 3), Around(3000), /*falls_back=*/false);
   ExpectSum(1 + zero * NormSqr(a_ * x_ - Parameter("c", 0.7) * y_), Around(1e6), true, 1e-9);
 
   const Sample sample = Sample().Reals("x", {1e8 - 1, 1e8 + 1});
@@ -135,7 +135,78 @@ TEST_P(Factorising, DerivativesThatVanishBySymmetryAreTrusted) {
 
 TEST_P(Factorising, AngleIsNotRoundedBeforeItsOriginIsTakenAway) {
   ExpectSum(1 + a_ * Cos(506.5 * (x_ - Parameter("origin", 1.7e9))), Around(1.7e9),
-            /*falls_back=*/false);
+            /*falls_back=*/true);
+}
+
+TEST_P(Factorising, PowersOfADifferenceAreCentredAndKeepTheirDigits) {
+  const Expr u = x_ - Parameter("m", 1e8 + 0.25), v = Parameter("n", 1e8) - y_;
+  const Expr wave = NormSqr(a_ * Sin(x_) + b_ * Cos(y_));
+  for (const Expr& root : {u * u, IntegerPower(u / b_, 4), u * u + u * v + v * v, u * u * wave}) {
+    ExpectSum(root, Around(1e8), /*falls_back=*/false);
+  }
+  ExpectSum(IntegerPower(x_ + Parameter("m", 1e8), 2), Around(-1e8), false);
+  // Neither weights of both signs, nor a value in a branch that is not taken, moves the centre.
+  ExpectSum(u * u, Sample().Reals("x", {1e8 + 4, 1e8 + 1}).Weights({1, -0.999999}), false);
+  ExpectSum(Where(x_ > 0, u * u, 0.0), Sample().Reals("x", {1e8 + 4, std::nan("")}), false);
+  // An outlier does, and the cancellation that this causes is seen.
+  ExpectSum(Where(x_ > 0, u * u, 0.0), Sample().Reals("x", {1e8 + 4, -1e15}), true);
+}
+
+TEST_P(Factorising, ModuliPhasesAndCasesLeaveTheLoop) {
+  const Expr one = Complex(a_, b_) * Complex(x_, y_) + Complex(y_, 0.5) * Parameter("c", 0.4);
+  const Expr two = Complex(b_, a_) * Complex(Sin(y_), x_) + Parameter("d", 2) * y_;
+  const Expr sign = Where(y_ > 0, 1.0, -1.0), e = 2 + x_, index = ToInt(x_ + 1.5);
+  const auto turned = [&](const Expr& angle) { return NormSqr(one + Exp(Complex(0.0, angle))); };
+  const std::vector<Expr> roots = {
+      e * Abs(one) * Abs(one),
+      IntegerPower(Abs(one) / e, 2),
+      Abs(one * Conj(one)),
+      Abs(-(e * one)) * Abs(one),
+      Sqrt(e * NormSqr(one)) * Sqrt(NormSqr(one)),
+      Pow(Sqrt(NormSqr(one) + NormSqr(two)), 2.0),
+      9 + Abs(one) * Abs(two) * Cos(Arg(one) - Arg(two) + a_),
+      9 + Abs(one) * Sin(x_ - Arg(one)),
+      turned(a_ + x_ - b_ + y_),
+      turned(3 * (x_ - a_) / 7),
+      turned(a_ + sign * b_),
+      turned((y_ / Abs(y_)) * (b_ + x_)),
+      turned(Pick(index, {a_, b_, 0.3}) + x_),
+      turned(Where(x_ > 0, a_ + y_, b_ - y_) + sign * a_),
+      Sqrt(2 + sign * a_) * NormSqr(one),
+      Exp(x_ - a_ + y_ + sign * b_)};
+  for (size_t k = 0; k < roots.size(); ++k) {
+    SCOPED_TRACE("root " + std::to_string(k));
+    const Model model = Scalar(roots[k]);
+    EXPECT_TRUE(compiler::Lower(model.kernel(), {Reduction::kSum}).per_event.body.outputs.empty());
+    for (const Reduction reduction : {Reduction::kSum, Reduction::kSumOfLogs}) {
+      const Numbers expected = Engine::Reference().Sum(model, Around(0.1), {reduction}).parts;
+      if (!std::isfinite(expected[0])) continue;  // An interference term made it negative.
+      Numbers parts;
+      EXPECT_FALSE(FellBack(model, Around(0.1), {reduction}, parts));
+      EXPECT_TRUE(Close(parts, expected, 1e-12));
+    }
+  }
+}
+
+TEST_P(Factorising, SquaresAndCasesHideNoInvalidEvent) {
+  const Expr form = a_ * x_ + b_ * y_;
+  const Sample sample = Sample().Reals("x", {2, 0, 3}).Reals("y", {-1, 0, 5});
+  const auto invalid = [&](const Expr& root) {
+    return engine().Sum(Scalar(root), sample, {.yield = Yield::kValue}).invalid.count;
+  };
+  EXPECT_EQ(invalid(Sqrt(form) * Sqrt(form)), 1);
+  EXPECT_EQ(invalid(IntegerPower(Sqrt(y_ * NormSqr(form)), 2)), 1);
+  EXPECT_EQ(invalid(Abs(form) * Abs(form) * Abs(form) / Abs(form)), 1);
+  EXPECT_EQ(invalid(Cos(a_ * (x_ / Abs(x_)) + y_)), 1);
+  EXPECT_EQ(invalid(NormSqr(Pick(ToInt(x_), {a_, b_, a_}) * y_ + b_)), 1);
+}
+
+TEST_P(Factorising, SineIsNotSplitBesideAPoleInItsAngle) {
+  const Expr u = x_ - Parameter("m", 2);
+  ExpectSum(Sin(u) / u + a_ * x_, Sample().Reals("x", {2 + 1e-3, 2 - 1e-3}), false, 1e-11);
+  const Model model = Scalar(Sin(u) / u);
+  EXPECT_THAT(engine().Sum(model, Sample().Reals("x", {2 + 1e-12}), {.yield = Yield::kValue}).parts,
+              ElementsAre(1));
 }
 
 TEST_P(Factorising, ProductsThatUnderflowOrOverflowAreNotTrusted) {

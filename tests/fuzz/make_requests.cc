@@ -1,5 +1,6 @@
 #include "tests/fuzz/make_requests.h"
 
+#include <cmath>
 #include <string>
 
 #include "gradwire/ir/proto.h"
@@ -23,6 +24,31 @@ v1::DatasetReference MakeReference(Choices& choices, const v1::DatasetInfo& data
   reference.set_id(dataset.id());
   if (choices.OneIn(2)) *reference.mutable_hold() = MakeHold(choices);
   return reference;
+}
+
+// Its axes are columns of the dataset, whatever their kinds.
+v1::HistogramRequest MakeHistogram(Choices& choices, const v1::DatasetInfo& dataset) {
+  v1::HistogramRequest request;
+  v1::Kernel& places = *request.mutable_places();
+  places.set_version(1);
+  for (const v1::ColumnSchema& column : dataset.columns()) {
+    const int slot = places.inputs_size();
+    v1::Input& input = *places.add_inputs();
+    input.set_name(column.name());
+    *input.mutable_kind() = column.kind();
+    v1::Value& value = *places.add_values();
+    value.set_operation(v1::OPERATION_INPUT);
+    value.set_index(slot);
+    auto& output = *places.mutable_cache()->add_outputs();
+    output.set_name(std::to_string(slot));
+    output.set_value(slot);
+    v1::HistogramAxis& axis = *request.add_axes();
+    double edge = choices.Real();
+    for (uint32_t k = choices.Below(6); k > 0; --k) axis.add_edges(edge += std::abs(choices.Real()));
+    if (choices.OneIn(2)) break;
+  }
+  request.set_counts(choices.OneIn(2));
+  return request;
 }
 
 v1::Derivatives MakeDerivatives(Choices& choices) {
@@ -361,6 +387,10 @@ v1::Term MakeTerm(Choices& choices, const v1::CompileResponse& kernel,
     term.mutable_survey()->set_spacing(choices.OneIn(2));
     term.mutable_survey()->set_ends(choices.OneIn(2));
     term.mutable_survey()->set_sketch_size(choices.Below(20));
+  }
+  if (choices.OneIn(8)) {
+    if (choices.OneIn(3)) term.clear_kernel_id();
+    *term.mutable_histogram() = MakeHistogram(choices, dataset);
   }
   term.set_moments(term.derivatives() != v1::DERIVATIVES_NONE && choices.OneIn(3));
   if (term.moments() && choices.OneIn(2)) {

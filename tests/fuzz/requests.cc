@@ -209,7 +209,7 @@ class Session {
     if (!response || requests.empty()) return;
     Require(response->terms_size() == requests.back().terms_size(), "each term is answered");
     for (const v1::Term& term : requests.back().terms()) {
-      RequireOwn(term.kernel_id());
+      if (!term.kernel_id().empty()) RequireOwn(term.kernel_id());
       RequireOwn(term.dataset().id());
     }
   }

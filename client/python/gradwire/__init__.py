@@ -17,6 +17,7 @@ from gradwire._calls.evaluation import Evaluation
 from gradwire._calls.sums import Moments, Sum
 from gradwire._client import Client, connect, local
 from gradwire._fitting.contours import Contour
+from gradwire._fitting.dalitz import DalitzPlot
 from gradwire._fitting.fit_set import FitSet
 from gradwire._fitting.fractions import Fractions
 from gradwire._fitting.goodness import Goodness
@@ -30,15 +31,19 @@ from gradwire._fitting.single import fit
 from gradwire._fitting.toy_study import ToyStudy
 from gradwire._fitting.toys import toys
 from gradwire._fitting.upper_limits import UpperLimit
+from gradwire._formats.amptools.arguments import AmplitudeArguments
+from gradwire._formats.from_amplitude_json import from_amplitude_json
 from gradwire._formats.from_laddu import from_laddu
 from gradwire._formats.from_sympy import from_sympy
 from gradwire._formats.model_files import load
 from gradwire._handles.dataset import Dataset
 from gradwire._handles.integrals import integral
 from gradwire._handles.kernel import Explanation, GpuFunction, Kernel
+from gradwire._likelihood.from_amptools import from_amptools
 from gradwire._likelihood.from_pyhf import from_pyhf
 from gradwire._likelihood.likelihood import Likelihood, LikelihoodExplanation
 from gradwire._likelihood.parts import Sample
+from gradwire._likelihood.reactions import Reaction
 from gradwire._likelihood.scipy import ScipyObjective
 from gradwire._model.constraints import constraint
 from gradwire._model.expression import Expression, constant
@@ -127,9 +132,11 @@ from gradwire._transport.waiting import deadline
 from gradwire.v1 import __version__ as __version__
 
 __all__ = [
+    "AmplitudeArguments",
     "AuthenticationError",
     "Client",
     "Contour",
+    "DalitzPlot",
     "DataChangedError",
     "Dataset",
     "DeadlineExceededError",
@@ -155,6 +162,7 @@ __all__ = [
     "Parameter",
     "Profile",
     "Projection",
+    "Reaction",
     "ResourceExhaustedError",
     "Sample",
     "ScipyObjective",
@@ -198,6 +206,8 @@ __all__ = [
     "fit",
     "fit_many",
     "floor",
+    "from_amplitude_json",
+    "from_amptools",
     "from_laddu",
     "from_pyhf",
     "from_sympy",

@@ -13,6 +13,7 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._calls.shard_uploads import checked_shard_count
 from gradwire._calls.shards import upload_shards
 from gradwire._calls.upload_planning import Unset, plan_upload
+from gradwire._handles.background import subtracted
 from gradwire._handles.dataset import Dataset, Family
 from gradwire._handles.generating import generate
 from gradwire._handles.kernel import Kernel, Summand, use_message
@@ -140,14 +141,22 @@ class Client:
         mc: Dataset | None = None,
         *,
         extended: bool = False,
+        background: Dataset | None = None,
     ) -> Likelihood:
         """The negative log-likelihood of a real intensity I.
 
         With S = sum(w I) over `mc`, it is -sum(w ln I) + sum(w) ln S over `data`, or
         S - sum(w ln I) if `extended`. With no `mc`, S is the integral of `model` over the ranges of
         its observables. If it has none, the likelihood is -sum(w ln I), and I must be normalised.
+
+        `background` has events that are subtracted from the data. Their weights add up to the
+        background that the data hold.
+
+            nll = client.likelihood(model, data, mc, extended=True, background=sidebands)
         """
         cluster = self._cluster
+        if background is not None:
+            data = subtracted(cluster, data, background, model)
         part = SamplePart.of_intensity(cluster, model, data, mc, extended)
         return Likelihood(cluster, [ready(part)])
 

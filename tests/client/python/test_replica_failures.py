@@ -239,11 +239,11 @@ def test_projection_restores_a_shard_whose_twin_is_on_another_replica(start):
     servers = [start() for _ in range(2)]
     with connect(servers) as client:
         data = client.upload({"x": [1.0, 2.0] * 2}, shards=2)
-        binner = Binner("data", data, x, counts=False)
+        binner = Binner("data", data, [x], counts=False)
         for server in servers:
             server.restart()
             wait_for(client, 2)
-            assert binner.span() == (1, 2)
+            assert binner.spans() == [(1, 2)]
 
 
 def test_closing_waits_for_one_release_on_a_frozen_replica_and_not_for_each(start, monkeypatch):

@@ -219,14 +219,14 @@ def derive_shards(
     step: Step,
     kernel: Resendable,
     point: service_pb2.Points,
+    row_offset: int = 0,
 ) -> list[Shard]:
-    """Each is made beside its source."""
+    """Each is made beside its source. `row_offset` is added to its row numbers."""
     jobs = []
     for source in sources:
-        recipe = Derivation(step, source.recipe, kernel, point, source.first_row)
-        jobs.append(
-            _Deriving(source, recipe, Shard(cluster, recipe, source.first_row, source.slot))
-        )
+        first_row = source.first_row + row_offset
+        recipe = Derivation(step, source.recipe, kernel, point, first_row)
+        jobs.append(_Deriving(source, recipe, Shard(cluster, recipe, first_row, source.slot)))
 
     def pack(waiting: Sequence[_Deriving]) -> tuple[int, service_pb2.DeriveRequest]:
         source, recipe, result = waiting[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -77,6 +78,11 @@ class Term:
         """There is no `kernel` for a survey, nor for a message that has its own."""
         self.kernel, self.shard, self.message = kernel, shard, message
         count = message.points.count
+        if message.HasField("histogram"):
+            bins = math.prod(len(axis.edges) + 1 for axis in message.histogram.axes)
+            numbers = bins * (3 + len(message.points.free_values))
+            self.load = Load(8 * numbers, TERM_FRAMING + message.ByteSize(), 0, 1)
+            return
         if kernel is None:
             side = len(message.points.free_values) // max(count, 1)
             matrices = (message.derivatives == service_pb2.DERIVATIVES_HESSIAN) + message.moments

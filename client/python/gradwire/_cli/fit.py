@@ -2,7 +2,8 @@
 
 With --mc the likelihood is normalised by that simulation. Without it, a model is normalised over
 the ranges of its observables, and one that has none must already be a density. It prints the
-parameters, and the fit fractions of a model with tags.
+parameters, and the fit fractions of a model with tags. An AmpTools configuration needs no other
+argument, and gives its .fit file too.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gradwire._base.errors import Error, InvalidArgumentError
-from gradwire._cli import event_files, models, outputs, plots
+from gradwire._cli import configured_fit, event_files, models, outputs, plots
 from gradwire._cli.arguments import at_least, open_client
 from gradwire._cli.console import Console, Exit, verdict_on
 from gradwire._fitting.fit_set import FitSet
@@ -24,9 +25,10 @@ from gradwire._likelihood.likelihood import Likelihood
 from gradwire._model.expression import Expression, as_intensity
 from gradwire._model.observables import observables_of
 
-USAGE = "MODEL DATA ... [--mc FILE ...] [options]"
+USAGE = "MODEL DATA ... [--mc FILE ...] [options], or FILE.cfg [options]"
 EXAMPLES = """\
   gradwire fit model.py data.csv
+  gradwire fit etapi.cfg --starts 20
   gradwire fit model.json data.root --weights sweight --mc mc.root --fix mass=0.775
   gradwire fit model.py 'data/*.parquet' --mc 'mc/*.parquet' --extended \\
       --starts 50 --bootstrap 200 --seed 1 --output result.json \\
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
     event_files.add_arguments(
         parser,
-        "+",
+        "*",
         mc="the simulation, after the detector and all cuts",
         generated="the simulation before the detector: fit fractions are taken over it, and so are "
         "plots if there is no --mc",
@@ -64,11 +66,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--seed", type=at_least(0), metavar="N", help="of --starts and --bootstrap (default: 0)"
     )
-    group.add_argument("--output", type=Path, metavar="FILE", help="save the result, as .json")
+    group.add_argument(
+        "--output", type=Path, metavar="FILE", help="save the result, as .json or AmpTools' .fit"
+    )
+    configured_fit.add_arguments(parser)
     plots.add_arguments(parser)
 
 
 def run(options: argparse.Namespace, console: Console) -> Exit:
+    if options.seed is not None and not (options.starts or options.bootstrap):
+        raise InvalidArgumentError("--seed means nothing without --starts or --bootstrap")
+    if configured_fit.is_configuration(options):
+        analysis, written = configured_fit.prepare(options)
+        with open_client(options) as client:
+            likelihood = analysis.likelihood(client)
+            return _deliver(_minimise(likelihood, options), None, {}, [], written, console)
+    if not options.data:
+        raise InvalidArgumentError("the fit needs DATA, the files of events")
     model = models.load(options)
     given = {role: event_files.from_options(options, role) for role in ("data", "mc", "generated")}
     files = {role: each for role, each in given.items() if each is not None}
@@ -97,7 +111,8 @@ def run(options: argparse.Namespace, console: Console) -> Exit:
             model.expression, datasets["data"], datasets.get("mc"), extended=options.extended
         )
         outcome = _minimise(likelihood, options)
-        return _deliver(outcome, model.expression, datasets, wanted, options.output, console)
+        saved = [] if options.output is None else [options.output]
+        return _deliver(outcome, model.expression, datasets, wanted, saved, console)
 
 
 def _check_options(options: argparse.Namespace, model: Expression) -> None:
@@ -107,8 +122,6 @@ def _check_options(options: argparse.Namespace, model: Expression) -> None:
         and not can_sum,
         "--plot needs events to weight by the fit: give --mc or, for a model that is already "
         "normalised, --generated": options.plot and not (can_sum or options.generated),
-        "--seed means nothing without --starts or --bootstrap": options.seed is not None
-        and not (options.starts or options.bootstrap),
         "a fit needs a real model, but this one is complex; gw.norm_sqr or gw.real makes it "
         "real": as_intensity(model).kind != "real",
         "the model has no free parameters to fit": all(p.fixed for p in model.parameters),
@@ -129,10 +142,10 @@ def _minimise(likelihood: Likelihood, options: argparse.Namespace) -> FitResult 
 
 def _deliver(
     outcome: FitResult | FitSet,
-    model: Expression,
+    model: Expression | None,
     datasets: dict[str, Dataset],
     wanted: list[plots.Plot],
-    output: Path | None,
+    saved: list[Path],
     console: Console,
 ) -> Exit:
     """A fit is dear, so no step's failure stops the others, and not even a closed pipe does."""
@@ -149,7 +162,7 @@ def _deliver(
             console.fail(code, f"{name}: {message}")
             failures.append(error)
 
-    if output is not None:
+    for output in saved:
         with step("the result was not saved"):
             outcome.save(output)
     with step("the result was not printed"):
@@ -158,7 +171,13 @@ def _deliver(
     valid = best is not None and best.valid
 
     role = "generated" if "generated" in datasets else "mc"
-    if best is not None and best.converged and model.tags and role in datasets:
+    if (
+        best is not None
+        and best.converged
+        and model is not None
+        and model.tags
+        and role in datasets
+    ):
         with step("there are no fit fractions"):
             fractions = outcome.fractions(model, over=datasets[role])
             console.report(

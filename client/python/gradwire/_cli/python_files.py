@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -52,6 +52,13 @@ class PythonFile:
                 f"function that returns one, but it gives {type(value).__name__}"
             )
         return value
+
+    def functions(self, name: str) -> dict[str, Callable[..., Any]]:
+        """The dict of that name. Each function's faults are told as the file's are."""
+        given = vars(self._module).get(name)
+        if not isinstance(given, Mapping) or not all(map(callable, given.values())):
+            raise InvalidArgumentError(f"{self.path} must have a dict of functions named {name!r}")
+        return {key: self._running()(function) for key, function in given.items()}
 
     @staticmethod
     def _may_be_model(value: Any) -> bool:

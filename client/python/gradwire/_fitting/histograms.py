@@ -1,4 +1,4 @@
-"""Histograms an expression over a resident dataset, in memory that does not grow with it."""
+"""Has the server histogram expressions over a resident dataset, all in one pass."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,90 +8,108 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError, unknown_name
-from gradwire._handles.dataset import Dataset
-from gradwire._handles.dataset_blocks import Blocks, reduce_blocks
-from gradwire._handles.kernel import Kernel, use_message
-from gradwire._model.expression import Expression, constant
-from gradwire._model.leaves import row, weight
+from gradwire._calls.sum_calls import Term, send_terms
+from gradwire._calls.sums import wrong_size
+from gradwire._handles.dataset import Dataset, check_usable
+from gradwire._handles.kernel import Kernel
+from gradwire._model import functions as f
+from gradwire._model import settings
+from gradwire._model.expression import Expression
+from gradwire._model.leaves import parameter
+from gradwire._model.lowering import gradient_kernel, lower
+from gradwire.v1 import service_pb2
 
 
 class Histograms(NamedTuple):
-    """Each array has a row for each curve, and a bin below the edges first and one above last."""
+    """Each axis has a bin below its edges and one above, and the last axis runs fastest."""
 
-    sums: Array
-    squares: Array
-    counts: Array  # Of the events whose own weight is not zero.
+    sums: Array  # A row for each curve.
+    squares: Array  # One row, for the first curve.
+    counts: Array  # One row, of the events whose own weight is not zero.
 
 
 class Binner:
-    """Weights each event by its own weight times `factor`. Weight 0 hides all else of an event."""
+    """For variables of fixed parameters. An event of weight 0 is in no bin, whatever its values."""
 
     def __init__(
-        self,
-        role: str,
-        dataset: Dataset,
-        expression: Expression,
-        factor: Expression | None = None,
-        *,
-        counts: bool,
+        self, role: str, dataset: Dataset, variables: Sequence[Expression], *, counts: bool
     ) -> None:
         """With `counts`, a weight is a number of events, and its own variance."""
-        factor = constant(1.0) if factor is None else factor
-        for name in (*expression.column_names, *factor.column_names):
-            if name not in dataset.column_names:
-                raise unknown_name(f"{role} column", name, dataset.column_names)
-        outputs = {"x": expression, "factor": factor, "weight": weight(), "row": row()}
-        self._role, self._dataset, self._counts = role, dataset, counts
-        self._kernel = Kernel(dataset._cluster, outputs, [use_message(None, gradient=False)])
+        check_usable(dataset, dataset._cluster)
+        dataset._cluster.require("histogram", "this server is too old for projections; upgrade it")
+        self._role, self._dataset = role, dataset
+        self._check_columns(*variables)
+        places, parameters = lower({str(axis): x for axis, x in enumerate(variables)})
+        self._axis_count = len(variables)
+        self._request = service_pb2.HistogramRequest(
+            places=places, fixed_values=[p.value for p in parameters], counts=counts
+        )
 
-    def span(self) -> tuple[float, float]:
-        """The least and greatest finite value. With none, the first is above the second."""
+    def spans(self) -> list[tuple[float, float]]:
+        """Each variable's least and greatest finite value. With none, the first is the higher."""
+        found = self._ask([np.empty(0)] * self._axis_count, {})
+        lows, highs = [own.lowest[:] for own in found], [own.highest[:] for own in found]
+        return list(zip(np.min(lows, 0).tolist(), np.max(highs, 0).tolist(), strict=True))
 
-        def reduce(blocks: Blocks) -> tuple[float, float]:
-            low, high = math.inf, -math.inf
-            for _, block in blocks:
-                x = self._counted(block)["x"]
-                x = x[np.isfinite(x)]
-                low, high = x.min(initial=low), x.max(initial=high)
-            return float(low), float(high)
+    def fill(
+        self, edges: Sequence[Array], factors: Mapping[str, Expression] | None = None
+    ) -> Histograms:
+        """Each of `factors` multiplies the weights of one curve, and is named in its errors."""
+        found = self._ask(edges, factors or {})
+        size = math.prod(len(own) + 1 for own in edges)
 
-        return reduce_blocks(self._kernel, self._dataset, None, reduce)
+        def added(field: str, rows: int) -> Array:
+            shards = [np.array(getattr(own, field), np.float64) for own in found]
+            for numbers in shards:
+                if numbers.size != rows * size:
+                    raise wrong_size(field, numbers.size, rows * size)
+            with np.errstate(over="ignore"):
+                total: Array = np.sum(shards, axis=0)
+            return total.reshape(rows, size)
 
-    def fill(self, edges: Array, curves: Sequence[tuple[str, Mapping[str, float]]]) -> Histograms:
-        """Each curve is a description, for errors, and the parameters that differ for it."""
-        defaults = {p.name: p.value for p in self._kernel.parameters}
-        names = self._kernel.parameter_names
-        points = [[changes.get(name, defaults[name]) for name in names] for _, changes in curves]
-        size = len(edges) + 1
-
-        def reduce(blocks: Blocks) -> Histograms:
-            filled = Histograms(*np.zeros((3, len(curves), size)))
-            for curve, whole in blocks:
-                block = self._counted(whole)
-                with np.errstate(over="ignore", invalid="ignore"):
-                    weights = block["weight"] * block["factor"]
-                    self._refuse(block, ~np.isfinite(weights), f"{curves[curve][0]} is not finite")
-                    slots = np.searchsorted(edges, block["x"], side="right")
-                    slots[block["x"] == edges[-1]] -= 1  # As in NumPy, the last bin is closed.
-                    filled.sums[curve] += np.bincount(slots, weights, size)
-                    filled.squares[curve] += np.bincount(
-                        slots, weights * (block["factor"] if self._counts else weights), size
-                    )
-                filled.counts[curve] += np.bincount(slots, minlength=size)
-            return filled
-
-        filled = reduce_blocks(self._kernel, self._dataset, np.array(points), reduce)
+        curves = max(len(factors or ()), 1)
+        filled = Histograms(added("sums", curves), added("variances", 1), added("event_counts", 1))
         if not np.isfinite(filled.squares).all():
             raise InvalidArgumentError(f"the squares of the weights of the {self._role} overflow")
         return filled
 
-    def _counted(self, block: dict[str, Array]) -> dict[str, Array]:
-        if not (kept := block["weight"] != 0).all():
-            block = {name: values[kept] for name, values in block.items()}
-        self._refuse(block, np.isnan(block["x"]), "the expression to histogram is NaN")
-        return block
+    def _ask(
+        self, edges: Sequence[Array], factors: Mapping[str, Expression]
+    ) -> list[service_pb2.Histogram]:
+        """One for each shard."""
+        shared, kernel = service_pb2.Term(histogram=self._request), None
+        for axis in edges:
+            shared.histogram.axes.add(edges=axis.tolist())
+        if factors:
+            kernel = self._kernel(*factors.values())
+            shared.kernel_id, shared.derivatives = kernel.id, service_pb2.DERIVATIVES_GRADIENT
+            shared.points.CopyFrom(next(kernel._points_for(None).messages()))
+        terms = []
+        for shard in self._dataset._shards:
+            message = service_pb2.Term(dataset=shard.reference, first_row=shard.first_row)
+            message.MergeFrom(shared)
+            terms.append(Term(None if kernel is None else kernel._sent, shard, message))
+        found = [result.histogram for result in send_terms(self._dataset._cluster, terms)]
+        for own in found:
+            self._refuse(own.unplaced, "the expression to histogram is NaN")
+            self._refuse(own.invalid, f"{[*factors, 'a weight'][own.invalid_part]} is not finite")
+        return found
 
-    def _refuse(self, block: dict[str, Array], faulty: Array, fault: str) -> None:
-        if faulty.any():
-            place = self._dataset.locate(int(block["row"][faulty.argmax()]))
+    def _kernel(self, first: Expression, *others: Expression) -> Kernel:
+        """The server bins a root and its derivatives, so the other curves are given as those."""
+        self._check_columns(first)
+        given = {
+            f"@curve {k}": f.where(False, parameter(f"@curve {k}", 0.0), other)
+            for k, other in enumerate(others)
+        }
+        return Kernel(self._dataset._cluster, gradient_kernel(first, given), None)
+
+    def _check_columns(self, *expressions: Expression) -> None:
+        for name in settings.column_names(*expressions):
+            if name not in self._dataset.column_names:
+                raise unknown_name(f"{self._role} column", name, self._dataset.column_names)
+
+    def _refuse(self, events: service_pb2.InvalidEvents, fault: str) -> None:
+        if events.count:
+            place = self._dataset.locate(events.first_row)
             raise InvalidArgumentError(f"{fault} in the {self._role}, at {place}")

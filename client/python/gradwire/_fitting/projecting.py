@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,8 @@ from gradwire._handles.dataset import Dataset, check_usable
 from gradwire._handles.kernel import Kernel
 from gradwire._handles.rules import exact_rows, with_rules
 from gradwire._likelihood.parts import SamplePart, TemplatePart
+from gradwire._model import functions as f
+from gradwire._model import settings
 from gradwire._model.expression import REAL, Expression, as_expression, floating
 from gradwire._model.graph import rewrite, walk
 from gradwire._model.integration import total as total_of
@@ -25,7 +27,7 @@ from gradwire._model.leaves import column, parameter
 from gradwire._model.lowering import GradientKernel
 from gradwire._model.observables import Observable
 from gradwire._model.quadrature import columns_read, substituted
-from gradwire._model.tags import Components, component_tags, switched, tags_of
+from gradwire._model.tags import Components, component_tags, only
 from gradwire.v1 import fit_pb2
 
 if TYPE_CHECKING:
@@ -54,28 +56,18 @@ def project(
     likelihoods. `components` lists tags, or maps names to the tags that add coherently in each;
     by default every tag has a curve.
     """
-    parts = [p for p in result.likelihood._parts if isinstance(p, SamplePart | TemplatePart)]
-    if not isinstance(sample, int | np.integer) or not 0 <= sample < len(parts):
-        raise InvalidArgumentError(
-            f"the likelihood has {len(parts)} samples, counted from 0, but sample is {sample!r}"
-        )
-    if isinstance(part := parts[sample], TemplatePart):
+    if isinstance(part := chosen_part(result, sample), TemplatePart):
         return _of_templates(result, part, label)
-    if part.form == fit_pb2.PART_FORM_LEAST_SQUARES:
-        raise InvalidArgumentError("a sum of squares has no intensity to project")
-    given, data, mc = part.sample.model, part.sample.data, part.sample.mc
-    model = given.root if isinstance(given, GradientKernel) else as_expression(given)
+    model = _model_of(part)
     observables = {x.name: x for x in part.observables}
     if expression is None and len(observables) != 1:
         raise InvalidArgumentError("say what to project on, since the model has no one observable")
     wanted = next(iter(observables)) if expression is None else expression
-    variable = column(wanted) if isinstance(wanted, str) else as_expression(wanted)
-    variable = substituted(variable, {name: x.expression for name, x in observables.items()})
-    name = variable._attribute.name if variable._operation == "input" else ""
+    variable, name = variable_of(part, wanted)
     label = name if label is None else str(label)
     curves = component_tags(model, components)
 
-    simulation = mc if over is None else over
+    simulation = part.sample.mc if over is None else over
     if part.sample._bins is not None or (simulation is None and name in observables):
         if name not in observables:
             raise InvalidArgumentError(f"a binned fit can be projected only on {list(observables)}")
@@ -83,12 +75,60 @@ def project(
         return _integrated(
             result, part, observables[name], bins if edges is None else edges, curves, label
         )
-    if (
-        simulation is None
-        and observables
-        and len(part.kernel.column_names) == len(observables) <= 3
-    ):
-        simulation = _spread_points(part, variable)
+    edges = bin_edges(bins, range)
+    found = simulate(result, part, [variable], [bins if edges is None else edges], over, curves)
+    return compare(
+        label, found.edges[0], found.seen, found.sums, found.errors, list(curves), found.fitted_count
+    )
+
+
+def chosen_part(result: FitResult, sample: int) -> SamplePart | TemplatePart:
+    parts = [p for p in result.likelihood._parts if isinstance(p, SamplePart | TemplatePart)]
+    if not isinstance(sample, int | np.integer) or not 0 <= sample < len(parts):
+        raise InvalidArgumentError(
+            f"the likelihood has {len(parts)} samples, counted from 0, but sample is {sample!r}"
+        )
+    if parts[sample].form == fit_pb2.PART_FORM_LEAST_SQUARES:
+        raise InvalidArgumentError("a sum of squares has no intensity to project")
+    return parts[sample]
+
+
+def _model_of(part: SamplePart) -> Expression:
+    given = part.sample.model
+    return given.root if isinstance(given, GradientKernel) else as_expression(given)
+
+
+def variable_of(part: SamplePart, wanted: Expression | str) -> tuple[Expression, str]:
+    """The expression, and its name if it is a column."""
+    variable = column(wanted) if isinstance(wanted, str) else as_expression(wanted)
+    variable = substituted(variable, {x.name: x.expression for x in part.observables})
+    name = variable._attribute.name if variable._operation == "input" else ""
+    return floating("projection", variable, REAL), name
+
+
+class Simulated(NamedTuple):
+    """Histograms of the data and of the fit, with the bins laid out as in `Histograms`."""
+
+    edges: list[Array]
+    seen: Histograms
+    sums: Array  # A row for the model, and then one for each component.
+    errors: Array
+    fitted_count: int
+
+
+def simulate(
+    result: FitResult,
+    part: SamplePart,
+    variables: Sequence[Expression],
+    bins: Sequence[int | ArrayLike],
+    over: Dataset | None,
+    components: Mapping[str, set[str]],
+) -> Simulated:
+    """Weights a simulation by the fit. Each of `bins` is edges, or a count over the data's span."""
+    model, data, mc = _model_of(part), part.sample.data, part.sample.mc
+    simulation, observables = mc if over is None else over, part.observables
+    if simulation is None and 0 < len(observables) == len(part.kernel.column_names) <= 3:
+        simulation = _spread_points(part, f.add(*variables))
     if simulation is None:
         raise InvalidArgumentError(
             "the likelihood has no mc, so a projection needs over=, a dataset of events that are "
@@ -99,24 +139,21 @@ def project(
     if mc is None and observables and columns_read(whole := total_of(model)):
         model = model / whole  # For each value of the conditional columns.
     model = with_rules(model, data._cluster, part.refinement)
+    model, *variables = _at_point([model, *variables], result.point, data)
 
-    variable, model = _at_point([floating("projection", variable, REAL), model], result.point, data)
-    switches = {tag: f"@tag {tag}" for tag in tags_of(model)} if curves else {}
-    keep = {tag: parameter(name, 1.0) for tag, name in switches.items()}
-    settings: list[tuple[str, Mapping[str, float]]] = [("the fitted intensity", {})]
-    for name, tags in curves.items():
-        settings.append((f"component {name!r}", {s: float(t in tags) for t, s in switches.items()}))
-
-    data_binner = _data_binner(result, data, variable)
-    edges = bin_edges(bins, range)
-    if edges is None:
-        edges = bin_edges(bins, _widened(*data_binner.span()))
-        assert edges is not None
-    seen = data_binner.fill(edges, [("a weight", {})])
-    intensity = switched(model, keep) if keep else model
-    binner = Binner("simulation", simulation, variable, intensity, counts=simulation._nature.counts)
-    fitted = binner.fill(edges, settings)
-    if simulation._is_exact((*model.column_names, *variable.column_names)):
+    data_binner = _data_binner(result, data, variables)
+    spans = data_binner.spans() if any(np.ndim(each) == 0 for each in bins) else []
+    edges = []
+    for axis, each in enumerate(bins):
+        own = bin_edges(each, _widened(*spans[axis]) if np.ndim(each) == 0 else None)
+        assert own is not None
+        edges.append(own)
+    seen = data_binner.fill(edges)
+    factors = {"the fitted intensity": model}
+    factors |= {f"component {n!r}": only(model, tags) for n, tags in components.items()}
+    binner = Binner("simulation", simulation, variables, counts=simulation._nature.counts)
+    fitted = binner.fill(edges, factors)
+    if simulation._is_exact(settings.column_names(model, *variables)):
         fitted.squares[:] = 0
 
     total = fitted.sums[0].sum()
@@ -134,11 +171,13 @@ def project(
         expected = Kernel(data._cluster, model, []).sum(mc).value
     scale = expected / total
     sums, errors = scale * fitted.sums, abs(scale) * np.sqrt(fitted.squares[0])
-    return compare(label, edges, seen, sums, errors, list(curves), fitted_count)
+    return Simulated(edges, seen, sums, errors, fitted_count)
 
 
-def _data_binner(result: FitResult, data: Dataset, variable: Expression) -> Binner:
-    return Binner("data", data, variable, counts=data._nature.counts or result._choice == "hessian")
+def _data_binner(result: FitResult, data: Dataset, variables: Sequence[Expression]) -> Binner:
+    return Binner(
+        "data", data, variables, counts=data._nature.counts or result._choice == "hessian"
+    )
 
 
 def _value_at(kernel: Kernel, point: Mapping[str, float]) -> float:
@@ -180,7 +219,7 @@ def _integrated(
     if (binned := part.sample._bins) is None:
         edges = bin_edges(bins, (x.low, x.high) if np.ndim(bins) == 0 else None)
         assert edges is not None
-        seen = _data_binner(result, part.sample.data, x.expression).fill(edges, [("a weight", {})])
+        seen = _data_binner(result, part.sample.data, [x.expression]).fill([edges])
     else:
         axis, whole = binned.axes.index(x), binned.seen
         assert whole.edges is not None and whole.variances is not None
@@ -230,7 +269,7 @@ def _widened(low: float, high: float) -> tuple[float, float]:
 def _at_point(
     roots: list[Expression], point: Mapping[str, float], data: Dataset
 ) -> list[Expression]:
-    """Makes every parameter a free one that starts at the fit's value, so no value recompiles.
+    """Fixes every parameter at the fit's value. They stay parameters, so no value recompiles.
 
     Each integral becomes one too: a component is normalised as the whole model is.
     """
@@ -243,7 +282,7 @@ def _at_point(
         if name not in point and not node._attribute.fixed:
             raise unknown_name("fitted parameter", name, point)
         if name not in leaves:
-            leaves[name] = parameter(name, point.get(name, node._attribute.value))
+            leaves[name] = parameter(name, point.get(name, node._attribute.value), fixed=True)
         return leaves[name]
 
     roots = rewrite(roots, settle)
@@ -251,5 +290,5 @@ def _at_point(
     for node in walk(*roots, stop_at={"integral"}):
         if node._operation == "integral":
             value = Kernel(data._cluster, node, []).evaluate({"any": [0]}).values[0]
-            integrals[id(node)] = parameter(f"@integral {len(integrals)}", value)
+            integrals[id(node)] = parameter(f"@integral {len(integrals)}", value, fixed=True)
     return rewrite(roots, lambda node: integrals.get(id(node), node), stop_at={"integral"})

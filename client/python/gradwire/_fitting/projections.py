@@ -6,7 +6,7 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +16,6 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import projection_plots
 from gradwire._fitting.goodness import Goodness, goodness
 from gradwire._fitting.histograms import Histograms
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_BINS = 1_000_000
 
@@ -97,6 +94,18 @@ def bin_edges(bins: int | ArrayLike, span: tuple[float, float] | None) -> Array 
     return edges
 
 
+def pulls_of(seen: Histograms, model: Array, model_errors: Array) -> tuple[Array, Array, float]:
+    """The pulls, the variances that the fit expects, and the variance that one event brings."""
+    data = seen.sums[0]
+    # A bin with no data has no measured error, and against the simulation's alone its pull would
+    # be huge. It takes the variance that the fit's events there would have, at the data's weights.
+    variance_an_event = seen.squares.sum() / abs(data.sum()) if data.sum() else 0.0
+    variances = np.where(seen.counts[0] > 0, seen.squares[0], variance_an_event * abs(model))
+    with np.errstate(invalid="ignore"):
+        pulls = (data - model) / np.sqrt(variances + model_errors**2)
+    return pulls, variance_an_event * abs(model) + model_errors**2, variance_an_event
+
+
 def compare(
     label: str,
     edges: Array,
@@ -108,14 +117,8 @@ def compare(
 ) -> Projection:
     """`curves` has a row for the model and then for each name. All have the two outer bins."""
     data, data_errors = seen.sums[0], np.sqrt(seen.squares[0])
-    # A bin with no data has no measured error, and against the simulation's alone its pull would
-    # be huge. It takes the variance that the fit's events there would have, at the data's weights.
-    variance_an_event = seen.squares.sum() / abs(data.sum()) if data.sum() else 0.0
-    variances = np.where(seen.counts[0] > 0, seen.squares[0], variance_an_event * abs(curves[0]))
-    with np.errstate(invalid="ignore"):
-        pulls = (data - curves[0]) / np.sqrt(variances + model_errors**2)
+    pulls, expected_variances, variance_an_event = pulls_of(seen, curves[0], model_errors)
     inside = slice(1, -1)
-    expected_variances = variance_an_event * abs(curves[0]) + model_errors**2
     return Projection(
         label=label,
         edges=edges,

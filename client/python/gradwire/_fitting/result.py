@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
+from gradwire._fitting.dalitz import DalitzPlot, dalitz
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.noise import Noise
 from gradwire._fitting.projecting import project
@@ -301,6 +302,27 @@ class FitResult:
             components=components,
             label=label,
         )
+
+    def dalitz(
+        self,
+        x: Expression | str,
+        y: Expression | str,
+        bins: int | Sequence[int | ArrayLike] = 30,
+        *,
+        range: Sequence[tuple[float, float] | None] | None = None,
+        over: Dataset | None = None,
+        sample: int = 0,
+        labels: tuple[str, str] | None = None,
+    ) -> DalitzPlot:
+        """Compares the fit with the data in two variables, `x` and `y`, bin by bin.
+
+        Each is an expression or a column's name. `bins` is a count for both, or a count or edges
+        for each. `range` has (low, high) for each, by default the span of the data. `over` and
+        `sample` are as for `projection`, and `labels` are those of the axes.
+
+            result.dalitz("sigma1", "sigma2").save("dalitz.png")
+        """
+        return dalitz(self, (x, y), bins, range, over, sample, labels)
 
     def to_json(self) -> str:
         return storage.to_json(self)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradwire._base.atomic import write_whole
+from gradwire._fitting.amptools_fit import fit_file, has_reactions
 
 if TYPE_CHECKING:
     from gradwire._fitting.fit_set import FitSet
@@ -55,7 +56,8 @@ def to_json(found: FitResult | FitSet) -> str:
 
 
 def save(found: FitResult | FitSet, path: str | os.PathLike[str]) -> None:
-    write_whole(Path(path), to_json(found).encode())
+    wanted = Path(path).suffix.lower() == ".fit" and has_reactions(found)
+    write_whole(Path(path), (fit_file(found) if wanted else to_json(found)).encode())
 
 
 def _fields(result: FitResult) -> dict[str, Any]:

@@ -34,7 +34,14 @@ def from_sympy(
     symbols = Symbols(sympy)
     is_model = hasattr(expression, "parameter_defaults")
     known: list[str] = []
-    if is_model:
+    if is_model and hasattr(expression, "invariants"):  # One of ampform-dpd.
+        known += symbols.define("variable", _dalitz_variables(expression))
+        known += symbols.define("variable", expression.amplitudes)
+        known += symbols.define("parameter", expression.parameter_defaults)
+        symbols.hold(expression.masses)
+        known += ["sigma1", "sigma2"]
+        expression = expression.intensity
+    elif is_model:
         known += symbols.define("variable", expression.kinematic_variables)
         known += symbols.define("parameter", expression.parameter_defaults)
         known += [f"p{state}" for state in expression.reaction_info.final_state]
@@ -59,3 +66,9 @@ def from_sympy(
     if isinstance(result.held, Condition):
         return result.held.true
     return fn.real(result.number) if is_model and result.number.kind != "real" else result.number
+
+
+def _dalitz_variables(model: Any) -> dict[Any, Any]:
+    """The angles, and sigma3 in terms of the other two."""
+    third = {key: value for key, value in model.invariants.items() if str(key) == "sigma3"}
+    return {**model.variables, **third}

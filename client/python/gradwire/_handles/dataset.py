@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +15,8 @@ from numpy.typing import ArrayLike
 from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._calls import surveys
 from gradwire._calls.ids import derived_id
-from gradwire._calls.recipes import Generation, Step
+from gradwire._calls.recipes import Step
 from gradwire._calls.shards import Shard, derive_shards, release_shards
-from gradwire._calls.uploads import Upload
 from gradwire._model import leaves
 from gradwire._model.bins import ONLY_NAN, bin_limits, not_outside
 from gradwire._model.expression import REAL, Operand, as_expression, describe, floating
@@ -48,6 +47,17 @@ class Family:
                 dataset._let_go()
 
 
+class Origin(Protocol):
+    """Where a dataset's events first came from."""
+
+    @property
+    def id(self) -> str: ...
+
+    def locate(self, row: int) -> str: ...
+
+    def missing_column(self, name: str, present: Iterable[str]) -> InvalidArgumentError: ...
+
+
 class Nature(NamedTuple):
     """What an upload is, as LikelihoodDataset says. All that is derived from it is the same."""
 
@@ -67,7 +77,7 @@ class Dataset:
         self,
         cluster: Cluster,
         shards: Sequence[Shard],
-        origin: Upload | Generation,
+        origin: Origin,
         dataset_id: str,
         family: Family,
     ) -> None:
@@ -98,7 +108,8 @@ class Dataset:
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self._info.columns)
+        last = {column.name for column in self._shards[-1].info.columns}  # As of a background.
+        return tuple(column.name for column in self._info.columns if column.name in last)
 
     @property
     def weighted(self) -> bool:

@@ -25,8 +25,9 @@ from gradwire._likelihood.parts import Part, Sample, SamplePart, TermPart, data_
 from gradwire._likelihood.scipy import ScipyObjective
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.leaves import Parameter, real_number
+from gradwire._model.lowering import GradientKernel
 from gradwire._model.points import ParameterSpace, Point, Points, merge_parameters
-from gradwire._model.settings import fixed_leaves
+from gradwire._model.settings import fixed_leaves, leaf_named, tied_leaves
 from gradwire._transport.cluster import Cluster
 from gradwire.v1 import fit_pb2, service_pb2
 
@@ -128,6 +129,30 @@ class Likelihood:
         """
         leaves = fixed_leaves(self._settings, (*names, values))
         return Likelihood(self._cluster, [part.with_leaves(leaves) for part in self._parts])
+
+    def tie(
+        self, ties: Mapping[str, Operand | str] | None = None, /, **more: Operand | str
+    ) -> Likelihood:
+        """A new likelihood in which the parameters in `ties` or `more` follow others.
+
+        Each is given another parameter's name, or an expression of parameters.
+
+            nll.tie(width_b="width_a", mass_b=nll.parameter("mass_a") + 0.005)
+        """
+        leaves = tied_leaves(self._settings, ({} if ties is None else ties, more))
+        for part in self._samples:
+            if isinstance(part.sample.model, GradientKernel) and leaves.keys() & set(
+                part.kernel.parameter_names
+            ):
+                raise InvalidArgumentError("a gradient kernel's free parameters cannot be tied")
+        return Likelihood(self._cluster, [part.with_leaves(leaves) for part in self._parts])
+
+    def parameter(self, name: str) -> Expression:
+        """The parameter of that `name`, for use in a tie, a constraint or `result.propagate`.
+
+        nll + gw.constraint(nll.parameter("mass"), 0.775, 0.002)
+        """
+        return leaf_named(self._settings, name)
 
     @property
     def samples(self) -> tuple[Sample, ...]:

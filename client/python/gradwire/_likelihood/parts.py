@@ -14,6 +14,7 @@ from gradwire._handles.integrals import check_names
 from gradwire._handles.kernel import Kernel, use_message
 from gradwire._handles.rules import Refinement, ruled_observables, with_rules
 from gradwire._likelihood.ranges import check_within
+from gradwire._likelihood.reactions import Reaction
 from gradwire._model import settings
 from gradwire._model.constraints import is_measurement
 from gradwire._model.expression import REAL, Expression, Operand, as_intensity, describe, floating
@@ -51,6 +52,7 @@ class Sample:
     mc: Dataset | None
     extended: bool
     _bins: Bins | None = None
+    reaction: Reaction | None = None  # If it came from an AmpTools configuration.
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +77,9 @@ class SamplePart:
         data: Dataset,
         mc: Dataset | None,
         extended: bool,
+        reaction: Reaction | None = None,
     ) -> SamplePart:
-        sample = Sample(_real("an intensity", model), data, mc, bool(extended))
+        sample = Sample(_real("an intensity", model), data, mc, bool(extended), None, reaction)
         part = SamplePart.of_sample(cluster, sample)
         for role, dataset in {"data": data, "mc": mc}.items():
             if dataset is not None:
@@ -109,7 +112,7 @@ class SamplePart:
         return self.kernel.parameters
 
     def with_leaves(self, leaves: Mapping[str, Expression]) -> SamplePart:
-        """The same, with these fixed parameters in place of those of their names."""
+        """The same, with these expressions in place of the parameters of their names."""
         if leaves.keys().isdisjoint(self.kernel._space.place):
             return self
         model = self.sample.model

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from gradwire._model.expression import Expression
+    from gradwire._model.expression import Expression, Operand
     from gradwire._model.leaves import Parameter
 
 
@@ -61,6 +61,30 @@ class ModelMethods:
         from gradwire._model import settings
 
         return settings.rename(self._root, ({} if names is None else names, more))
+
+    def tie(
+        self, ties: Mapping[str, Operand | str] | None = None, /, **more: Operand | str
+    ) -> Expression:
+        """Makes parameters follow others. Each name in `ties` or `more` leaves the model.
+
+        Each is given another parameter's name, or an expression of parameters.
+
+            model.tie(width_b="width_a", mass_b=model.parameter("mass_a") + 0.005)
+        """
+        from gradwire._model import settings
+
+        known = settings.parameters(self._root)
+        leaves = settings.tied_leaves(known, ({} if ties is None else ties, more))
+        return settings.checked(settings.with_leaves([self._root], leaves)[0])
+
+    def parameter(self, name: str) -> Expression:
+        """The parameter of that `name`, for use in a tie, a constraint or another expression.
+
+        nll + gw.constraint(model.parameter("mass"), 0.775, 0.002)
+        """
+        from gradwire._model import settings
+
+        return settings.leaf_named(settings.parameters(self._root), name)
 
     def tagged(self, *tags: str) -> Expression:
         """The same value, marked as a component that `project` can keep or leave out."""

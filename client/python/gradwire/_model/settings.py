@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError, check_name, unknown_name
-from gradwire._model.expression import Expression
+from gradwire._model.expression import REAL, Expression, Operand, floating
 from gradwire._model.graph import rewrite, walk
 from gradwire._model.leaves import (
     ROW_COLUMN,
@@ -71,9 +71,43 @@ def rename(model: Expression, given: Iterable[Mapping[str, str]]) -> Expression:
                 f"rename takes a dict from old names to new, or old='new', but got {names!r:.80}"
             )
         edits += [(old, {"name": new}) for old, new in names.items()]
-    renamed = _edit(model, edits)
-    parameters(renamed)  # Two that now share a name must have the same settings.
-    return renamed
+    return checked(_edit(model, edits))
+
+
+def checked(model: Expression) -> Expression:
+    """Fails if two of its parameters have one name and different settings."""
+    parameters(model)
+    return model
+
+
+def leaf_named(known: Mapping[str, Parameter], name: str) -> Expression:
+    if check_name("parameter", name) not in known:
+        raise unknown_name("parameter", name, known)
+    return Expression("parameter", (), "real", attribute=known[name])
+
+
+def tied_leaves(
+    known: Mapping[str, Parameter], given: Iterable[Mapping[str, Operand | str]]
+) -> dict[str, Expression]:
+    """What stands for each parameter that is tied."""
+    leaves: dict[str, Expression] = {}
+    for ties in given:
+        if not isinstance(ties, Mapping):
+            raise InvalidArgumentError(f"tie takes a dict or name=value, but got {ties!r:.80}")
+        for name, to in ties.items():
+            leaf_named(known, name)
+            value = leaf_named(known, to) if isinstance(to, str) else floating("tie", to, REAL)
+            if name in leaves:
+                raise InvalidArgumentError(f"parameter {name!r} is tied twice")
+            if any(node._operation in ("input", "integral") for node in walk(value)):
+                raise InvalidArgumentError(f"parameter {name!r} cannot be tied to events")
+            leaves[name] = value
+    for name, value in leaves.items():
+        if gone := leaves.keys() & parameters(value):
+            raise InvalidArgumentError(
+                f"parameter {name!r} is tied to {min(gone)!r}, which is itself tied"
+            )
+    return leaves
 
 
 def _edit(model: Expression, edits: Iterable[tuple[str, dict[str, Any]]]) -> Expression:

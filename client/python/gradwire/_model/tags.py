@@ -4,7 +4,7 @@ The rule is laddu's: an outermost tagged part stays whole if it has any of the c
 zero if it has none. A gw.integral is left whole, so a component is normalised as the model is.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from gradwire._base.errors import InvalidArgumentError, check_name, unknown_name
@@ -64,8 +64,17 @@ def switched(model: Expression, keep: Mapping[str, Expression]) -> Expression:
     return rewrite([model], change, stop_at=_OPAQUE)[0]
 
 
+def only(model: Expression, tags: set[str]) -> Expression:
+    """`model.project(tags)`, with no term that is 0."""
+    return _scaled(model, lambda own: not tags.isdisjoint(own))
+
+
 def scaled_parts(model: Expression, factors: Mapping[str, int]) -> Expression:
     """With each outermost tagged part times the factor of its first tag, and no term that is 0."""
+    return _scaled(model, lambda own: factors[own[0]])
+
+
+def _scaled(model: Expression, factor_of: Callable[[tuple[str, ...]], int]) -> Expression:
     zeros: set[int] = set()
     kept = []  # An id is unique only while its object lives.
 
@@ -76,7 +85,7 @@ def scaled_parts(model: Expression, factors: Mapping[str, int]) -> Expression:
 
     def change(node: Expression) -> Expression:
         if node._operation == "tagged":
-            factor = factors[node._attribute[0]]
+            factor = factor_of(node._attribute)
             return zero(node) if factor == 0 else node if factor == 1 else -node
         others = [operand for operand in node._operands if id(operand) not in zeros]
         if len(others) == len(node._operands) or node._operation not in ("add", "mul"):

@@ -1,6 +1,7 @@
 """Two-body momenta, barrier factors and resonances."""
 
 import math
+from collections.abc import Iterable
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._model import functions as fn
@@ -36,12 +37,27 @@ def barrier_factor(q: Operand, ell: int, radius: Operand = _ONE_FERMI) -> Expres
     """The Blatt-Weisskopf factor, with its q**ell, scaled to be 1 where q * radius is 1."""
     ell = orbital("barrier_factor", ell, _MAX_ELL)
     x = floating("barrier_factor", q, REAL) * floating("barrier_factor", radius, REAL)
-    # x**(2 ell + 2) |h(x)|**2, for the spherical Hankel function h, is a polynomial in x**2.
-    coefficients = [math.comb(2 * k, k) * math.perm(ell + k, 2 * k) / 4**k for k in range(ell + 1)]
+    return x**ell * fn.sqrt(sum(_barrier_coefficients(ell)) / barrier_polynomial(x**2, ell))
+
+
+def _barrier_coefficients(ell: int) -> list[float]:
+    return [math.comb(2 * k, k) * math.perm(ell + k, 2 * k) / 4**k for k in range(ell + 1)]
+
+
+def barrier_polynomial(z: Expression, ell: int) -> Expression:
+    """x**(2 ell + 2) |h(x)|**2, for the spherical Hankel function h, in terms of z = x**2."""
     polynomial = constant(1.0)
-    for coefficient in coefficients[1:]:
-        polynomial = polynomial * x**2 + coefficient
-    return x**ell * fn.sqrt(sum(coefficients) / polynomial)
+    for coefficient in _barrier_coefficients(orbital("barrier_factor", ell, _MAX_ELL))[1:]:
+        polynomial = polynomial * z + coefficient
+    return polynomial
+
+
+def phase_space_factor(s: Operand, m1: Operand, m2: Operand) -> Expression:
+    """2 q / sqrt(`s`) for daughters of the masses `m1` and `m2`. It is imaginary below threshold.
+
+    rho = gw.physics.phase_space_factor(s, 0.494, 0.494)
+    """
+    return 2 * breakup_momentum(s, m1, m2, continued=True) / fn.sqrt(s)
 
 
 def running_width(
@@ -81,3 +97,67 @@ def breit_wigner(s: Operand, mass: Operand, width: Operand) -> Expression:
     if s.kind == width.kind == "real":
         return 1 / fn.complex(mass**2 - s, -mass * width)
     return 1 / (mass**2 - s - 1j * mass * width)
+
+
+def flatte(
+    s: Operand, mass: Operand, channels: Iterable[tuple[Operand, Operand, Operand]]
+) -> Expression:
+    """1 / (`mass`**2 - `s` - i sum(g rho)), for a resonance that couples to several `channels`.
+
+    Each channel is (g, m1, m2): its squared coupling in GeV**2, and its particles' masses.
+    rho is their `phase_space_factor`.
+
+        f0 = gw.physics.flatte(s, 0.965, [(0.165, 0.140, 0.140), (0.695, 0.494, 0.494)])
+    """
+    s, mass = (floating("flatte", value, REAL) for value in (s, mass))
+    widths = fn.add(*(g * phase_space_factor(s, m1, m2) for g, m1, m2 in channels))
+    return 1 / (mass**2 - s - 1j * widths)
+
+
+def gounaris_sakurai(s: Operand, mass: Operand, width: Operand, pion_mass: Operand) -> Expression:
+    """The P wave of two pions at `s`, for a resonance of this `mass` and `width`.
+
+    It is that of Phys. Rev. Lett. 21, 244 (1968), over mass**2, so that its scale is that of
+    `breit_wigner`. Both pions have the `pion_mass`.
+
+        rho = gw.physics.gounaris_sakurai(s, 0.775, 0.149, 0.1396)
+    """
+    s, mass, width, m = (floating("gounaris_sakurai", v, REAL) for v in (s, mass, width, pion_mass))
+    root, q, q0 = fn.sqrt(s), breakup_momentum(s, m, m), fn.sqrt(mass**2 / 4 - m**2)
+
+    def loop(momentum: Expression, energy: Expression) -> Expression:
+        return 2 / math.pi * momentum / energy * fn.log((energy + 2 * momentum) / (2 * m))
+
+    at_mass = loop(q0, mass)
+    derivative = at_mass * (1 / (8 * q0**2) - 1 / (2 * mass**2)) + 1 / (2 * math.pi * mass**2)
+    scale = width * mass**2 / q0**3
+    shift = scale * (q**2 * (loop(q, root) - at_mass) + (mass**2 - s) * q0**2 * derivative)
+    # This makes the result 1 / mass**2 where s is 0.
+    d = 3 * m**2 * mass * at_mass / (2 * q0**3) + mass / (2 * math.pi * q0) * (1 - 2 * m**2 / q0**2)
+    return (1 + d * width / mass) / fn.complex(mass**2 - s + shift, -scale * q**3 / root)
+
+
+def lass(
+    s: Operand,
+    mass: Operand,
+    width: Operand,
+    m1: Operand,
+    m2: Operand,
+    scattering_length: Operand,
+    effective_range: Operand,
+) -> Expression:
+    """The LASS S wave at `s`: sqrt(s) / q sin(delta) exp(i delta), which is unitary.
+
+    delta is the phase of a resonance of this `mass` and `width`, plus one whose cotangent is
+    1 / (`scattering_length` q) + `effective_range` q / 2. q is the momentum of `m1` and `m2`.
+
+        k_pi = gw.physics.lass(s, 1.425, 0.27, 0.494, 0.140, 2.07, 3.32)
+    """
+    s, mass, width, a, r = (
+        floating("lass", value, REAL)
+        for value in (s, mass, width, scattering_length, effective_range)
+    )
+    q, q0 = breakup_momentum(s, m1, m2), breakup_momentum(mass**2, m1, m2)
+    smooth = 1 / fn.complex(1 / a + r * q**2 / 2, -q)
+    resonance = breit_wigner(s, mass, running_width(s, mass, width, m1, m2, 0))
+    return fn.sqrt(s) * smooth + (1 + 2j * q * smooth) * (width * mass**2 / q0) * resonance

@@ -28,7 +28,7 @@ def _doubled(place: str, name: str, value: Spin) -> int:
     )
 
 
-def _spin(place: str, name: str, value: Spin, highest: int = _MAX_SPIN) -> int:
+def checked_spin(place: str, name: str, value: Spin, highest: int = _MAX_SPIN) -> int:
     twice = _doubled(place, name, value)
     if not 0 <= twice <= 2 * highest:
         raise InvalidArgumentError(f"{place}: {name} must be from 0 to {highest} but is {value}")
@@ -37,13 +37,13 @@ def _spin(place: str, name: str, value: Spin, highest: int = _MAX_SPIN) -> int:
 
 def orbital(place: str, ell: Spin, highest: int = _MAX_SPIN) -> int:
     """Checks an orbital angular momentum, and returns it undoubled."""
-    whole, half = divmod(_spin(place, "ell", ell, highest), 2)
+    whole, half = divmod(checked_spin(place, "ell", ell, highest), 2)
     if half:
         raise InvalidArgumentError(f"{place}: ell must be a whole number but is {ell}")
     return whole
 
 
-def _projection(place: str, name: str, value: Spin, twice_spin: int) -> int:
+def checked_projection(place: str, name: str, value: Spin, twice_spin: int) -> int:
     twice = _doubled(place, name, value)
     if abs(twice) > twice_spin or (twice_spin - twice) % 2:
         spin = Fraction(twice_spin, 2)
@@ -82,8 +82,8 @@ def _phase(angle: Expression) -> Expression:
 
 
 def _indices(place: str, j: Spin, m: Spin, n: Spin) -> tuple[int, int, int]:
-    twice = _spin(place, "j", j)
-    return twice, _projection(place, "m", m, twice), _projection(place, "n", n, twice)
+    twice = checked_spin(place, "j", j)
+    return twice, checked_projection(place, "m", m, twice), checked_projection(place, "n", n, twice)
 
 
 def wigner_d(j: Spin, m: Spin, n: Spin, beta: Operand) -> Expression:
@@ -105,7 +105,7 @@ def spherical_harmonic(ell: Spin, m: Spin, theta: Operand, phi: Operand) -> Expr
     """Orthonormal on the sphere, with the Condon-Shortley phase. It takes theta, not its cosine."""
     place = "spherical_harmonic"
     twice = 2 * orbital(place, ell)
-    twice_m = _projection(place, "m", m, twice)
+    twice_m = checked_projection(place, "m", m, twice)
     polar, azimuth = (floating(place, angle, REAL) for angle in (theta, phi))
     scale = math.sqrt((twice + 1) / (4 * math.pi))
     return scale * _small_d(twice, twice_m, 0, polar) * _phase(twice_m / 2 * azimuth)
@@ -114,7 +114,11 @@ def spherical_harmonic(ell: Spin, m: Spin, theta: Operand, phi: Operand) -> Expr
 def clebsch_gordan(j1: Spin, m1: Spin, j2: Spin, m2: Spin, j: Spin, m: Spin) -> float:
     """<j1 m1, j2 m2 | j m>, as a number. It is 0 where a selection rule forbids it."""
     place = "clebsch_gordan"
-    a, b, c = _spin(place, "j1", j1), _spin(place, "j2", j2), _spin(place, "j", j)
+    a, b, c = (
+        checked_spin(place, "j1", j1),
+        checked_spin(place, "j2", j2),
+        checked_spin(place, "j", j),
+    )
     x, y, z = _doubled(place, "m1", m1), _doubled(place, "m2", m2), _doubled(place, "m", m)
     counts = (a + b - c, a - b + c, b + c - a, a + x, a - x, b + y, b - y, c + z, c - z)
     if x + y != z or any(count < 0 or count % 2 for count in counts):

@@ -17,17 +17,17 @@ _ROUNDING = 1e-6
 _Space: TypeAlias = tuple[Expression, Expression, Expression]
 
 
-def _dot(a: _Space, b: _Space) -> Expression:
+def dot(a: _Space, b: _Space) -> Expression:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-def _cross(a: _Space, b: _Space) -> _Space:
+def cross(a: _Space, b: _Space) -> _Space:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 def _length(a: _Space) -> Expression:
     # A root's derivative is infinite at 0, which would spoil an event that lies on an axis.
-    square = _dot(a, a)
+    square = dot(a, a)
     return fn.where(square == 0, 0.0, fn.sqrt(square))
 
 
@@ -40,11 +40,11 @@ class Angles:
     phi: Expression
 
 
-def _angles(p: _Space, z: _Space, y: _Space) -> Angles:
+def angles_of(p: _Space, z: _Space, y: _Space) -> Angles:
     """`y` is at right angles to `z`. Neither need be of unit length."""
     lengths = _length(p) * _length(z)
-    cosine, sine = _dot(p, z) / lengths, _length(_cross(p, z)) / lengths
-    along_x, along_y = _dot(p, _cross(y, z)), _dot(p, y) * _length(z)
+    cosine, sine = dot(p, z) / lengths, _length(cross(p, z)) / lengths
+    along_x, along_y = dot(p, cross(y, z)), dot(p, y) * _length(z)
     return Angles(
         theta=fn.atan2(sine, cosine),  # acos would lose half the digits near the axis.
         cos_theta=fn.max(fn.min(cosine, 1), -1),
@@ -76,7 +76,7 @@ class FourVector:
         return self.px, self.py, self.pz
 
     def __add__(self, other: FourVector) -> FourVector:
-        _check("+", operand=other)
+        check_vectors("+", operand=other)
         return FourVector(
             self.e + other.e, self.px + other.px, self.py + other.py, self.pz + other.pz
         )
@@ -85,13 +85,13 @@ class FourVector:
         return FourVector(-self.e, -self.px, -self.py, -self.pz)
 
     def __sub__(self, other: FourVector) -> FourVector:
-        _check("-", operand=other)
+        check_vectors("-", operand=other)
         return self + -other
 
     def dot(self, other: FourVector) -> Expression:
         """The Minkowski product."""
-        _check("dot", operand=other)
-        return self.e * other.e - _dot(self._space, other._space)
+        check_vectors("dot", operand=other)
+        return self.e * other.e - dot(self._space, other._space)
 
     @property
     def mass_squared(self) -> Expression:
@@ -113,11 +113,11 @@ class FourVector:
     @property
     def angles(self) -> Angles:
         """The direction of (px, py, pz), on the axes that they are given on."""
-        return _angles(self._space, FourVector(0, 0, 0, 1)._space, FourVector(0, 0, 1, 0)._space)
+        return angles_of(self._space, FourVector(0, 0, 0, 1)._space, FourVector(0, 0, 1, 0)._space)
 
     def in_rest_frame_of(self, frame: FourVector) -> FourVector:
         """This vector after the pure boost that brings `frame` to rest."""
-        _check("in_rest_frame_of", frame=frame)
+        check_vectors("in_rest_frame_of", frame=frame)
         # Written with no division by the velocity, so that a frame at rest is no special case.
         mass = fn.where(frame.e > 0, fn.sqrt(frame.mass_squared), math.nan)
         energy = self.dot(frame) / mass
@@ -127,7 +127,7 @@ class FourVector:
         )
 
 
-def _check(place: str, **vectors: object) -> None:
+def check_vectors(place: str, **vectors: object) -> None:
     for name, value in vectors.items():
         if not isinstance(value, FourVector):
             raise InvalidArgumentError(
@@ -136,7 +136,7 @@ def _check(place: str, **vectors: object) -> None:
 
 
 def _in_parent_frame(place: str, parent: FourVector, **vectors: FourVector) -> list[_Space]:
-    _check(place, parent=parent, **vectors)
+    check_vectors(place, parent=parent, **vectors)
     return [vector.in_rest_frame_of(parent)._space for vector in vectors.values()]
 
 
@@ -147,7 +147,7 @@ def helicity_angles(
     p, b, r = _in_parent_frame(
         "helicity_angles", parent, daughter=daughter, beam=beam, recoil=recoil
     )
-    return _angles(p, z=(-r[0], -r[1], -r[2]), y=_cross(r, b))
+    return angles_of(p, z=(-r[0], -r[1], -r[2]), y=cross(r, b))
 
 
 def gottfried_jackson_angles(
@@ -157,7 +157,7 @@ def gottfried_jackson_angles(
     p, b, r = _in_parent_frame(
         "gottfried_jackson_angles", parent, daughter=daughter, beam=beam, recoil=recoil
     )
-    return _angles(p, z=b, y=_cross(r, b))
+    return angles_of(p, z=b, y=cross(r, b))
 
 
 def polar_angle(cos_theta: Operand) -> Expression:

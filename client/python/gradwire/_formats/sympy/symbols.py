@@ -17,6 +17,10 @@ def _is_momentum(node: Any) -> bool:
     return type(node).__name__ == "ArraySymbol"
 
 
+def _is_label(index: Any) -> bool:
+    return type(index).__name__ == "Str" or bool(index.is_number)
+
+
 class Symbols:
     """Symbols are known by name, so that a string can stand for one."""
 
@@ -24,6 +28,7 @@ class Symbols:
         self._sympy = sympy
         self._given: dict[str, tuple[str, Any]] = {}  # The role and the value, by name.
         self._free: set[str] | None = None
+        self._held: set[str] = set()
         self._met: dict[str, tuple[Any, Any]] = {}  # The symbol and its meaning, by name.
 
     def is_one(self, node: Any) -> bool:
@@ -54,6 +59,10 @@ class Symbols:
         if unknown := self._free.difference(known):
             raise unknown_name("parameter", min(unknown), known)
 
+    def hold(self, keys: Iterable[Any]) -> None:
+        """These parameters are fixed, unless they are named as free."""
+        self._held.update(map(str, keys))
+
     def check_met(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self._met:
@@ -61,8 +70,8 @@ class Symbols:
 
     def meaning(self, node: Any) -> Any:
         """A `Value`, or the SymPy expression that defines the symbol."""
-        if isinstance(node, self._sympy.Indexed) and not all(i.is_number for i in node.indices):
-            raise InvalidArgumentError(f"the indices of {node.base} must be numbers")
+        if isinstance(node, self._sympy.Indexed) and not all(map(_is_label, node.indices)):
+            raise InvalidArgumentError(f"the indices of {node.base} must be numbers or names")
         name = str(node)
         if name not in self._met:
             self._met[name] = node, self._first_meaning(node, name)
@@ -112,7 +121,7 @@ class Symbols:
     def _of_number(self, role: str, name: str, number: complex) -> Expression:
         if role == "variable":
             return fn.add(number)
-        fixed = self._free is not None and name not in self._free
+        fixed = name in self._held if self._free is None else name not in self._free
         if isinstance(number, float):
             return parameter(name, number, fixed=fixed)
         for part in (f"{name}_re", f"{name}_im"):

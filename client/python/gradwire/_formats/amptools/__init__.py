@@ -1,0 +1,1 @@
+"""Configurations of AmpTools, and the amplitudes that GlueX uses in them."""

@@ -1,0 +1,1 @@
+"""The amplitude-serialization format of three-body models."""
