@@ -87,7 +87,7 @@ def test_spike_is_never_the_best(client):
 def test_bootstrap_says_what_may_spoil_its_errors(client):
     # A replica with no event on one side has no minimum.
     lopsided = client.likelihood(1 + mean * x, client.upload({"x": [-1.0, 1.0, 1.0]}))
-    assert "replicas did not converge" in gw.fit_many(lopsided, bootstrap=30, seed=1).best.notes[0]
+    assert "samples did not converge" in gw.fit_many(lopsided, bootstrap=30, seed=1).best.notes[0]
     root = gw.parameter("root", 10.0)
     by_hand = client.likelihood(root**2 * x, client.upload({"x": np.ones(400)})) + root**2
     assert gw.fit_many(by_hand).best.notes == ()

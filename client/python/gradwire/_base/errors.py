@@ -13,60 +13,137 @@ from gradwire.v1 import error_pb2
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A fault that the server found in a kernel."""
+    """A fault that the server found in a kernel.
 
-    code: str  # Such as "KIND_MISMATCH": see error.proto. A newer server may send others.
-    value: int | None  # The index of the value at fault, if one is.
+    Attributes:
+        code: A name from error.proto, such as "KIND_MISMATCH". A newer server may send others.
+        value: The index of the value at fault, or None.
+        message: What is wrong, in words.
+
+    Examples:
+        >>> try:
+        ...     client.compile(model)
+        ... except gw.Error as error:
+        ...     print([fault.message for fault in error.diagnostics])
+    """
+
+    code: str
+    value: int | None
     message: str
 
 
 class Error(Exception):
-    """The base of all our errors. One that the client finds has the code a server would give."""
+    """The base of all gradwire's errors.
+
+    Attributes:
+        code: The gRPC status. An error that the client finds has the one that a server would give.
+        diagnostics: The faults in a kernel that was refused.
+        request_id: The name of the call in the log of the server that refused it.
+
+    Examples:
+        >>> try:
+        ...     result = gw.fit(nll)
+        ... except gw.Error as error:
+        ...     print(error.code, error)
+    """
 
     code: grpc.StatusCode = grpc.StatusCode.INTERNAL
     diagnostics: tuple[Diagnostic, ...] = ()
-    request_id: str | None = None  # Names the call in the log of the server that refused it.
+    request_id: str | None = None
 
 
 class InvalidArgumentError(Error):
-    """A mistake in a model, in data or in a point."""
+    """A mistake in a model, in data or in a point, or the use of something that was closed.
+
+    Examples:
+        >>> try:
+        ...     model.fix("sigam")
+        ... except gw.InvalidArgumentError as error:
+        ...     print(error)  # Lists the nearest names.
+    """
 
     code = grpc.StatusCode.INVALID_ARGUMENT
 
 
 class ResourceExhaustedError(Error):
-    """A request is past one of the server's limits, or the server stayed too busy or too full."""
+    """A request is past one of the server's limits, or the server stayed too busy or too full.
+
+    Attributes:
+        waiting_may_help: Whether the request would fit once others have ended or let go.
+
+    Examples:
+        >>> try:
+        ...     data = client.upload({"m": masses})
+        ... except gw.ResourceExhaustedError as error:
+        ...     print("Try later" if error.waiting_may_help else error)
+    """
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
     waiting_may_help: bool = False
 
 
 class UnavailableError(Error):
-    """The server cannot be started or reached."""
+    """The server cannot be started or reached.
+
+    Examples:
+        >>> try:
+        ...     client = gw.connect(address)
+        ... except gw.UnavailableError:
+        ...     client = gw.local()
+    """
 
     code = grpc.StatusCode.UNAVAILABLE
 
 
 class AuthenticationError(UnavailableError):
-    """The server refuses this client's token, or this client does not trust the server."""
+    """The server refuses this client's token, or this client does not trust the server.
+
+    Examples:
+        >>> try:
+        ...     client = gw.connect(address)
+        ... except gw.AuthenticationError:
+        ...     print("Ask the server's operator for a new token")
+    """
 
     code = grpc.StatusCode.UNAUTHENTICATED
 
 
 class DeadlineExceededError(UnavailableError):
-    """There was no answer within a `gw.deadline`."""
+    """There was no answer within a `gw.deadline`.
+
+    Examples:
+        >>> try:
+        ...     with gw.deadline(30):
+        ...         result = gw.fit(nll)
+        ... except gw.DeadlineExceededError:
+        ...     result = None
+    """
 
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 class LoadBalancerError(UnavailableError):
-    """Something between this client and the servers sends its calls to different ones."""
+    """Something between this client and the servers sends its calls to different ones.
+
+    Examples:
+        >>> try:
+        ...     result = gw.fit(nll)
+        ... except gw.LoadBalancerError:
+        ...     print("Connect to a list of the replicas themselves")
+    """
 
     code = grpc.StatusCode.FAILED_PRECONDITION
 
 
 class DataChangedError(Error):
-    """A dataset had to be sent again, and its arrays no longer hold what was uploaded."""
+    """A dataset had to be sent again, and its arrays or files no longer hold what was uploaded.
+
+    Examples:
+        >>> try:
+        ...     result.profile("mean")
+        ... except gw.DataChangedError:
+        ...     print("Upload the events and fit again")
+    """
 
     code = grpc.StatusCode.DATA_LOSS
 
@@ -98,8 +175,8 @@ def detail_of(failure: grpc.RpcError) -> error_pb2.ErrorDetail:
         if entry.key == "gradwire-error-bin":
             return error_pb2.ErrorDetail.FromString(entry.value)
     # A server's gRPC resets calls with HTTP/2's ENHANCE_YOUR_CALM while its buffers are full.
-    crowded = "RST_STREAM with error code 11" in (failure.details() or "")
-    return error_pb2.ErrorDetail(waiting_may_help=crowded, too_many_calls=crowded)
+    buffers_full = "RST_STREAM with error code 11" in (failure.details() or "")
+    return error_pb2.ErrorDetail(waiting_may_help=buffers_full, too_many_calls=buffers_full)
 
 
 def waiting_may_help(failure: grpc.RpcError) -> bool:

@@ -7,7 +7,14 @@ from gradwire._base.errors import Error
 
 
 class MissingPackageError(Error, ImportError):
-    """An optional package is needed and is not installed."""
+    """An optional package is needed and is not installed. The message names the extra that has it.
+
+    Examples:
+        >>> try:
+        ...     result.projection().save("fit.png")
+        ... except gw.MissingPackageError as error:
+        ...     print(error)
+    """
 
 
 def require(module: str, purpose: str, extra: str) -> Any:

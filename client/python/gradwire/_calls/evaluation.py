@@ -37,13 +37,28 @@ _FEWEST_ROWS = 4096  # Of a lane, when a batch is cut up.
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Results for consecutive events. Many points add a leading axis to all but `first_row`."""
+    """A kernel's results for consecutive events.
 
-    values: Any  # One an event. For a cache kernel, a dict of such arrays by output name.
-    gradients: Any  # Events by free parameters. None unless asked for.
-    invalid_count: Any  # How many events have a value or derivative that is not finite.
-    first_invalid_row: Any  # The first's row as uploaded. None if there is none, or -1 in an array.
-    first_row: int  # Of the first event here. Rows are counted from the start of a stream.
+    With many points, all but `first_row` have a leading axis for them.
+
+    Attributes:
+        values: One for each event. For a cache kernel, a dict of such arrays by name.
+        gradients: An array of events by free parameters, or None if it was not asked for.
+        invalid_count: How many events have a value or a derivative that is not finite.
+        first_invalid_row: The row of the first of those, as uploaded. If there is none, it is None,
+            or -1 in the array for many points.
+        first_row: The place of these events in a stream.
+
+    Examples:
+        >>> found = kernel.evaluate(data, gradient=True)
+        >>> print(found.values.max(), found.gradients.shape)
+    """
+
+    values: Any
+    gradients: Any
+    invalid_count: Any
+    first_invalid_row: Any
+    first_row: int
 
 
 class _Lane:

@@ -41,10 +41,10 @@ def generated_id(recipe: service_pb2.Generate) -> str:
 
 
 def derived_id(
-    step: str, source_id: str, kernel_id: str, points: service_pb2.Points, first_row: int = 0
+    kind: str, source_id: str, kernel_id: str, points: service_pb2.Points, first_row: int = 0
 ) -> str:
-    """`step` is the name of its field in a DeriveRequest."""
+    """`kind` is the name of its field in a DeriveRequest."""
     source_id += f"@{first_row}" if first_row else ""
-    names = _text(f"gradwire.{step}.v1") + _text(source_id) + _text(kernel_id)
+    names = _text(f"gradwire.{kind}.v1") + _text(source_id) + _text(kernel_id)
     values = _reals(points.free_values) + _reals(points.fixed_values)
     return hashlib.sha256(names + values).hexdigest()

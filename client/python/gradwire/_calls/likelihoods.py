@@ -11,7 +11,7 @@ import grpc
 from gradwire._base.errors import Error
 from gradwire._calls.kernels import SentKernel
 from gradwire._calls.shards import Shard
-from gradwire._calls.sum_calls import Term, send_terms
+from gradwire._calls.sum_calls import ShardSum, send_terms
 from gradwire._transport.cluster import Cluster
 from gradwire._transport.connection import Connection
 from gradwire._transport.recovery import Recovery
@@ -70,7 +70,7 @@ class Inputs:
                     f"{message.dataset.id[:12]}, which is no part of the likelihood"
                 )
             message.dataset.CopyFrom(shard.reference)  # Equal shards have holds of their own.
-            terms.append(Term(kernel, shard, message))
+            terms.append(ShardSum(kernel, shard, message))
         return send_terms(self.cluster, terms)
 
 

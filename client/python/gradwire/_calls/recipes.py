@@ -15,7 +15,7 @@ from gradwire._transport.connection import Connection
 from gradwire._transport.recovery import Resendable
 from gradwire.v1 import data_pb2, service_pb2
 
-Step: TypeAlias = Literal["add_columns", "select", "reweight"]
+DerivationKind: TypeAlias = Literal["add_columns", "select", "reweight"]
 
 
 class Derivation:
@@ -23,7 +23,7 @@ class Derivation:
 
     def __init__(
         self,
-        step: Step,
+        kind: DerivationKind,
         source: Recipe,
         kernel: Resendable,
         points: service_pb2.Points,
@@ -31,17 +31,17 @@ class Derivation:
     ) -> None:
         self.source = source
         self.kernel = kernel
-        self.id: str = derived_id(step, source.id, kernel.id, points, first_row)
-        self._step, self._points, self._first_row = step, points, first_row
+        self.id: str = derived_id(kind, source.id, kernel.id, points, first_row)
+        self._kind, self._points, self._first_row = kind, points, first_row
 
     def request(
         self, hold: data_pb2.Hold, source_hold: data_pb2.Hold | None = None
     ) -> service_pb2.DeriveRequest:
         source = data_pb2.DatasetReference(id=self.source.id, hold=source_hold)
         request = service_pb2.DeriveRequest(source=source, hold=hold, first_row=self._first_row)
-        step = getattr(request, self._step)
-        step.kernel_id = self.kernel.id
-        step.points.CopyFrom(self._points)
+        wanted = getattr(request, self._kind)
+        wanted.kernel_id = self.kernel.id
+        wanted.points.CopyFrom(self._points)
         return request
 
     def send(self, connection: Connection, hold: data_pb2.Hold) -> data_pb2.DatasetInfo:
@@ -104,26 +104,26 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data
 
     try:
         while True:
-            step = waiting[-1]
+            current = waiting[-1]
             connection.holds.flush()
-            if isinstance(step, Derivation):
-                step.kernel._resend(connection)
+            if isinstance(current, Derivation):
+                current.kernel._resend(connection)
             try:
-                info = step.send(connection, hold if step is recipe else scaffold)
+                info = current.send(connection, hold if current is recipe else scaffold)
             except grpc.RpcError as failure:
                 if (
-                    not isinstance(step, Derivation)
-                    or step.source.id in restored
-                    or step.source.id not in detail_of(failure).missing_dataset_ids
+                    not isinstance(current, Derivation)
+                    or current.source.id in restored
+                    or current.source.id not in detail_of(failure).missing_dataset_ids
                 ):
                     raise
-                waiting.append(step.source)
+                waiting.append(current.source)
                 continue
             for ancestor in list(restored):
                 let_go(ancestor)
             if waiting.pop() is recipe:
                 return info
-            restored.add(step.id)
+            restored.add(current.id)
     finally:
         for ancestor in list(restored):
             let_go(ancestor)

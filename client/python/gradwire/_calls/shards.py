@@ -19,7 +19,7 @@ from gradwire._base.errors import (
 )
 from gradwire._base.progress import progress_bar
 from gradwire._calls.capacity import check_capacity
-from gradwire._calls.recipes import Derivation, Recipe, Step, restore
+from gradwire._calls.recipes import Derivation, DerivationKind, Recipe, restore
 from gradwire._calls.shard_uploads import ShardUpload, shard_ranges
 from gradwire._calls.uploads import ArrayUpload, Content, Upload, checked, new_hold
 from gradwire._transport.cluster import Cluster, View
@@ -216,14 +216,14 @@ class _Deriving(NamedTuple):
 def derive_shards(
     cluster: Cluster,
     sources: Sequence[Shard],
-    step: Step,
+    kind: DerivationKind,
     kernel: Resendable,
     point: service_pb2.Points,
 ) -> list[Shard]:
     """Each is made beside its source."""
     jobs = []
     for source in sources:
-        recipe = Derivation(step, source.recipe, kernel, point, source.first_row)
+        recipe = Derivation(kind, source.recipe, kernel, point, source.first_row)
         jobs.append(
             _Deriving(source, recipe, Shard(cluster, recipe, source.first_row, source.slot))
         )

@@ -70,7 +70,7 @@ class Ask(NamedTuple):
     moments: bool = False
 
 
-class Term:
+class ShardSum:
     """A sum over one shard, which must be asked of the server that has it."""
 
     def __init__(self, kernel: SentKernel | None, shard: Shard, message: service_pb2.Term) -> None:
@@ -117,7 +117,7 @@ def exchange(asks: Sequence[Ask]) -> list[Sum]:
     cluster = asks[0].kernel.cluster
     room = room_on(cluster)
     pieces: list[list[list[Piece]]] = []  # By ask and shard.
-    terms: list[tuple[Term, Piece]] = []
+    terms: list[tuple[ShardSum, Piece]] = []
     for ask in asks:
         pieces.append([[] for _ in ask.shards])
         for shard, own_pieces in zip(ask.shards, pieces[-1], strict=True):
@@ -131,7 +131,9 @@ def exchange(asks: Sequence[Ask]) -> list[Sum]:
     ]
 
 
-def _terms(ask: Ask, shard: Shard, pieces: list[Piece], room: Load) -> Iterator[tuple[Term, Piece]]:
+def _terms(
+    ask: Ask, shard: Shard, pieces: list[Piece], room: Load
+) -> Iterator[tuple[ShardSum, Piece]]:
     """Yields each with the piece that its sums go to, which it adds to `pieces`."""
     side = ask.points.free.shape[1]
     row_bytes = _row_bytes(ask.kernel, ask.derivatives, ask.moments)
@@ -155,19 +157,19 @@ def _terms(ask: Ask, shard: Shard, pieces: list[Piece], room: Load) -> Iterator[
                 moments=ask.moments,
                 matrix_rows=rows if run < side else None,
             )
-            yield Term(ask.kernel, shard, message), pieces[-1]
+            yield ShardSum(ask.kernel, shard, message), pieces[-1]
 
 
-def send_terms(cluster: Cluster, terms: Sequence[Term]) -> list[service_pb2.TermResult]:
+def send_terms(cluster: Cluster, terms: Sequence[ShardSum]) -> list[service_pb2.TermResult]:
     """Returns each term's result, once all have one."""
-    results: dict[Term, service_pb2.TermResult] = {}
+    results: dict[ShardSum, service_pb2.TermResult] = {}
     room = room_on(cluster)
 
-    def pack(waiting: Sequence[Term]) -> tuple[int, service_pb2.SumRequest]:
+    def pack(waiting: Sequence[ShardSum]) -> tuple[int, service_pb2.SumRequest]:
         count = how_many_fit(waiting, room)
         return count, service_pb2.SumRequest(terms=[term.message for term in waiting[:count]])
 
-    def take(_: Connection, sent: Sequence[Term], response: service_pb2.SumResponse) -> None:
+    def take(_: Connection, sent: Sequence[ShardSum], response: service_pb2.SumResponse) -> None:
         asked = [(t.shard.first_row, t.shard.info.row_count, t.load.points) for t in sent]
         found = response.terms[:]
         answered = [(result.first_row, result.row_count, len(result.points)) for result in found]

@@ -18,26 +18,48 @@ from gradwire.v1 import kernel_pb2, service_pb2
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """What a weighted fit needs for its errors.
+    """The sums that a weighted fit needs for its errors.
 
-    With w an event's weight, g is the gradient of its term without that weight: of f, or of log f.
+    Below, w is an event's weight, and g is the gradient of its term without that weight.
+
+    Attributes:
+        weight_squares: The sum of w**2.
+        gradient: The sum of w**2 * g.
+        outer: The sum of w**2 times the outer product of g with itself.
+
+    Examples:
+        >>> kernel.sum(data, log=True, moments=True).moments.outer
     """
 
-    weight_squares: Any  # The sum of w**2.
-    gradient: Any  # The sum of w**2 * g.
-    outer: Any  # The sum of w**2 * outer(g, g).
+    weight_squares: Any
+    gradient: Any
+    outer: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """A weighted sum. With many points, each number or array gains a leading axis for them."""
+    """A weighted sum over a dataset. With many points, each field has a leading axis for them.
 
-    value: Any  # A float, or a complex for a complex root.
-    gradient: Any  # One derivative for each free parameter. None unless asked for or implied.
-    invalid_count: Any  # How many events have a term or derivative that is not finite.
-    first_invalid_row: Any  # The first of them. None if there is none, or -1 in an array.
-    hessian: Any = None  # The second derivatives, exactly symmetric. None unless asked for.
-    moments: Moments | None = None  # None unless asked for.
+    Attributes:
+        value: A float, or a complex number for a complex model.
+        gradient: A derivative for each free parameter, or None if none was asked for.
+        invalid_count: How many events have a term or a derivative that is not finite.
+        first_invalid_row: The row of the first of those. If there is none, it is None, or -1 in the
+            array for many points.
+        hessian: The second derivatives, exactly symmetric, or None if they were not asked for.
+        moments: The `Moments`, or None if they were not asked for.
+
+    Examples:
+        >>> total = kernel.sum(data, gradient=True)
+        >>> print(total.value, total.gradient)
+    """
+
+    value: Any
+    gradient: Any
+    invalid_count: Any
+    first_invalid_row: Any
+    hessian: Any = None
+    moments: Moments | None = None
 
 
 class Piece(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from gradwire._calls.shards import Shard
-from gradwire._calls.sum_calls import Term, send_terms
+from gradwire._calls.sum_calls import ShardSum, send_terms
 from gradwire._transport.cluster import Cluster
 from gradwire.v1 import fit_pb2, service_pb2
 
@@ -24,7 +24,9 @@ def _surveys(
     cluster: Cluster, shards: Sequence[Shard], request: fit_pb2.SurveyRequest
 ) -> list[fit_pb2.Survey]:
     terms = [
-        Term(None, s, service_pb2.Term(dataset=s.reference, first_row=s.first_row, survey=request))
+        ShardSum(
+            None, s, service_pb2.Term(dataset=s.reference, first_row=s.first_row, survey=request)
+        )
         for s in shards
     ]
     return [result.survey for result in send_terms(cluster, terms)]

@@ -27,13 +27,35 @@ _ONE_SIGMA = math.erf(math.sqrt(0.5))
 
 @dataclass(frozen=True, eq=False)
 class Contour:
+    """The edge of the confidence region of two parameters.
+
+    Attributes:
+        names: The two parameters.
+        points: A row for each point, in turn round the minimum. One that was not found is NaN or
+            infinite.
+        best: The fitted values of the two.
+        level: The probability that the region holds the truth.
+
+    Examples:
+        >>> result.contour("ns", "nb", level=0.95).points
+    """
+
     names: tuple[str, str]
-    points: Array  # A row for each, in turn round the minimum. NaN or infinite if none was found.
+    points: Array
     best: tuple[float, float]
-    level: float  # The probability that it holds the truth.
+    level: float
 
     def plot(self, axes: Any = None, **style: Any) -> Any:
-        """Draws on matplotlib's `axes`, or on new ones, and returns them."""
+        """Draws the contour, and returns the axes.
+
+        Args:
+            axes: The matplotlib axes to draw on. By default there is a new figure.
+            **style: Options for matplotlib's `plot`, such as `color` or `label`.
+
+        Examples:
+            >>> axes = result.contour("ns", "nb").plot()
+            >>> result.contour("ns", "nb", level=0.95).plot(axes, linestyle="--")
+        """
         axes = new_figure().subplots() if axes is None else axes
         closed = np.append(self.points, self.points[:1], axis=0)
         axes.plot(*closed.T, **{"color": FIT_COLOUR, "label": f"{self.level:.1%}"} | style)
@@ -44,6 +66,11 @@ class Contour:
         return axes
 
     def save_plot(self, path: str | os.PathLike[str], *, dpi: float = 150) -> None:
+        """Draws the contour into the file `path`, such as a .png or .pdf, at `dpi` dots an inch.
+
+        Examples:
+            >>> result.contour("ns", "nb").save_plot("contour.pdf")
+        """
         save_picture(path, lambda figure: self.plot(figure.subplots()), dpi)
 
 

@@ -1,4 +1,4 @@
-"""The restarts and bootstrap replicas of one likelihood."""
+"""The fits of one likelihood from many starts, and those of its bootstrap samples."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.result import FitResult
 from gradwire._fitting.solutions import Solution, describe, group
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table, Tabular
 from gradwire._handles.dataset import Dataset
 from gradwire._model.expression import Expression, Operand
 from gradwire._model.tags import Components
@@ -28,12 +28,23 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FitSet:
-    """What `gw.fit_many` found for one likelihood. It prints as a table of the best fit."""
+class FitSet(Tabular):
+    """What `gw.fit_many` found for one likelihood. It shows as a table of the best fit.
 
-    results: tuple[FitResult, ...]  # One for each start, in order.
-    replicas: tuple[FitResult, ...] = ()  # In order. Empty if there is no best fit.
-    resampled: str | None = None  # "data", "mc" or "both".
+    Attributes:
+        results: The fit from each start, in order.
+        replicas: The fit of each bootstrap sample, in order. There are none if no start converged.
+        resampled: What those samples vary: "data", "mc" or "both".
+        seed: The seed that repeats the starts and the samples.
+
+    Examples:
+        >>> fits = gw.fit_many(nll, starts=20, bootstrap=50, seed=1)
+        >>> print(fits.best.values, fits.bootstrap_errors)
+    """
+
+    results: tuple[FitResult, ...]
+    replicas: tuple[FitResult, ...] = ()
+    resampled: str | None = None
     seed: int | None = None
     _periods: dict[str, float] = field(default_factory=dict)
 
@@ -53,7 +64,7 @@ class FitSet:
 
     @property
     def bootstrap_values(self) -> Array:
-        """A row for each replica that converged. A periodic parameter stays near its best value."""
+        """A row for each sample whose fit converged. A phase is kept near its best value."""
         names = self.results[0].parameter_names
         rows = np.array([list(r.values.values()) for r in self.replicas if r.converged])
         rows = rows.reshape(-1, len(names))
@@ -65,7 +76,11 @@ class FitSet:
 
     @property
     def bootstrap_covariance(self) -> Array:
-        """NaN with fewer than two replicas, and for what is undetermined or stays at a bound."""
+        """The covariance of `bootstrap_values`.
+
+        It is NaN with fewer than two samples, and for a parameter that is undetermined or stays at
+        a bound.
+        """
         rows = self.bootstrap_values
         if self.best is None or len(rows) < 2:
             return np.full((rows.shape[1],) * 2, math.nan)
@@ -78,27 +93,51 @@ class FitSet:
 
     @property
     def bootstrap_errors(self) -> dict[str, float]:
+        """The standard deviation of each parameter over the bootstrap samples, by name."""
         errors = np.sqrt(self.bootstrap_covariance.diagonal()).tolist()
         return dict(zip(self.results[0].parameter_names, errors, strict=True))
 
     def propagate(
         self, expression: Operand | Mapping[str, Operand], *, client: Client | None = None
     ) -> Any:
-        """As for the best fit, but with errors from the replicas' spread if there are replicas."""
+        """The `Estimate` of a function of the parameters at the best fit.
+
+        The error comes from the bootstrap samples, if there are any. `expression` and `client` are
+        as for `FitResult.propagate`.
+
+        Examples:
+            >>> fits.propagate(ns / (ns + nb))
+        """
         cluster = (client or self._need_best().likelihood)._cluster
         return quantities.propagate(cluster, expression, self._basis)
 
     def fractions(
         self, model: Expression, over: Dataset, components: Components = None
     ) -> Fractions:
-        """As for the best fit, but with errors from the replicas' spread if there are replicas."""
+        """The fit fractions at the best fit.
+
+        The errors come from the bootstrap samples, if there are any. `model`, `over` and
+        `components` are as for `FitResult.fractions`.
+
+        Examples:
+            >>> fits.fractions(model, over=generated)
+        """
         return fractions(model, over, components, self._basis)
 
     def to_json(self) -> str:
+        """The text that `save` writes.
+
+        Examples:
+            >>> json.loads(fits.to_json())["bootstrap_errors"]
+        """
         return storage.to_json(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes versioned JSON, which `gw.load_result` reads."""
+        """Writes all the fits to `path` as JSON, which `gw.load_result` reads.
+
+        Examples:
+            >>> fits.save("fits.json")
+        """
         storage.save(self, path)
 
     def _need_best(self) -> FitResult:
@@ -122,37 +161,25 @@ class FitSet:
             near, resampled = values[: len(probes)], values[len(probes) :]
             with np.errstate(invalid="ignore"):
                 spread = resampled.std(axis=0, ddof=1)
-            # Replicas hardly move along a flat direction, which would pass for a small error.
+            # The samples hardly move along a flat direction, which would pass for a small error.
             unknown = np.isnan(best._propagated(near[:1], gradients)) & bool(best.undetermined)
             return np.where(unknown | quantities.set_by_bounds(near, spread), math.nan, spread)
 
         noise = replace(best._noise, of_parameters=self.resampled == "data")
         return quantities.Basis([*probes, *points], best.parameter_names, errors, noise)
 
-    def _summary(self) -> Iterator[str]:
+    def _contents(self) -> Iterator[str | Table]:
         yield f"{len(self.results)} starts: {_tally(self.results)}"
         if self.best is None:
+            yield "no fit converged; the first:"
+            yield from self.results[0]._contents()
             return
-        if self.replicas:
-            yield f"{len(self.replicas)} replicas of {self.resampled}: {_tally(self.replicas)}"
+        more_errors = {}
+        if samples := self.replicas:
+            yield f"{len(samples)} bootstrap samples of {self.resampled}: {_tally(samples)}"
+            more_errors["bootstrap"] = self.bootstrap_errors
         yield from describe(self._solutions)
-
-    def __repr__(self) -> str:
-        best = self.best
-        if best is None:
-            return "\n".join(
-                [*self._summary(), "no fit converged; the first:", repr(self.results[0])]
-            )
-        if not self.replicas:
-            return "\n".join([*self._summary(), repr(best)])
-        spread = self.bootstrap_errors
-        rows = [
-            [name, f"{value:.8g}", f"{best.errors[name]:.3g}", f"{spread[name]:.3g}"]
-            for name, value in best.values.items()
-        ]
-        rows += ([name, f"{value:.8g}", "fixed", ""] for name, value in best.fixed.items())
-        titles = ["parameter", "value", "error", "bootstrap"]
-        return table([*self._summary(), *best._heading()], titles, rows, best._footnotes())
+        yield from self.best._contents(**more_errors)
 
 
 def lowest_converged(results: Iterable[FitResult]) -> FitResult | None:

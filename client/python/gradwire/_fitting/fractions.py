@@ -13,7 +13,7 @@ parts them. A part that adds outside the square is odd too, and must stay at 1.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -27,7 +27,7 @@ from gradwire._calls.likelihood_calls import Query
 from gradwire._fitting.noise import weighted_sum
 from gradwire._fitting.quantities import Basis, Estimate, evaluate_located, frozen
 from gradwire._fitting.storage import plain
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table, Tabular
 from gradwire._handles.dataset import Dataset, check_usable, with_rows_located
 from gradwire._handles.integrals import integral
 from gradwire._likelihood.likelihood import Likelihood
@@ -42,6 +42,9 @@ from gradwire.v1.service_pb2 import DERIVATIVES_GRADIENT
 
 UNTAGGED = "(untagged)"
 _ROUNDING = 1e-10  # Of a fraction.
+# A longer list is printed from the largest down, and one of interference terms is cut off there,
+# since 88 waves have 3,828.
+_SHORT_LIST = 20
 _SHARES_A_PASS = 200  # For their noise, whose cost grows as the square of this.
 
 Setting: TypeAlias = tuple[int, ...]  # Of the switches.
@@ -49,15 +52,24 @@ Share: TypeAlias = list[tuple[float, Setting]]  # Sums to add, each with its fac
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fractions:
-    """`fractions["a"]` is a component's Estimate, and `fractions["a", "b"]` their interference.
+class Fractions(Tabular):
+    """Fit fractions and interference terms. They show as a table.
 
-    If the components share no part and cover them all, everything here adds up to 1.
+    They add up to 1 if the components share no part and cover the whole model.
+
+    Attributes:
+        components: The `Estimate` of each component's fraction, by name.
+        interference: That of each pair's interference, once. Two that share a part have none.
+        total: That of the model's sum over the dataset.
+
+    Examples:
+        >>> fractions = result.fractions(model, over=generated)
+        >>> print(fractions["signal"], fractions["signal", "background"])
     """
 
     components: dict[str, Estimate]
-    interference: dict[tuple[str, str], Estimate]  # Each pair once, unless they share a part.
-    total: Estimate  # The model's sum over the dataset.
+    interference: dict[tuple[str, str], Estimate]
+    total: Estimate
 
     def __getitem__(self, key: str | tuple[str, str]) -> Estimate:
         if isinstance(key, str):
@@ -70,7 +82,11 @@ class Fractions:
         raise KeyError(key)
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON."""
+        """Every fraction and interference term as plain dicts and lists, for JSON.
+
+        Examples:
+            >>> json.dumps(fractions.to_dict())
+        """
         pairs = [{"between": pair, **e._asdict()} for pair, e in self.interference.items()]
         singles = {name: estimate._asdict() for name, estimate in self.components.items()}
         found: dict[str, Any] = plain(
@@ -78,13 +94,25 @@ class Fractions:
         )
         return found
 
-    def __repr__(self) -> str:
-        pairs = {
-            " with ".join(p): e for p, e in self.interference.items() if abs(e.value) > _ROUNDING
-        }
-        named = [*self.components.items(), *pairs.items()]
-        rows = [[name, f"{e.value:.5f}", f"{e.error:.5f}"] for name, e in named]
-        return table([], ["component", "fraction", "error"], rows)
+    def _contents(self) -> Iterator[str | Table]:
+        singles = _in_order(list(self.components.items()))
+        pairs = [(" with ".join(pair), e) for pair, e in self.interference.items()]
+        pairs = _in_order([(name, e) for name, e in pairs if not abs(e.value) <= _ROUNDING])
+        shown = singles + pairs[:_SHORT_LIST]
+        rows = [[name, f"{e.value:.5f}", f"{e.error:.5f}"] for name, e in shown]
+        yield Table(["component", "fraction", "error"], rows)
+        if rest := [estimate.value for _, estimate in pairs[_SHORT_LIST:]]:
+            yield (
+                f"the other {len(rest):,} interference terms are each within {abs(rest[0]):.5f} of "
+                f"0, and add up to {sum(rest):.5f}; see .interference"
+            )
+            yield f"the {len(singles)} fractions add up to {sum(e.value for _, e in singles):.5f}"
+
+
+def _in_order(rows: list[tuple[str, Estimate]]) -> list[tuple[str, Estimate]]:
+    if len(rows) <= _SHORT_LIST:
+        return rows
+    return sorted(rows, key=lambda row: -abs(row[1].value))
 
 
 class _Sums:
@@ -109,7 +137,7 @@ class _Sums:
         self._places = [self._total._space.place[name] for name in names]
         self._over, self._basis, self._names = over, basis, names
         self._frozen = frozen(numbered, basis.points[0], "@at ")
-        self._jets: dict[Setting, Array] = {}  # Indexed by point, and value and then gradient.
+        self._taken: dict[Setting, Array] = {}  # Indexed by point, and value and then gradient.
 
     def setting(self, on: Collection[int], signs: Sequence[int] | None = None) -> Setting:
         return tuple((signs[k] if signs else 1) * (k in on) for k in range(len(self.tags)))
@@ -128,14 +156,14 @@ class _Sums:
             raise InvalidArgumentError(f"the model has no fractions over this dataset: {cause}")
         assert sums.gradients is not None
         values = np.where(np.isfinite(sums.values), sums.values, np.nan)
-        jets = np.column_stack([values, self._basis.widened(sums.gradients, space)])
-        self._jets.update(
-            zip(settings, jets.reshape(len(settings), len(base.free), -1), strict=True)
+        totals = np.column_stack([values, self._basis.widened(sums.gradients, space)])
+        self._taken.update(
+            zip(settings, totals.reshape(len(settings), len(base.free), -1), strict=True)
         )
 
     def of(self, share: Share) -> Array:
         """Its sums must have been taken."""
-        total: Array = np.sum([factor * self._jets[setting] for factor, setting in share], axis=0)
+        total: Array = np.sum([factor * self._taken[setting] for factor, setting in share], axis=0)
         return total
 
     def noise(self, shares: Sequence[Share], values: Array, gradients: Array) -> Array:

@@ -11,7 +11,16 @@ _LEAST_EXPECTED = 5  # Events in a bin, for its chi-square to be near that of a 
 
 
 class Goodness(NamedTuple):
-    """Pearson's chi-square. The p-value is NaN if no degree of freedom is left."""
+    """How well a projection agrees with the data.
+
+    Attributes:
+        chi2: Pearson's chi-square, with bins merged until each expects five events.
+        ndf: Its degrees of freedom.
+        p_value: The chance of a larger one. It is NaN if no degree of freedom is left.
+
+    Examples:
+        >>> result.projection().goodness.p_value
+    """
 
     chi2: float
     ndf: int

@@ -19,7 +19,13 @@ from gradwire._fitting.storage import RESULT_FORMAT, SET_FORMAT, VERSION
 
 
 def load_result(path: str | os.PathLike[str]) -> Any:
-    """The FitResult, FitSet or ToyStudy that was saved there. It has no likelihood."""
+    """Reads the `FitResult`, `FitSet` or `ToyStudy` that was saved at `path`.
+
+    It has no likelihood, and so no profiles or projections.
+
+    Examples:
+        >>> gw.load_result("fits.json").best.values
+    """
     try:
         whole = json.loads(Path(path).read_bytes())
         if isinstance(whole, dict) and whole.get("format") == toy_study.FORMAT:
@@ -59,12 +65,12 @@ def _migrate(whole: dict[str, Any]) -> None:
 
 
 def _fit_set(fields: dict[str, Any]) -> FitSet:
-    results, replicas = (
+    results, samples = (
         tuple(_result(_typed(item, dict, key)) for item in _typed(fields[key], list, key))
         for key in ("results", "replicas")
     )
     periods = _numbers(fields, "periods")
-    if len({result.parameter_names for result in results + replicas}) != 1 or not results:
+    if len({result.parameter_names for result in results + samples}) != 1 or not results:
         raise ValueError("it needs results, all with the same parameters")
     if not periods.keys() <= results[0].values.keys():
         raise ValueError("'periods' names a parameter that the results lack")
@@ -72,7 +78,7 @@ def _fit_set(fields: dict[str, Any]) -> FitSet:
     seed = fields["seed"]
     if type(seed) is float and seed.is_integer() and seed < 2**53:  # A tool may write 1 as 1.0.
         seed = int(seed)
-    return FitSet(results, replicas, resampled, _typed(seed, int, "seed"), periods)
+    return FitSet(results, samples, resampled, _typed(seed, int, "seed"), periods)
 
 
 def _result(fields: dict[str, Any]) -> FitResult:

@@ -79,12 +79,24 @@ def fit_many(
     progress: bool | None = None,
     client: Client | None = None,
 ) -> FitSet | list[FitSet]:
-    """Fits each likelihood from each start, and then `bootstrap` replicas of it from its best fit.
+    """Fits from many starts, and then fits bootstrap samples from the best of them.
 
-    `starts` is a count, of which all but the first are random, or the points themselves. Replicas
-    `resample` the data, the simulation or both. Returns a FitSet for each likelihood. A fit that
-    fails says why in its own result, and spoils no other. Expressions, `errors` and `client` are
-    as for `gw.fit`.
+    A fit that fails says why in its own result, and the others go on.
+
+    Args:
+        likelihoods: Anything that `gw.fit` takes, which gives a `FitSet`, or a list of those, which
+            gives a list.
+        starts: How many starts to make: one at the start values, and the rest at random. It may
+            also be the points themselves, as an array or a list of dicts.
+        bootstrap: How many bootstrap samples to fit.
+        resample: What those samples vary: the "data", the simulation ("mc") or "both".
+        seed: Fixes the starts and the samples.
+        errors: As for `gw.fit`.
+        progress: Whether to show a bar. By default there is one on a terminal.
+        client: As for `gw.fit`.
+
+    Examples:
+        >>> fits = gw.fit_many(nll, starts=20, bootstrap=50, seed=1)
     """
     one = isinstance(likelihoods, Expression | Mapping) or not isinstance(likelihoods, Iterable)
     _check_options(bootstrap, resample, seed)
@@ -300,7 +312,7 @@ def _doubts(best: FitResult, samples: Sequence[FitResult]) -> Iterator[str]:
     lost = sum(not sample.converged for sample in samples)
     if lost > _MOST_LOST * len(samples):
         yield (
-            f"{lost} of {len(samples)} replicas did not converge, and the bootstrap's errors, "
+            f"{lost} of {len(samples)} samples did not converge, and the bootstrap's errors, "
             "which leave them out, may be too small"
         )
     forms = {part.form for part in best.likelihood._parts}

@@ -21,19 +21,34 @@ from gradwire._fitting.outcomes import Reader, fitter_with_bar
 from gradwire._fitting.result import Errors, FitResult
 from gradwire._fitting.single import fit
 from gradwire._fitting.solutions import AS_LOW, rise
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table, Tabular
 from gradwire._model.leaves import Parameter
 from gradwire.v1 import fit_pb2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile:
+class Profile(Tabular):
+    """The likelihood along one parameter, with the others at their best. It shows as a table.
+
+    Attributes:
+        name: The parameter.
+        values: Its values, rising.
+        delta: The rise of -ln L above the fit, times `scale`. It is NaN where no fit converged.
+        scale: The factor that makes a rise of 0.5 one error, under weights or a simulation's noise.
+        calibrated: Whether a rise of 0.5 is one standard deviation.
+        points: A row of the free parameters for each value.
+
+    Examples:
+        >>> scan = result.profile("mean")
+        >>> plt.plot(scan.values, scan.delta)
+    """
+
     name: str
-    values: Array  # Of the parameter, rising.
-    delta: Array  # `scale` times the rise above the fit. NaN where no fit converged.
-    scale: float  # What makes a rise of 0.5 one error, under weights or a simulation's noise.
-    calibrated: bool  # Whether a rise of 0.5 is one standard deviation.
-    points: Array  # The free parameters at each value.
+    values: Array
+    delta: Array
+    scale: float
+    calibrated: bool
+    points: Array
     _search: _Search
 
     @property
@@ -42,10 +57,14 @@ class Profile:
         return self._search.lower
 
     def interval(self, sigmas: float = 1.0) -> tuple[float, float]:
-        """Where the profile has risen by sigmas**2 / 2 on either side of its lowest minimum.
+        """Where the profile has risen by `sigmas**2 / 2` on either side of its lowest minimum.
 
-        The ends are found by more fits, beyond the scan if need be. One is the parameter's bound if
-        the profile gets there first, infinite if it never rises enough, and NaN if those fits fail.
+        The ends are found by more fits, beyond the scan if need be. An end is the parameter's bound
+        if the profile gets there first, infinite if it never rises enough, and NaN if the fits
+        fail.
+
+        Examples:
+            >>> low, high = scan.interval(sigmas=2)
         """
         if not self.calibrated:
             raise InvalidArgumentError("the profile is not calibrated, so it gives no interval")
@@ -61,9 +80,10 @@ class Profile:
         if self.lower_minimum is not None:
             yield f"note: {self._search.warning()}"
 
-    def __repr__(self) -> str:
-        rows = ([f"{v:.8g}", f"{d:.4f}"] for v, d in zip(self.values, self.delta, strict=True))
-        return table([], [self.name, "delta"], rows, self._footnotes())
+    def _contents(self) -> Iterator[str | Table]:
+        rows = [[f"{v:.8g}", f"{d:.4f}"] for v, d in zip(self.values, self.delta, strict=True)]
+        yield Table([self.name, "delta"], rows)
+        yield from self._footnotes()
 
 
 class _Search:

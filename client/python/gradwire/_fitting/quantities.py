@@ -25,7 +25,11 @@ from gradwire.v1.service_pb2 import DERIVATIVES_GRADIENT, DERIVATIVES_NONE
 
 
 class Estimate(NamedTuple):
-    """A value, and its error, which is NaN if the fit does not determine it."""
+    """A `value` and its `error`, which is NaN if the fit does not determine it.
+
+    Examples:
+        >>> value, error = result.propagate(2.355 * sigma)
+    """
 
     value: float
     error: float

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -17,9 +17,10 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._fitting import quantities, storage
 from gradwire._fitting.fractions import Fractions, fractions
 from gradwire._fitting.noise import Noise
+from gradwire._fitting.parameter_tables import parameter_tables
 from gradwire._fitting.projecting import project
 from gradwire._fitting.projections import Projection
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table, Tabular
 from gradwire._handles.dataset import Dataset
 from gradwire._likelihood.likelihood import Likelihood
 from gradwire._likelihood.traces import LikelihoodTrace
@@ -101,18 +102,35 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FitResult:
-    """It prints as a table. docs/fitting.md explains each status."""
+class FitResult(Tabular):
+    """Where a fit ended, with its errors. It shows as a table.
+
+    Attributes:
+        status: "minimum" for a valid fit. docs/reference/fits.md explains the others.
+        objective: The negative log-likelihood.
+        values: The free parameters, by name.
+        fixed: The fixed parameters, by name.
+        error_method: "hessian", "sandwich" for weighted data, or "none".
+        undetermined: The parameters that a flat direction moves. Their errors are NaN.
+        effective_mc_size: That of the smallest simulation, when weighted by the fit.
+        notes: Every reason to distrust the values or the errors.
+        simulation: "random" if the errors include a simulation's noise, "exact" for a grid, which
+            has none, "mixed" for both, "left out", or None if there is no simulation.
+
+    Examples:
+        >>> result = gw.fit(nll)
+        >>> print(result.valid, result.values["mean"], result.errors["mean"])
+    """
 
     status: Status
-    objective: float  # The negative log-likelihood.
-    values: dict[str, float]  # Of the free parameters.
+    objective: float
+    values: dict[str, float]
     fixed: dict[str, float]
     error_method: Literal["hessian", "sandwich", "none"] = "none"
-    undetermined: tuple[str, ...] = ()  # The parameters that a flat direction moves.
-    effective_mc_size: float | None = None  # Of the smallest simulation, weighted by the fit.
-    notes: tuple[str, ...] = ()  # Reasons to distrust the values or the errors.
-    simulation: Simulation | None = None  # What the errors hold of its noise.
+    undetermined: tuple[str, ...] = ()
+    effective_mc_size: float | None = None
+    notes: tuple[str, ...] = ()
+    simulation: Simulation | None = None
     # Most of many fits are never looked into, so these stay as they came until they are used.
     _errors: Errors | bytes | None = None
     _likelihood: LikelihoodTrace | None = None
@@ -131,6 +149,7 @@ class FitResult:
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
+        """The free parameters, in the order of `values` and `covariance`."""
         return tuple(self.values)
 
     @property
@@ -140,13 +159,14 @@ class FitResult:
 
     @property
     def covariance(self) -> Array:
-        """In the order of `values`. NaN where it is not known."""
+        """The covariance matrix, in the order of `values`. It is NaN where it is not known."""
         if self._decoded is None:
             return np.broadcast_to(math.nan, (len(self.values),) * 2)
         return self._decoded.covariance
 
     @cached_property
     def errors(self) -> dict[str, float]:
+        """The error of each free parameter, by name. It is NaN for one that has none."""
         return dict(zip(self.values, np.sqrt(self.covariance.diagonal()).tolist(), strict=True))
 
     @property
@@ -161,13 +181,14 @@ class FitResult:
 
     @property
     def correlation(self) -> Array:
+        """The correlation matrix, in the order of `values`."""
         errors = np.sqrt(self.covariance.diagonal())
         correlation: Array = self.covariance / np.outer(errors, errors)
         return correlation
 
     @property
     def likelihood(self) -> Likelihood:
-        """The result itself holds no dataset. Those that have gone are sent again when used."""
+        """The likelihood that was fitted. It sends again any dataset that has since gone."""
         if self._likelihood is None:
             raise InvalidArgumentError(
                 "a result that was loaded or unpickled has no likelihood; gw.fit(nll, "
@@ -178,9 +199,15 @@ class FitResult:
     def propagate(
         self, expression: Operand | Mapping[str, Operand], *, client: Client | None = None
     ) -> Any:
-        """An Estimate of a real function of the parameters, or a dict of them for a dict.
+        """The `Estimate` of a function of the parameters, with its error to first order.
 
-        It may hold `gw.integral`. Only a result that was loaded or unpickled needs `client`.
+        Args:
+            expression: A real expression, which may hold `gw.integral`. A dict of them gives a
+                dict.
+            client: The server to use. Only a result that was loaded or unpickled needs it.
+
+        Examples:
+            >>> full_width = result.propagate(2.355 * sigma)
         """
         cluster = (client or self.likelihood)._cluster
         return quantities.propagate(cluster, expression, self._basis)
@@ -188,9 +215,16 @@ class FitResult:
     def fractions(
         self, model: Expression, over: Dataset, components: Components = None
     ) -> Fractions:
-        """Each tagged component's share of the model's sum over a dataset, and their interference.
+        """Each tagged component's share of a model's sum over a dataset, and their interference.
 
-        `components` lists tags, or maps names to the tags that add coherently in each.
+        Args:
+            model: The model, with its components marked by `tagged`.
+            over: The events to sum over. Generated events correct for the acceptance.
+            components: A list of tags, or a dict from names to the tags that add coherently in
+                each. By default each outermost tag is a component.
+
+        Examples:
+            >>> result.fractions(model, over=generated)
         """
         return fractions(model, over, components, self._basis)
 
@@ -202,16 +236,29 @@ class FitResult:
         width: float = 3.0,
         progress: bool | None = None,
     ) -> Profile:
-        """Minimises again at each of `values` of one parameter.
+        """Scans one parameter, and minimises over the others at each of its values.
 
-        A count of values is spread over `width` errors on either side.
+        Args:
+            name: The parameter, which may be a fixed one.
+            values: A list of its values, or how many to take.
+            width: How many errors to go on either side, if `values` is a count.
+            progress: Whether to show a bar. By default there is one on a terminal.
+
+        Examples:
+            >>> scan = result.profile("mean", 11, width=2)
         """
         from gradwire._fitting.profile import profile  # It imports this file.
 
         return profile(self, name, values, width, progress)
 
     def interval(self, name: str, sigmas: float = 1.0) -> tuple[float, float]:
-        """Where the profile of a free parameter has risen by sigmas**2 / 2, as MINOS finds it."""
+        """The interval of the free parameter `name`, as MINOS finds it.
+
+        Its ends are where the profile has risen by `sigmas**2 / 2`.
+
+        Examples:
+            >>> low, high = result.interval("ns", sigmas=2)
+        """
         from gradwire._fitting.profile import interval
 
         return interval(self, name, sigmas)
@@ -228,8 +275,17 @@ class FitResult:
     ) -> Contour:
         """The edge of the confidence region of two parameters, with the others at their best.
 
-        It holds the truth with the probability `level`, by default 0.683. With `sigmas` instead, it
-        is where the profile has risen by sigmas**2 / 2, and so just spans each `interval`.
+        Args:
+            first: The parameter on the horizontal axis.
+            second: The parameter on the vertical axis.
+            level: The probability that the region holds the truth. The default is 0.683.
+            sigmas: In place of a level, asks for the line where the profile has risen by
+                `sigmas**2 / 2`. That just spans each parameter's `interval`.
+            points: How many points to find.
+            progress: Whether to show a bar. By default there is one on a terminal.
+
+        Examples:
+            >>> result.contour("ns", "nb", level=0.95).save_plot("contour.png")
         """
         from gradwire._fitting.contours import contour
 
@@ -245,10 +301,19 @@ class FitResult:
         seed: int | None = None,
         progress: bool | None = None,
     ) -> float:
-        """By how many standard deviations the data favour a value of a parameter above `null`.
+        """By how many standard deviations the data favour a signal. A deficit gives 0.
 
-        The `method` is "asymptotic" or "toys". By default it is toys if events are too few for the
-        formula. `toys` is then how many to make, by default as many as it takes.
+        Args:
+            name: The parameter that measures the signal.
+            null: Its value for no signal.
+            method: "asymptotic" or "toys". By default it is toys if events are too few for the
+                formula.
+            toys: How many toys to make. By default it is as many as it takes, up to a million.
+            seed: Fixes the toys.
+            progress: Whether to show a bar. By default there is one on a terminal.
+
+        Examples:
+            >>> sigmas = result.significance("ns")
         """
         from gradwire._fitting.limits import significance
 
@@ -265,16 +330,35 @@ class FitResult:
         seed: int | None = None,
         progress: bool | None = None,
     ) -> UpperLimit:
-        """The CLs limit on a parameter that is `null` for no signal, and the limits expected then.
+        """The CLs upper limit on a parameter, and the limits that are expected with no signal.
 
-        `method` is as for `significance`. `toys` is how many to make at each value that is tested.
+        Args:
+            name: The parameter that measures the signal.
+            level: The confidence level.
+            null: The parameter's value for no signal.
+            method: "asymptotic" or "toys". By default it is toys if events are too few for the
+                formulae.
+            toys: How many toys to make at each value that is tested.
+            seed: Fixes the toys.
+            progress: Whether to show a bar. By default there is one on a terminal.
+
+        Examples:
+            >>> result.upper_limit("ns", 0.9).observed
         """
         from gradwire._fitting.limits import upper_limit
 
         return upper_limit(self, name, level, null, method, toys, seed, progress)
 
     def sweights(self, yields: Sequence[str], *, sample: int = 0) -> dict[str, Expression]:
-        """The sWeight of an event for each of an extended model's `yields`, for `data.reweight`."""
+        """An expression for each yield's sWeight, by name, to give to `data.reweight`.
+
+        Args:
+            yields: The names of the yields of an extended model, which has a term for each.
+            sample: Which of several added likelihoods to use.
+
+        Examples:
+            >>> signal_only = data.reweight(result.sweights(["ns", "nb"])["ns"])
+        """
         from gradwire._fitting.sweights import sweights
 
         return sweights(self, yields, sample)
@@ -290,7 +374,22 @@ class FitResult:
         components: Components = None,
         label: str | None = None,
     ) -> Projection:
-        """Histograms a variable in the data and under the fit: see docs/plots.md."""
+        """Histograms a variable in the data and under the fit, for a plot.
+
+        Args:
+            expression: A column's name or an expression. The default is the model's one observable.
+            bins: A count of equal bins, or a list of edges. A binned fit keeps its own.
+            range: The ends of a count of bins. The default is the observable's range, or else the
+                span of the data.
+            over: A simulation to use in place of the likelihood's `mc`.
+            sample: Which of several added likelihoods to show.
+            components: The curves to add: a list of tags, or a dict from names to the tags that add
+                coherently in each. The default is one for each outermost tag.
+            label: The text on the horizontal axis.
+
+        Examples:
+            >>> result.projection("m", 40, label="Mass (GeV)").save("mass.png")
+        """
         return project(
             self,
             expression,
@@ -303,10 +402,19 @@ class FitResult:
         )
 
     def to_json(self) -> str:
+        """The text that `save` writes.
+
+        Examples:
+            >>> json.loads(result.to_json())["values"]
+        """
         return storage.to_json(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes versioned JSON, which `gw.load_result` reads."""
+        """Writes the result to `path` as JSON, which `gw.load_result` reads.
+
+        Examples:
+            >>> result.save("fit.json")
+        """
         storage.save(self, path)
 
     @cached_property
@@ -353,10 +461,6 @@ class FitResult:
         known = (drift <= 1e-5 * errors + 1e-12 * np.abs(values[0])) & ~stuck
         return np.where(known & ~quantities.set_by_bounds(values, errors), errors, math.nan)
 
-    def _heading(self) -> Iterable[str]:
-        verdict = "valid minimum" if self.valid else f"NOT a valid minimum ({self.status})"
-        yield f"{verdict}, objective {self.objective:.12g}, {_METHODS[self.error_method]}"
-
     def _footnotes(self) -> Iterable[str]:
         if self.simulation is not None:
             yield _SIMULATIONS[self.simulation]
@@ -374,7 +478,8 @@ class FitResult:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FitResult) and self.to_json() == other.to_json()
 
-    def __repr__(self) -> str:
-        rows = [[name, f"{v:.8g}", f"{self.errors[name]:.3g}"] for name, v in self.values.items()]
-        rows += ([name, f"{value:.8g}", "fixed"] for name, value in self.fixed.items())
-        return table(self._heading(), ["parameter", "value", "error"], rows, self._footnotes())
+    def _contents(self, **more_errors: Mapping[str, float]) -> Iterator[str | Table]:
+        verdict = "valid minimum" if self.valid else f"NOT a valid minimum ({self.status})"
+        yield f"{verdict}, objective {self.objective:.12g}, {_METHODS[self.error_method]}"
+        yield from parameter_tables(self.values, self.fixed, {"error": self.errors, **more_errors})
+        yield from self._footnotes()

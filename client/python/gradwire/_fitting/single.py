@@ -31,14 +31,23 @@ def fit(
     progress: bool | None = None,
     client: Client | None = None,
 ) -> FitResult:
-    """Minimises from `start` or the start values, and raises if that point is invalid.
+    """Finds a minimum of a likelihood, and its errors. The whole fit runs in the server.
 
-    The errors come from the exact Hessian or, if any data are weighted, from the sandwich, and
-    include the noise of the simulation. Weights that could be counts need `errors`: "hessian" takes
-    them for counts, and "sandwich" for the weights of single events.
+    The errors come from the exact Hessian or, if any data are weighted, from the sandwich. They
+    include the noise of the simulation. Check `.valid` on the result.
 
-    Any real expression of parameters and integrals can be fitted too, as if it were -ln L. It goes
-    to the server that has its integrals' datasets, or to `client`, or else to a private one.
+    Args:
+        likelihood: A likelihood, or any real expression of parameters and integrals, which is taken
+            for -ln L.
+        start: A dict by name, or an array. The default is the start values. If the likelihood is
+            invalid there, the error names the event at fault.
+        errors: "hessian" takes the weights for counts, and "sandwich" for the weights of single
+            events. It is needed only if they could be either.
+        progress: Whether to show a bar. By default there is one on a terminal.
+        client: The server for an expression with no integral. By default a private one starts.
+
+    Examples:
+        >>> result = gw.fit(client.likelihood(model, data, extended=True))
     """
     (nll,) = as_likelihoods([likelihood], client, "gw.fit")
     result = _fit_once(nll, start, errors, progress)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._fitting.result import FitResult
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table
 
 # Two fits are of one minimum if their objectives are this close, and each value within this many
 # errors. A fit ends within a tenth of either.
@@ -17,6 +17,7 @@ AS_LOW, _AS_NEAR = 0.01, 0.3
 # A minimum that is less than this above the lowest is within three standard deviations of it.
 _RIVAL = 4.5
 _MOST_SHOWN = 6
+_MOST_COMPARED = 12  # Parameters, in the table of rival solutions.
 _SAME_ANGLE = 0.01  # In radians, for a parameter that is not known to be periodic.
 _ROUNDING = 1e-6  # Of a flat direction.
 
@@ -30,12 +31,15 @@ class Solution:
         self._periods = np.array([periods.get(name, 0) for name in first.values], np.float64)
         self._reach = _reach_of(first)
 
-    def holds(self, fit: FitResult) -> bool:
+    def offsets(self, fit: FitResult) -> Array:
+        """Of its values from those of this minimum, less any whole turns of a phase."""
         offsets = _values_of(fit) - self._values
         periods = np.where(self._periods > 0, self._periods, math.tau)
         turned = offsets - periods * np.round(offsets / periods)
-        offsets = np.where((self._periods > 0) | (np.abs(turned) < _SAME_ANGLE), turned, offsets)
-        reach = self._reach
+        return np.where((self._periods > 0) | (np.abs(turned) < _SAME_ANGLE), turned, offsets)
+
+    def holds(self, fit: FitResult) -> bool:
+        offsets, reach = self.offsets(fit), self._reach
         if fit.undetermined and self.fits[0].undetermined:
             flat = np.vstack([_flat_directions(self.fits[0]), _turns_of(fit)])
             reach = np.maximum(reach, _reach_of(fit))
@@ -69,8 +73,8 @@ def rise(minimum: FitResult, other: FitResult) -> float:
     return (other.objective - minimum.objective) / minimum._unit
 
 
-def describe(solutions: Sequence[Solution]) -> Iterator[str]:
-    """Lines for the printed set."""
+def describe(solutions: Sequence[Solution]) -> Iterator[str | Table]:
+    """What a set of fits shows of its minima."""
     best = solutions[0].fits[0]
     rivals = [s for s in solutions if rise(best, s.fits[0]) < _RIVAL]
     if len(rivals) == 1:
@@ -81,16 +85,29 @@ def describe(solutions: Sequence[Solution]) -> Iterator[str]:
         yield f"{len(solutions[0].fits)} reached the lowest minimum{''.join(gaps)}"
         return
     shown = [solution.fits for solution in rivals[:_MOST_SHOWN]]
+    names = _most_different(solutions[0], [fits[0] for fits in shown])
     rows = [
         ["above the lowest", *(f"{fits[0].objective - best.objective:.3f}" for fits in shown)],
         ["starts", *(str(len(fits)) for fits in shown)],
-        *([name, *(f"{fits[0].values[name]:.5g}" for fits in shown)] for name in best.values),
+        *([name, *(f"{fits[0].values[name]:.5g}" for fits in shown)] for name in names),
     ]
-    heading = (
+    yield (
         f"AMBIGUOUS: {len(rivals)} distinct solutions fit about as well, and the errors describe "
         "only the lowest; see .solutions"
     )
-    yield table([heading], ["solution", *map(str, range(len(shown)))], rows, ["the lowest:"])
+    yield Table(["solution", *map(str, range(len(shown)))], rows)
+    if len(names) < len(best.values):
+        yield f"those are the {len(names)} of {len(best.values)} parameters that differ most"
+    yield "the lowest:"
+
+
+def _most_different(lowest: Solution, rivals: Sequence[FitResult]) -> list[str]:
+    """The parameters that are the most errors from their values at the lowest, in their order."""
+    offsets = np.abs([lowest.offsets(fit) for fit in rivals]).max(axis=0)
+    reach = _reach_of(lowest.fits[0])
+    distances = np.divide(offsets, reach, out=np.zeros_like(offsets), where=reach > 0)
+    chosen = np.argsort(-distances, kind="stable")[:_MOST_COMPARED]
+    return [lowest.fits[0].parameter_names[k] for k in sorted(chosen)]
 
 
 def _values_of(fit: FitResult) -> Array:

@@ -20,7 +20,7 @@ from gradwire._base.printable import printable
 from gradwire._fitting.figures import COLOURS, FIT_COLOUR, LITERAL, new_figure, save_picture
 from gradwire._fitting.result import FitResult, Status
 from gradwire._fitting.storage import plain
-from gradwire._fitting.tables import table
+from gradwire._fitting.tables import Table, Tabular
 from gradwire._handles.dataset import Dataset
 from gradwire._handles.generating import checked_count
 
@@ -43,10 +43,24 @@ class Summary(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ToyStudy:
-    """It prints as a table. Each array has an element for every toy, also for one that failed."""
+class ToyStudy(Tabular):
+    """The fits of many toys. It shows as a table of biases and pulls.
 
-    truth: dict[str, float]  # Of the free parameters. NaN for one that the true model lacks.
+    Each array has an element for every toy, also for one that failed.
+
+    Attributes:
+        truth: The true value of each free parameter. It is NaN for one that the true model lacks.
+        values: An array of fitted values for each free parameter.
+        errors: An array of errors for each free parameter.
+        objectives: The negative log-likelihood at each toy's minimum.
+        seed: The seed that makes the same toys again.
+
+    Examples:
+        >>> study = gw.toys(nll, 200, seed=1)
+        >>> study.pulls["mean"][study.valid].std()
+    """
+
+    truth: dict[str, float]
     values: dict[str, Array]
     errors: dict[str, Array]
     objectives: Array
@@ -60,11 +74,13 @@ class ToyStudy:
 
     @property
     def statuses(self) -> Array:
+        """An array of the status of each toy's fit."""
         statuses: Array = np.array(STATUS_NAMES, object)[self._codes]
         return statuses
 
     @property
     def valid(self) -> Array:
+        """An array of whether each toy's fit is valid."""
         valid: Array = self._codes == STATUS_NAMES.index("minimum")
         return valid
 
@@ -75,6 +91,7 @@ class ToyStudy:
 
     @cached_property
     def summary(self) -> dict[str, Summary]:
+        """For each parameter: `bias`, `bias_error`, `pull_mean`, `pull_width` and `coverage`."""
         summaries = {}
         for name, all_pulls in self.pulls.items():
             residuals, pulls = (v[np.isfinite(v)] for v in (self._residuals(name), all_pulls))
@@ -88,15 +105,31 @@ class ToyStudy:
         return summaries
 
     def data(self, number: int, *, sample: int = 0) -> Dataset:
-        """The events of one sample of a toy, made again."""
+        """Makes the events of toy `number` again. `sample` chooses among added likelihoods.
+
+        Examples:
+            >>> study.data(17).evaluate(m)
+        """
         return self._recipe(number).data(number, sample)
 
     def fit(self, number: int) -> FitResult:
-        """The whole result of a toy's fit, made again, with its covariance and its notes."""
+        """Fits toy `number` again, and returns the whole result, with its covariance and notes.
+
+        Examples:
+            >>> study.fit(17).notes
+        """
         return self._recipe(number).fit(number)
 
     def plot(self, figure: Any = None, names: list[str] | None = None) -> list[Any]:
-        """Draws the pulls of `names`, by default the first twelve. Returns the axes of each."""
+        """Draws each parameter's pulls beside a standard normal curve, and returns the axes.
+
+        Args:
+            figure: The matplotlib figure to draw in. By default there is a new one.
+            names: The parameters to show. The default is the first twelve.
+
+        Examples:
+            >>> study.plot(names=["ns", "mean"])
+        """
         known = [name for name, value in self.truth.items() if not math.isnan(value)]
         shown = known[:_MOST_PANELS] if names is None else names
         if not shown or not set(shown) <= self.truth.keys():
@@ -116,10 +149,19 @@ class ToyStudy:
         return panels
 
     def save_plot(self, path: str | os.PathLike[str], *, dpi: float = 150) -> None:
+        """Draws the pulls into the file `path`, such as a .png or .pdf, at `dpi` dots an inch.
+
+        Examples:
+            >>> study.save_plot("pulls.pdf")
+        """
         save_picture(path, self.plot, dpi)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes versioned JSON, which `gw.load_result` reads."""
+        """Writes the study to `path` as JSON, which `gw.load_result` reads.
+
+        Examples:
+            >>> study.save("toys.json")
+        """
         fields = {
             "format": FORMAT,
             "version": _VERSION,
@@ -164,15 +206,16 @@ class ToyStudy:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_maker": None}
 
-    def __repr__(self) -> str:
-        rows = (
+    def _contents(self) -> Iterator[str | Table]:
+        rows = [
             [name, f"{self.truth[name]:.6g}", f"{s.bias:.3g}", f"{s.bias_error:.2g}"]
             + [f"{number:.3f}" for number in s[2:]]
             for name, s in self.summary.items()
-        )
-        heading = f"{len(self):,} toys of seed {self.seed}, of which {self.valid.sum():,} are valid"
+        ]
+        yield f"{len(self):,} toys of seed {self.seed}, of which {self.valid.sum():,} are valid"
         titles = ["parameter", "truth", "bias", "+-", "pull mean", "pull width", "coverage"]
-        return table([heading], titles, rows, self._footnotes())
+        yield Table(titles, rows)
+        yield from self._footnotes()
 
 
 def _mean_and_width(numbers: Array) -> tuple[float, float]:

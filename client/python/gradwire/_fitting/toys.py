@@ -37,13 +37,21 @@ def toys(
     truth: Likelihood | None = None,
     progress: bool | None = None,
 ) -> ToyStudy:
-    """Generates `count` experiments at `point`, by default the start values, and fits each.
+    """Generates and fits many experiments, in the server.
 
     A toy has as many events as the data, or a Poisson count of the yield if the likelihood is
-    extended, and its own means for the constraints. With `truth`, the events come from the model of
-    that other likelihood, and `point` is one of its own. The same `seed` gives the same toys.
+    extended. It also has its own means for the constraints.
 
-        study = gw.toys(nll, 2000, point=result.point, seed=1)
+    Args:
+        likelihood: The likelihood to fit to each toy.
+        count: How many toys to make.
+        point: The true values. The default is the start values.
+        seed: The same seed gives the same toys.
+        truth: Another likelihood, whose model gives the events. `point` is then one of its own.
+        progress: Whether to show a bar. By default there is one on a terminal.
+
+    Examples:
+        >>> study = gw.toys(nll, 200, point=result.point, seed=1)
     """
     count = checked_count("count", count, 1, MOST_TOYS)
     maker = ToyMaker(likelihood, point, checked_seed(seed), truth)

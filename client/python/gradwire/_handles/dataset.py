@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from gradwire._base.errors import Error, InvalidArgumentError
 from gradwire._calls import surveys
 from gradwire._calls.ids import derived_id
-from gradwire._calls.recipes import Generation, Step
+from gradwire._calls.recipes import DerivationKind, Generation
 from gradwire._calls.shards import Shard, derive_shards, release_shards
 from gradwire._calls.uploads import Upload
 from gradwire._model import leaves
@@ -61,6 +61,10 @@ class Dataset:
 
     The handle refers to the arrays or files that it came from, to send them again if the server
     restarts. Changing them does not change the dataset, but makes that re-send fail.
+
+    Examples:
+        >>> data = client.upload({"m": masses})
+        >>> data.where(m > 5.2).row_count
     """
 
     def __init__(
@@ -89,6 +93,7 @@ class Dataset:
 
     @property
     def row_count(self) -> int:
+        """How many events it has."""
         return self._row_count
 
     @property
@@ -98,10 +103,12 @@ class Dataset:
 
     @property
     def column_names(self) -> tuple[str, ...]:
+        """The names of its columns."""
         return tuple(column.name for column in self._info.columns)
 
     @property
     def weighted(self) -> bool:
+        """Whether its events have weights."""
         return self._info.weighted
 
     @property
@@ -110,7 +117,15 @@ class Dataset:
         return self._weight_sum
 
     def derive(self, columns: Mapping[str, Operand] | Kernel, point: Point = None) -> Dataset:
-        """A new dataset with more columns: a dict of expressions by name, or a cache kernel."""
+        """A new dataset with more columns.
+
+        Args:
+            columns: A dict of expressions by name, or a cache kernel.
+            point: The values of their parameters. The default is the start values.
+
+        Examples:
+            >>> data.derive({"s": m**2})
+        """
         from gradwire._handles.kernel import Kernel
 
         kernel = self._compile(columns) if isinstance(columns, Mapping) else columns
@@ -122,7 +137,15 @@ class Dataset:
         return self._derived("add_columns", kernel, _one_point("derive", kernel, point))
 
     def where(self, condition: Operand, point: Point = None) -> Dataset:
-        """A new dataset of the events that meet `condition`, with their weights and row numbers."""
+        """A new dataset of the events that meet a condition, with their weights and row numbers.
+
+        Args:
+            condition: A bool expression.
+            point: The values of its parameters. The default is the start values.
+
+        Examples:
+            >>> data.where((m > 5.2) & (m < 5.4))
+        """
         condition = as_expression(condition)
         if condition.kind != "bool":
             raise InvalidArgumentError(
@@ -132,10 +155,16 @@ class Dataset:
         return self._derived("select", kernel, _one_point("where", kernel, point))
 
     def split(self, expression: Operand, edges: ArrayLike, point: Point = None) -> list[Dataset]:
-        """A new dataset for each bin of `expression`, whose value must never be NaN.
+        """A list of new datasets, one for each bin of an expression.
 
-        As in numpy.histogram, a bin includes its lower edge, the last includes its upper edge too,
-        and events outside the edges are in no bin.
+        Args:
+            expression: What to bin. Its value must never be NaN.
+            edges: As in numpy.histogram, a bin includes its lower edge, the last includes its upper
+                edge too, and events outside the edges are in no bin.
+            point: The values of the expression's parameters. The default is the start values.
+
+        Examples:
+            >>> low, middle, high = data.split(m, [5.0, 5.2, 5.4, 5.6])
         """
         all_limits = bin_limits(edges)
         kernel = self._compile({"kept": not_outside(expression)})
@@ -163,7 +192,15 @@ class Dataset:
         return bins
 
     def reweight(self, factor: Operand, point: Point = None) -> Dataset:
-        """A new dataset with each weight multiplied by `factor`. A weight of 0 stays 0."""
+        """A new dataset with each weight multiplied by a factor. A weight of 0 stays 0.
+
+        Args:
+            factor: A real expression.
+            point: The values of its parameters. The default is the start values.
+
+        Examples:
+            >>> data.reweight(gw.where(m > 5.4, -0.5, 1.0))
+        """
         if self._nature.counts:
             raise InvalidArgumentError(
                 "counts cannot be reweighted, since their errors would be lost; put the factor in "
@@ -175,26 +212,44 @@ class Dataset:
     def sample(
         self, model: Operand, count: int, *, seed: int | None = None, point: Point = None
     ) -> Dataset:
-        """A new dataset of `count` of these events, each drawn by its weight times the `model`.
+        """Draws a new dataset from these events, which follows a model times their acceptance.
 
-        So it follows the model times the acceptance. It has no weights, and is refused if these
-        events are too few to give that many distinct ones. `point` is by default the start values.
+        It has no weights. It is refused if these events are too few to give enough distinct ones.
+
+        Args:
+            model: Each event is drawn by its weight times this.
+            count: How many events to draw.
+            seed: The same seed gives the same events.
+            point: The values of the model's parameters. The default is the start values.
+
+        Examples:
+            >>> toy = mc.sample(model, 1000, seed=1)
         """
         from gradwire._handles.generating import sample  # That module imports this one.
 
         return sample(self, model, count, seed, point)
 
     def evaluate(self, expression: Operand | Mapping[str, Operand], point: Point = None) -> Any:
-        """An array with each event's value, or a dict of such arrays for a dict of expressions.
+        """An array with each event's value. Values that are not finite are returned as they are.
 
-        Many points add a leading axis. Values that are not finite are returned as they are.
+        Args:
+            expression: What to compute. A dict of expressions gives a dict of arrays.
+            point: The values of its parameters, by default the start values. Many points add a
+                leading axis.
+
+        Examples:
+            >>> intensities = mc.evaluate(model, result.point)
         """
         if isinstance(expression, Mapping):
             return self._compile(expression).evaluate(self, point).values
         return self.evaluate({"value": expression}, point)["value"]
 
     def locate(self, row: int) -> str:
-        """Where to find a row that `gw.row()` or a result names: its file, and its row there."""
+        """Finds a `row` that `gw.row()` or a result names: says its file, and its row there.
+
+        Examples:
+            >>> data.locate(117)  # Such as "row 17 of 'run2.root'".
+        """
         if not isinstance(row, int | np.integer) or not 0 <= row < self._uploaded_row_count:
             raise InvalidArgumentError(
                 f"{self._uploaded_row_count} rows were uploaded, numbered from 0, so there is no "
@@ -203,7 +258,11 @@ class Dataset:
         return self._origin.locate(int(row))
 
     def release(self) -> None:
-        """Gives up this handle's hold. Other handles, and derived datasets, go on working."""
+        """Lets the server free these events. Other handles, and derived datasets, go on working.
+
+        Examples:
+            >>> data.release()
+        """
         self._let_go()
         if self._trace is not None:
             self._trace.released = True
@@ -240,17 +299,17 @@ class Dataset:
         check_usable(self, self._cluster)
         return Kernel(self._cluster, outputs, ())
 
-    def _derived(self, step: Step, kernel: Kernel, points: Points) -> Dataset:
+    def _derived(self, kind: DerivationKind, kernel: Kernel, points: Points) -> Dataset:
         check_usable(self, self._cluster)
         check_columns(self, kernel.column_names)
         point = next(points.messages())
         try:
             # Not `kernel` itself, which would keep the datasets of its integrals held.
-            shards = derive_shards(self._cluster, self._shards, step, kernel._sent, point)
+            shards = derive_shards(self._cluster, self._shards, kind, kernel._sent, point)
         except Error as error:
             locate_rows(error, [self])
             raise
-        new_id = derived_id(step, self.id, kernel.id, point)
+        new_id = derived_id(kind, self.id, kernel.id, point)
         derived = Dataset(self._cluster, shards, self._origin, new_id, self._family)
         derived._uploaded_row_count, derived._nature = self._uploaded_row_count, self._nature
         return derived

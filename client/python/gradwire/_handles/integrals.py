@@ -24,7 +24,13 @@ _PREFIX = "@integral"
 
 
 def integral(expression: Operand, dataset: Dataset) -> Expression:
-    """The sum of w * `expression` over `dataset`: a value that depends on parameters alone."""
+    """The weighted sum of `expression` over `dataset`, as a value that reads only parameters.
+
+    It can stand in a model, as to normalise one component, or in a quantity to propagate.
+
+    Examples:
+        >>> density = peak / gw.integral(peak, mc)
+    """
     check_usable(dataset, getattr(dataset, "_cluster", None))  # type: ignore[arg-type]
     integrand = floating("integral", expression, NUMBER)
     if integrand.kind == "complex":

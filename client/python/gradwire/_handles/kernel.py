@@ -36,13 +36,24 @@ def use_message(summand: Summand | None, gradient: bool, hessian: bool = False) 
 
 @dataclass(frozen=True)
 class GpuFunction:
-    """What one compiled function asks of a GPU."""
+    """What one compiled function asks of a GPU.
+
+    Attributes:
+        name: The function's name.
+        registers: The registers of each thread.
+        stack_bytes: The stack of each thread: spills, local arrays and callees together.
+        shared_bytes: The shared memory of each block.
+        resident_threads: How many threads these leave room for on a multiprocessor.
+
+    Examples:
+        >>> [f.registers for f in kernel.explain(gpu_architecture=90).gpu_functions]
+    """
 
     name: str
-    registers: int  # For each thread.
-    stack_bytes: int  # For each thread: spills, local arrays and callees together.
-    shared_bytes: int  # For each block.
-    resident_threads: int  # How many these leave room for on a multiprocessor.
+    registers: int
+    stack_bytes: int
+    shared_bytes: int
+    resident_threads: int
 
     def __str__(self) -> str:
         return (
@@ -53,12 +64,22 @@ class GpuFunction:
 
 @dataclass(frozen=True)
 class Explanation:
-    """How the server runs a kernel. The texts are for people, and their form may change."""
+    """How the server runs a kernel. The texts are for people, and their form may change.
 
-    listing: str  # The validated kernel, one value a line.
-    plan: str  # What is computed once a dataset, once a point and once an event.
-    source: str  # The LLVM IR or CUDA C++. Empty on the reference backend.
-    gpu_functions: tuple[GpuFunction, ...] = ()  # If a GPU architecture was named.
+    Attributes:
+        listing: The validated kernel, with one value on each line.
+        plan: What is computed once a dataset, once a point and once an event.
+        source: The LLVM IR or CUDA C++. It is empty on the reference backend.
+        gpu_functions: A `GpuFunction` for each function, if a GPU architecture was named.
+
+    Examples:
+        >>> print(kernel.explain(summand="log", gradient=True).plan)
+    """
+
+    listing: str
+    plan: str
+    source: str
+    gpu_functions: tuple[GpuFunction, ...] = ()
 
     def __str__(self) -> str:
         lines = [self.listing.rstrip(), "", self.plan.rstrip(), *map(str, self.gpu_functions)]
@@ -66,10 +87,14 @@ class Explanation:
 
 
 class Kernel:
-    """A model on the server. `Client.compile` makes one. Thread-safe.
+    """A compiled model on the server. Threads may share one.
 
     A point is a dict by name, whose gaps the start values fill, or an array in the order of
     `parameter_names`. A 2-D array is many points, and adds a leading axis to each result.
+
+    Examples:
+        >>> kernel = client.compile(model)
+        >>> kernel.sum(data, {"mean": 5.28}).value
     """
 
     def __init__(
@@ -124,7 +149,16 @@ class Kernel:
     def evaluate(
         self, events: Columns | Dataset, point: Point = None, *, gradient: bool = False
     ) -> Evaluation:
-        """Per-event results for a dict of arrays, or for a dataset on the server."""
+        """Computes each event's value.
+
+        Args:
+            events: A dict of arrays, or a dataset on the server.
+            point: One point or many. The default is the start values.
+            gradient: Whether to compute each event's gradient too.
+
+        Examples:
+            >>> kernel.evaluate({"m": masses}, {"mean": 5.28}).values
+        """
         chain = self._chain(point, gradient)
         with Evaluator(self._sent, chain.points, gradient) as evaluator:
             if isinstance(events, Dataset):
@@ -141,7 +175,17 @@ class Kernel:
     def stream(
         self, batches: Iterable[Columns], point: Point = None, *, gradient: bool = False
     ) -> Generator[Evaluation, None, None]:
-        """Yields one result for each dict of arrays, before it takes the next."""
+        """Evaluates batches of events, and yields each one's results before it takes the next.
+
+        Args:
+            batches: An iterable of dicts of arrays. Each costs a round trip, so make them large.
+            point: One point or many. The default is the start values.
+            gradient: Whether to compute each event's gradient too.
+
+        Examples:
+            >>> for found in kernel.stream({"m": part} for part in np.array_split(masses, 4)):
+            ...     print(found.values.max())
+        """
         if isinstance(batches, Mapping | Dataset) or not isinstance(batches, Iterable):
             raise InvalidArgumentError("stream takes an iterable of dicts; for one, use evaluate")
         chain = self._chain(point, gradient)  # Here, so that a bad point fails at the call.
@@ -164,9 +208,18 @@ class Kernel:
         moments: bool = False,
         log: bool = False,
     ) -> Sum:
-        """The weighted sum over a dataset of the kernel, or of its logarithm.
+        """The weighted sum of the kernel over a dataset.
 
-        `hessian` and `moments` each imply `gradient`. Moments need a gradient of real kind.
+        Args:
+            dataset: The events.
+            point: One point or many. The default is the start values.
+            gradient: Whether to add the first derivatives.
+            hessian: Whether to add the first and second derivatives.
+            moments: Whether to add the first derivatives and their `Moments`. They must be real.
+            log: Whether to sum the kernel's logarithm instead.
+
+        Examples:
+            >>> kernel.sum(data, log=True, gradient=True).gradient
         """
         self._check_derivatives(derivatives_field(gradient, hessian))
         self._check_columns(dataset)
@@ -185,10 +238,17 @@ class Kernel:
         hessian: bool = False,
         gpu_architecture: int = 0,
     ) -> Explanation:
-        """How the server would run this use of the kernel: see `Client.compile`.
+        """Says how the server would run one use of the kernel.
 
-        With `gpu_architecture`, such as 90 for sm_90, it is how the CUDA backend would run it on
-        such a GPU. The server then needs NVRTC, but no GPU.
+        Args:
+            summand: "value" or "log" for a sum of that, or None for each event's results.
+            gradient: Whether the use has first derivatives.
+            hessian: Whether it has second derivatives. Only a sum can.
+            gpu_architecture: Such as 90 for sm_90, to see how the CUDA backend would run it on such
+                a GPU. The server then needs NVRTC, but no GPU.
+
+        Examples:
+            >>> print(kernel.explain(summand="log", gradient=True))
         """
         if not isinstance(gpu_architecture, int) or not 0 <= gpu_architecture < 1000:
             raise InvalidArgumentError(

@@ -28,11 +28,20 @@ def constraint(
     *,
     covariance: ArrayLike | None = None,
 ) -> Expression:
-    """A Gaussian constraint, 0.5 * ((value - mean) / sigma)**2, to add to a likelihood.
+    """A Gaussian constraint, `0.5 * ((value - mean) / sigma)**2`, to add to a likelihood.
 
-    For a list of values, `mean` is a list, and so is `sigma` unless a `covariance` is given. A
-    phase is measured from its mean the short way round: a periodic parameter, one whose bounds are
-    -pi and pi or 0 and 2 pi, `gw.arg`, `gw.atan2`, or a sum or difference of those.
+    A phase is measured from its mean the short way round. A phase is a periodic parameter, one
+    whose bounds are -pi and pi or 0 and 2 pi, `gw.arg`, `gw.atan2`, or a sum or difference of
+    those.
+
+    Args:
+        value: A parameter or an expression of parameters, or a list of them.
+        mean: The measured value, or a list of them.
+        sigma: The error of the measurement, or a list of them.
+        covariance: The covariance matrix of a list of measurements, in place of `sigma`.
+
+    Examples:
+        >>> gw.fit(nll + gw.constraint(sigma, 0.02, 0.001))
     """
     listed = value if isinstance(value, Sequence) else [value]
     values = [floating("constraint", v, REAL) for v in listed]

@@ -51,7 +51,13 @@ def scalar(value: object) -> Scalar:
 
 
 def constant(value: Operand) -> Expression:
-    """A constant of the value's own kind: bool, int, real or complex."""
+    """A constant expression of the kind that `value` has: bool, int, real or complex.
+
+    Plain numbers work in any formula, so this is needed only to call a method on one.
+
+    Examples:
+        >>> reference_wave = gw.constant(1.0).tagged("S")
+    """
     literal = scalar(value)
     if isinstance(literal, bool):
         return Expression("bool_constant", (), "bool", attribute=literal)
@@ -237,10 +243,16 @@ def _operators(rule: _Rule) -> tuple[_Method, _Method]:
 
 
 class Expression(ModelMethods):
-    """An immutable value in a model. Start from `gw.column` and `gw.parameter`."""
+    """A formula of columns and parameters. It never changes: each method returns a new one.
+
+    Build one with Python's operators, and with the functions of gradwire or NumPy.
+
+    Examples:
+        >>> x, mean = gw.column("x"), gw.parameter("mean", 0.0)
+        >>> peak = np.exp(-0.5 * (x - mean) ** 2)
+    """
 
     __slots__ = ("_attribute", "_kind", "_operands", "_operation", "_shape")
-    __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to our reflected operators.
 
     def __init__(
         self,
@@ -265,6 +277,21 @@ class Expression(ModelMethods):
     def shape(self) -> Shape:
         """(n,) for a vector, (rows, columns) for a matrix, and () for the rest."""
         return self._shape
+
+    @property
+    def real(self) -> Expression:
+        """The real part, as from `gw.real` or `np.real`."""
+        return Expression("real", (floating("real", self, NUMBER),), "real")
+
+    @property
+    def imag(self) -> Expression:
+        """The imaginary part, as from `gw.imag` or `np.imag`."""
+        return Expression("imag", (floating("imag", self, NUMBER),), "real")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        from gradwire._model import ufuncs  # It imports this file.
+
+        return ufuncs.apply(ufunc.__name__, method, inputs, options)
 
     __add__, __radd__ = _operators(partial(arithmetic, "add"))
     __sub__, __rsub__ = _operators(partial(arithmetic, "sub"))

@@ -30,10 +30,13 @@ _MOST_DISTRIBUTED = 16  # Terms of a sum that is multiplied out.
 
 
 def normalised(expression: Operand) -> Expression:
-    """An expression divided by its integral over the ranges of its observables.
+    """Divides `expression` by its integral over the ranges of its observables.
 
-    Its plain columns are conditional: it integrates to 1 for each value of those. For example,
-    `gw.normalised(1 + a * m**2)` can be given a yield, beside the shapes of `gw.pdf`.
+    It can then be given a yield, beside the shapes of `gw.pdf`. Its plain columns are conditional:
+    it integrates to 1 for each value of those.
+
+    Examples:
+        >>> background = nb * gw.normalised(1 + gw.parameter("a", 0.1) * m**2)
     """
     value = floating("normalised", expression, REAL)
     if not (observables := observables_of(value)):

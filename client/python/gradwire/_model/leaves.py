@@ -32,7 +32,19 @@ class Input:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter's settings. Only its name and whether it is fixed are part of a kernel."""
+    """A parameter's settings, as they were given to `gw.parameter`.
+
+    Attributes:
+        name: Its name.
+        value: Where it starts, or where it is fixed.
+        bounds: Its lower and upper limits. An open side is infinite.
+        fixed: Whether a fit leaves it alone.
+        periodic: Whether the bounds are one period.
+        start_range: Where random starts are drawn, or None.
+
+    Examples:
+        >>> [p.name for p in model.parameters if not p.fixed]
+    """
 
     name: str
     value: float
@@ -43,7 +55,16 @@ class Parameter:
 
 
 def column(name: str, kind: Kind = "real", *, shape: int | Sequence[int] = ()) -> Expression:
-    """The column `name`. A "vector" takes `shape=n`, and a "matrix" `shape=(rows, columns)`."""
+    """A value that each event has.
+
+    Args:
+        name: The column's name in the data.
+        kind: "real", "complex", "int", "bool", "vector" or "matrix".
+        shape: The length of a vector, or the (rows, columns) of a matrix.
+
+    Examples:
+        >>> energy, charge = gw.column("E"), gw.column("charge", "int")
+    """
     name = check_name("column", name)
     if kind not in get_args(Kind):
         raise InvalidArgumentError(
@@ -61,12 +82,20 @@ def column(name: str, kind: Kind = "real", *, shape: int | Sequence[int] = ()) -
 
 
 def weight() -> Expression:
-    """An event's weight, which is 1 where there are none."""
+    """An event's weight, which is 1 if the dataset has none.
+
+    Examples:
+        >>> data.where(gw.weight() < 0).row_count
+    """
     return column(WEIGHT_COLUMN)
 
 
 def row() -> Expression:
-    """An event's row number in what was uploaded, as an int. Selections keep it."""
+    """An event's row number in what was uploaded, as an int. Selections keep it.
+
+    Examples:
+        >>> data.where(m > 5.5).evaluate(gw.row())
+    """
     return column(ROW_COLUMN, "int")
 
 
@@ -79,10 +108,18 @@ def parameter(
     periodic: bool = False,
     start_range: tuple[float, float] | None = None,
 ) -> Expression:
-    """A real parameter that starts at `value`, or stays there if it is `fixed`.
+    """A real number for a fit to find. Parameters that have the same name are the same parameter.
 
-    `bounds` limit a fit, and None leaves a side open. A `periodic` parameter has one period as its
-    bounds, and a fit may cross them. `start_range` records where random starts should be drawn.
+    Args:
+        name: Its name in points and results.
+        value: Where it starts.
+        bounds: Its (low, high) limits in a fit. None leaves a side open.
+        fixed: Whether it stays at `value`.
+        periodic: Whether the bounds are one period, which a fit may cross.
+        start_range: The (low, high) between which `gw.fit_many` draws its starts.
+
+    Examples:
+        >>> width = gw.parameter("width", 0.1, bounds=(0.01, None))
     """
     place = f"parameter {check_name('parameter', name)!r}"
     if not isinstance(fixed, bool | np.bool_) or not isinstance(periodic, bool | np.bool_):

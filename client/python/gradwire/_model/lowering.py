@@ -26,11 +26,21 @@ _COMPONENTS = {"real": kernel_pb2.COMPONENT_REAL, "imaginary": kernel_pb2.COMPON
 
 @dataclass(frozen=True, eq=False)
 class GradientKernel:
-    """A model that carries its own derivatives. `gw.gradient_kernel` makes one."""
+    """A model that carries its own derivatives. `gw.gradient_kernel` makes one.
+
+    Attributes:
+        root: The model's value.
+        derivatives: One for each free parameter.
+        names: The parameter of each derivative, if they were given by name.
+        component: The part of the root that they differentiate: "real" or "imaginary".
+
+    Examples:
+        >>> client.compile(gw.gradient_kernel(mean * m, [m]))
+    """
 
     root: Expression
     derivatives: tuple[Expression, ...]
-    names: tuple[str, ...] | None  # The parameter of each derivative, if they were given by name.
+    names: tuple[str, ...] | None
     component: str
 
 
@@ -43,10 +53,16 @@ def gradient_kernel(
     *,
     component: Literal["real", "imaginary"] = "real",
 ) -> GradientKernel:
-    """A model whose derivatives the server runs as given.
+    """A model with derivatives of your own, which the server runs as they are given.
 
-    They are real, and differentiate that `component` of `root`. There is one for each free
-    parameter: a dict by name, or a list in order of first appearance.
+    Args:
+        root: The model's value.
+        derivatives: A real expression for each free parameter, as a dict by name, or as a list in
+            order of first appearance.
+        component: The part of `root` that they differentiate.
+
+    Examples:
+        >>> gw.gradient_kernel(gw.exp(mean * m), {"mean": m * gw.exp(mean * m)})
     """
     if component not in _COMPONENTS:
         raise InvalidArgumentError(f"component must be 'real' or 'imaginary' but is {component!r}")

@@ -45,40 +45,71 @@ class ModelMethods:
         return tagging.tags_of(self._root)
 
     def fix(self, /, *names: str | Mapping[str, float], **values: float) -> Expression:
-        """Fixes parameters: those in `names` where they start, the others at the value given."""
+        """A new model with some parameters fixed.
+
+        Args:
+            *names: Parameters to fix where they start, or dicts of values by name.
+            **values: Parameters to fix at these values.
+
+        Examples:
+            >>> model.fix("mean", sigma=0.02)
+        """
         from gradwire._model import settings
 
         return settings.fix(self._root, (*names, values))
 
     def free(self, *names: str) -> Expression:
-        """Frees parameters, to start at the values where they were fixed."""
+        """A new model in which the parameters `names` are free, and start where they were fixed.
+
+        Examples:
+            >>> model.fix(sigma=0.02).free("sigma")
+        """
         from gradwire._model import settings
 
         return settings.free(self._root, names)
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Expression:
-        """Renames parameters, old to new, all at once. Two that get one name become one."""
+        """A new model with parameters renamed, all at once. Two that get one name become one.
+
+        Args:
+            names: A dict from old names to new ones.
+            **more: The same as keywords.
+
+        Examples:
+            >>> model.rename(mean="mass")
+        """
         from gradwire._model import settings
 
         return settings.rename(self._root, ({} if names is None else names, more))
 
     def tagged(self, *tags: str) -> Expression:
-        """The same value, marked as a component that `project` can keep or leave out."""
+        """The same value, marked with `tags` as a component for fit fractions, plots and `project`.
+
+        Examples:
+            >>> model = signal.tagged("signal") + background.tagged("background")
+        """
         from gradwire._model import tags as tagging
 
         return tagging.tagged(self._root, tags)
 
     def project(self, tags: str | Iterable[str]) -> Expression:
-        """Puts zero for each tagged part that has none of `tags`. What is untagged stays.
+        """A new model with zero for each tagged part that has none of `tags`.
 
-        Where one tagged part lies inside another, the outer one decides for all of it.
+        What is untagged stays. Where one tagged part lies inside another, the outer one decides.
+
+        Examples:
+            >>> model.project(["signal"])
         """
         from gradwire._model import tags as tagging
 
         return tagging.project(self._root, tags)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for `gw.load`: JSON if the name ends in .json, and binary if not."""
+        """Writes the model to `path` for `gw.load`: as JSON if that ends in .json, or else binary.
+
+        Examples:
+            >>> model.save("model.gw")
+        """
         from gradwire._formats import model_files
 
         model_files.save(self._root, path)

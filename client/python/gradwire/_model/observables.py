@@ -44,12 +44,19 @@ class Observable(Input):
 
 
 def observable(name: str, low: float | Sequence[Any], high: float | None = None) -> Expression:
-    """The real column `name`, whose values lie from `low` to `high`.
+    """A real column with a range.
 
     A likelihood with no simulation normalises its model over that range, and any likelihood refuses
-    an event outside it. For sidebands, give a list of ranges in place of both ends:
+    an event outside it.
 
-        m = gw.observable("m", [(5.0, 5.2), (5.4, 5.6)])
+    Args:
+        name: The column's name in the data.
+        low: The lower end of the range, or a list of ranges, as for sidebands.
+        high: The upper end. Leave it out after a list.
+
+    Examples:
+        >>> m = gw.observable("m", 5.0, 5.6)
+        >>> sidebands = gw.observable("m", [(5.0, 5.2), (5.4, 5.6)])
     """
     place = f"observable {check_name('column', name)!r}"
     given: Any = low if high is None else [(low, high)]

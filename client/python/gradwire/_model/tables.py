@@ -19,11 +19,16 @@ from gradwire._model.histograms import Histogram, read_histogram, rising
 def histogram(table: Any, *coordinates: Operand, edges: Any = None) -> Expression:
     """The content of the bin that an event lies in, or NaN outside the edges.
 
-    `table` is what `numpy.histogram`, `histogram2d` or `histogramdd` returns, a `hist` or ROOT
-    histogram, or an array with `edges`, which may hold expressions of parameters. There is one of
-    the `coordinates` for each axis. A bin has its lower edge, and the last has both.
+    A bin includes its lower edge, and the last includes both.
 
-        efficiency = gw.histogram(np.histogram2d(xs, ys, 20), x, y)
+    Args:
+        table: What `numpy.histogram`, `histogram2d` or `histogramdd` returns, a `hist` or ROOT
+            histogram, or an array, which may hold expressions of parameters.
+        *coordinates: An expression for each axis.
+        edges: The edges of an array's bins.
+
+    Examples:
+        >>> efficiency = gw.histogram([0.6, 0.8, 0.9], m, edges=[5.0, 5.2, 5.4, 5.6])
     """
     return content(with_axes("the histogram", table, edges, coordinates), coordinates)
 
@@ -65,12 +70,16 @@ def spline(
     *,
     kind: Literal["cubic", "linear"] = "cubic",
 ) -> Expression:
-    """The curve through `values` at the rising `knots`, as a function of `x`, and NaN beyond.
+    """A curve through given points. It is NaN beyond them.
 
-    The values are real or complex: numbers, or expressions of parameters. A "cubic" `kind` is the
-    natural spline, which has no curvature at either end.
+    Args:
+        x: The variable.
+        knots: The places of the points, rising.
+        values: Their heights, real or complex: numbers, or expressions of parameters.
+        kind: "cubic" for the natural spline, which has no curvature at either end, or "linear".
 
-        gw.spline(m, [0, 1, 2, 3], [gw.parameter(f"y{k}", 1.0) for k in range(4)])
+    Examples:
+        >>> gw.spline(m, [5.0, 5.2, 5.4, 5.6], [gw.parameter(f"y{k}", 1.0) for k in range(4)])
     """
     if kind not in ("cubic", "linear"):
         raise InvalidArgumentError(f"spline: kind must be 'cubic' or 'linear' but is {kind!r}")

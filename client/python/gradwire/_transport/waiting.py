@@ -18,10 +18,14 @@ _jitter = random.SystemRandom()
 
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """Gives the calls that this thread makes inside the `with` so many seconds, all together.
+    """Gives the calls that this thread makes inside a `with` so many `seconds`, all together.
 
     After that the server stops their work, and they raise `gw.DeadlineExceededError`. Waits and
     retries count. An inner deadline cannot extend an outer one.
+
+    Examples:
+        >>> with gw.deadline(30):
+        ...     result = gw.fit(nll)
     """
     if not isinstance(seconds, int | float) or not seconds >= 0:
         raise InvalidArgumentError(f"a deadline must be seconds from now but is {seconds!r}")

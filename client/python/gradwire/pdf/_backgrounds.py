@@ -21,7 +21,11 @@ from gradwire.pdf._shape import ROOT_PI, Shape, mean_exponential, polynomial
 
 
 def exponential(x: Expression, slope: Operand) -> Expression:
-    """exp(slope * x), in the observable `x`. The slope may have either sign, or be 0."""
+    """`exp(slope * x)`, in the observable `x`. The `slope` may have either sign, or be 0.
+
+    Examples:
+        >>> gw.pdf.exponential(m, gw.parameter("slope", -1))
+    """
     shape = Shape("exponential", x)
     rate = shape.real("slope", slope)
     # All is measured from the end where it is largest, so nothing overflows.
@@ -38,7 +42,13 @@ def exponential(x: Expression, slope: Operand) -> Expression:
 
 
 def chebyshev(x: Expression, coefficients: Sequence[Operand]) -> Expression:
-    """1 + c1 T1 + c2 T2 + ..., of these `coefficients`, with the range of `x` taken to -1 to 1."""
+    """1 + c1 T1 + c2 T2 + ..., of these `coefficients`, with the range of `x` taken to -1 to 1.
+
+    With no coefficients it is flat.
+
+    Examples:
+        >>> gw.pdf.chebyshev(m, [gw.parameter("c1", 0), gw.parameter("c2", 0)])
+    """
     shape = Shape("chebyshev", x)
     # A flat shape must read its observable too, or nothing would integrate over that.
     given = shape.reals("coefficients", coefficients) or [as_expression(0.0)]
@@ -69,6 +79,9 @@ def bernstein(x: Expression, coefficients: Sequence[Operand]) -> Expression:
 
     Those span the range of `x`. Only the ratios of the coefficients matter, so give one as a
     number. The shape is positive if they all are.
+
+    Examples:
+        >>> gw.pdf.bernstein(m, [1, gw.parameter("b1", 1, bounds=(0, None))])
     """
     shape = Shape("bernstein", x)
     if not (factors := shape.reals("coefficients", coefficients)):
@@ -97,7 +110,13 @@ def _mean_root_exponential(a: Expression) -> Expression:
 
 
 def argus(x: Expression, endpoint: Operand, slope: Operand, power: Operand = 0.5) -> Expression:
-    """x * q**power * exp(slope * q), with q = 1 - (x / endpoint)**2, and 0 beyond the endpoint."""
+    """The ARGUS background in the observable `x`, which is 0 beyond its `endpoint`.
+
+    It is `x * q**power * exp(slope * q)`, with `q = 1 - (x / endpoint)**2`.
+
+    Examples:
+        >>> gw.pdf.argus(m, 5.29, gw.parameter("slope", -20))
+    """
     shape = Shape("argus", x)
     if shape.observable.low < 0:
         raise InvalidArgumentError("pdf.argus: the observable's range must not go below 0")
@@ -121,6 +140,9 @@ def histogram(table: Any, *observables: Expression, edges: Any = None) -> Expres
 
     `table` and `edges` are as for `gw.histogram`, with one of the `observables` for each axis. The
     edges must span their ranges. The contents may be parameters, of which only the ratios matter.
+
+    Examples:
+        >>> gw.pdf.histogram(np.histogram(masses, 30, (5.0, 5.6)), m)
     """
     place = "pdf.histogram"
     xs = [as_observable(place, x) for x in observables]

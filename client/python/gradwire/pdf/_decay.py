@@ -17,13 +17,22 @@ def decay(
     cosine: Operand = 1.0,
     sine: Operand = 0.0,
 ) -> Expression:
-    """exp(-t / lifetime) for a true time above 0, in the observable `t`.
+    """`exp(-t / lifetime)` for a true time above 0, smeared by a Gaussian.
 
-    It is convolved with a Gaussian whose mean is `bias` and whose standard deviation is
-    `resolution`, which may read a column of errors. With a `frequency` w, the decay is first
-    multiplied by 1 + cosine * cos(w t) + sine * sin(w t). These may read a column of tags.
+    Args:
+        t: The observable.
+        lifetime: The mean of the true time, if nothing oscillates.
+        resolution: The Gaussian's standard deviation, which may read a column of errors. With None
+            there is no smearing.
+        bias: The Gaussian's mean.
+        frequency: An angular frequency w. The decay is then multiplied by
+            `1 + cosine * cos(w t) + sine * sin(w t)` before it is smeared.
+        cosine: See `frequency`. It may read a column of flavour tags.
+        sine: Likewise.
 
-        gw.pdf.decay(t, tau, scale * gw.column("dt"), frequency=dm, cosine=tag * dilution)
+    Examples:
+        >>> t = gw.observable("t", -1, 10)
+        >>> gw.pdf.decay(t, gw.parameter("tau", 1.5), resolution=1.1 * gw.column("dt"))
     """
     shape = Shape("decay", t)
     rate = 1 / shape.positive("lifetime", lifetime)

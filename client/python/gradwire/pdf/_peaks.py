@@ -13,7 +13,11 @@ def _bell(z: Expression) -> Expression:
 
 
 def gauss(x: Expression, mean: Operand, sigma: Operand) -> Expression:
-    """A Gaussian in the observable `x`, at `mean`, with the standard deviation `sigma`."""
+    """A Gaussian in the observable `x`, at `mean`, with the standard deviation `sigma`.
+
+    Examples:
+        >>> gw.pdf.gauss(m, 5.28, gw.parameter("sigma", 0.02, bounds=(0.001, 1)))
+    """
     shape = Shape("gauss", x)
     centre, width = shape.real("mean", mean), shape.positive("sigma", sigma)
     return shape.density(
@@ -25,7 +29,11 @@ def gauss(x: Expression, mean: Operand, sigma: Operand) -> Expression:
 def two_sided_gauss(
     x: Expression, mean: Operand, sigma_low: Operand, sigma_high: Operand
 ) -> Expression:
-    """A peak in `x` at `mean`: a Gaussian of `sigma_low` below it, and of `sigma_high` above."""
+    """A peak in `x` at `mean`: a Gaussian of `sigma_low` below it, and of `sigma_high` above.
+
+    Examples:
+        >>> gw.pdf.two_sided_gauss(m, mean, sigma_low=1.5 * sigma, sigma_high=sigma)
+    """
     shape = Shape("two_sided_gauss", x)
     centre = shape.real("mean", mean)
     left, right = shape.positive("sigma_low", sigma_low), shape.positive("sigma_high", sigma_high)
@@ -70,6 +78,9 @@ def crystal_ball(
 
     The lower tail begins `alpha_low` sigmas below the mean, and falls with the power `n_low`. The
     upper one has `alpha_high` and `n_high`. All are positive. Leave out a pair for a Gaussian tail.
+
+    Examples:
+        >>> gw.pdf.crystal_ball(m, mean, sigma, alpha_low=1.5, n_low=3)
     """
     shape = Shape("crystal_ball", x)
     centre, width = shape.real("mean", mean), shape.positive("sigma", sigma)
@@ -106,7 +117,11 @@ def crystal_ball(
 
 
 def breit_wigner(x: Expression, mean: Operand, full_width: Operand) -> Expression:
-    """The non-relativistic 1 / ((x - mean)**2 + full_width**2 / 4), in the observable `x`."""
+    """The non-relativistic `1 / ((x - mean)**2 + full_width**2 / 4)`, in the observable `x`.
+
+    Examples:
+        >>> gw.pdf.breit_wigner(m, mean, full_width=0.05)
+    """
     shape = Shape("breit_wigner", x)
     centre, half = shape.real("mean", mean), shape.positive("full_width", full_width) / 2
 
@@ -117,7 +132,11 @@ def breit_wigner(x: Expression, mean: Operand, full_width: Operand) -> Expressio
 
 
 def voigt(x: Expression, mean: Operand, full_width: Operand, sigma: Operand) -> Expression:
-    """A Breit-Wigner in `x`, of `mean` and `full_width`, convolved with a Gaussian of `sigma`."""
+    """A Breit-Wigner in `x`, of `mean` and `full_width`, convolved with a Gaussian of `sigma`.
+
+    Examples:
+        >>> gw.pdf.voigt(m, mean, full_width=0.05, sigma=sigma)
+    """
     shape = Shape("voigt", x)
     centre, width = shape.real("mean", mean), shape.positive("full_width", full_width, or_zero=True)
     distance, scale = x - centre, ROOT_TWO * shape.positive("sigma", sigma)
@@ -129,13 +148,17 @@ def voigt(x: Expression, mean: Operand, full_width: Operand, sigma: Operand) -> 
 def johnson(
     x: Expression, mean: Operand, width: Operand, gamma: Operand, delta: Operand
 ) -> Expression:
-    """Johnson's S_U in `x`: gamma + delta * asinh((x - mean) / width) is standard normal."""
+    """Johnson's S_U in `x`: `gamma + delta * asinh((x - mean) / width)` is standard normal.
+
+    Examples:
+        >>> gw.pdf.johnson(m, mean, width=sigma, gamma=0.3, delta=1.5)
+    """
     shape = Shape("johnson", x)
     centre, scale = shape.real("mean", mean), shape.positive("width", width)
     skew, tails = shape.real("gamma", gamma), shape.positive("delta", delta)
 
     def normal(at: Expression) -> tuple[Expression, Expression]:
-        """That variable, and the root by which its slope is divided."""
+        """That variable, and the root by which its derivative is divided."""
         u = (at - centre) / scale
         root = f.sqrt(1 + u**2)
         return skew + tails * f.log(f.where(u < 0, 1 / (root - u), root + u)), root
