@@ -1,4 +1,4 @@
-# One server with TLS and tokens. docs/deployment.md says how to make the three secrets.
+# One server with TLS and tokens. docs/operations/deployment.md says how to make the three secrets.
 #
 #   docker compose -f deploy/compose.yaml up
 #   docker compose -f deploy/compose.yaml -f deploy/compose.gpu.yaml up

@@ -1,4 +1,4 @@
-"""Writes the files that docs/tutorial.md analyses: toy events of gamma p -> K K p.
+"""Writes the files that docs/guide/partial-waves.md analyses: toy events of gamma p -> K K p.
 
 Usage: make_kaon_pairs.py [FOLDER]. The pair is a flat S wave and a resonance in the D wave with
 m = 2, and the detector loses kaons that go forward. NumPy does it all, so the fit is a real test.

@@ -7,7 +7,7 @@ import pytest
 
 from raw_service import UNKNOWN_ID, Service, batch, product_kernel, term, upload_header
 
-# Of x = 1, 2: from docs/protocol.md.
+# Of x = 1, 2: from docs/internals/protocol.md.
 ID = "3f7f12537046947b282676338bcfb1fdb1ca16d88fcfd553ddcb89cd0a4a1889"
 EVENTS = {"batch": batch([1, 2])}
 

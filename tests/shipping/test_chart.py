@@ -136,7 +136,7 @@ def test_a_release_that_cannot_name_a_service_is_refused(release, render):
 
 
 def follow_manual(first_words, folder, env=None):
-    manual = (ROOT / "docs/deployment.md").read_text()
+    manual = (ROOT / "docs/operations/deployment.md").read_text()
     (commands,) = re.findall(f"```sh\n({first_words}.*?)```", manual, re.DOTALL)
     run("bash", "-ec", commands, cwd=folder, env=env)
 

@@ -98,7 +98,9 @@ def home():
 def test_image_fits_under_apptainer_with_no_root(buildah, container, home):
     """By the manual's line, but unpacked, since FUSE may be for root alone."""
     run(*buildah, "push", "localhost/gradwire", f"docker-archive:{home}/gradwire.tar:gradwire")
-    (line,) = re.findall("^apptainer .*", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
+    (line,) = re.findall(
+        "^apptainer .*", (ROOT / "docs/operations/deployment.md").read_text(), re.MULTILINE
+    )
     command = line.replace(" run ", " run --unsquash ").replace(":50051", ":0 --exit_with_stdin")
     variables = {"HOME": str(home), "PATH": f"{tools('apptainer', 'apptainer')}:/usr/bin:/bin"}
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": home, "env": variables}

@@ -1,9 +1,6 @@
 """AmpForm's models through gw.from_sympy, against TensorWaves."""
 
-import contextlib
-import io
 import re
-from types import SimpleNamespace
 
 import ampform
 import numpy as np
@@ -15,13 +12,13 @@ from ampform.dynamics import builder as shapes
 from ampform.dynamics import kmatrix, phasespace
 from ampform.kinematics.angles import compute_helicity_angles, compute_wigner_angles
 from ampform.kinematics.lorentz import create_four_momentum_symbols
+from manual_pages import DOCS, follow
 from numpy.testing import assert_allclose
 from qrules.particle import Particle
 from qrules.topology import create_isobar_topologies
 from tensorwaves.data import SympyDataTransformer
 from tensorwaves.estimator import UnbinnedNLL
 from tensorwaves.function.sympy import create_function, create_parametrized_function
-from test_examples import code_blocks
 from test_physics import as_columns, momenta
 
 import gradwire as gw
@@ -33,10 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered:Runtim
 @pytest.fixture(scope="module")
 def page():
     """What the page's code defines, and prints. Its model is slow to make, so tests share it."""
-    names, output = {}, io.StringIO()
-    with contextlib.redirect_stdout(output):
-        exec("\n".join(code_blocks("docs/ampform.md")), names)
-    return SimpleNamespace(**names, output=output.getvalue())
+    return follow(DOCS / "guide/ampform.md")
 
 
 def test_page_finds_the_true_values_and_factorises(page):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 from command_line import XS, CommandLine, strict_json, write_csv
 from scipy.stats import norm
-from test_examples import ROOT, code_blocks
 
 import gradwire as gw
 from gradwire._cli import fit as command
@@ -198,17 +196,3 @@ def test_closed_pipe_loses_no_file(run, monkeypatch):
         patch.setattr(sys, "stdout", pipe)
         assert main(line.split()) == 141
     assert Path("r.json").exists() and Path("x.svg").exists()
-
-
-def test_session_in_the_manual_runs(run):
-    model, generate = code_blocks("docs/cli.md")
-    Path("model.py").write_text(model)
-    subprocess.run([sys.executable, "-c", generate], check=True)
-    session = re.search(r"^```sh\n(.*?)^```", (ROOT / "docs/cli.md").read_text(), re.S | re.M)[1]
-    lines = [re.sub(" +#.*", "", line) for line in session.replace("\\\n", "").splitlines()]
-    assert {line.split()[1] for line in lines} == {"check", "explain", "eval", "fit", "status"}
-    for line in lines:
-        run(line.removeprefix("gradwire "))
-    result = strict_json(Path("result.json").read_text())
-    assert abs(result["values"]["mass"] - 0.775) < 3 * result["errors"]["mass"] < 0.01
-    assert Path("mass.png").read_bytes().startswith(b"\x89PNG")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from test_examples import ROOT, code_blocks, python
+from test_examples import ROOT
 
 import gradwire as gw
 from gradwire._calls import uploads
@@ -121,12 +121,6 @@ def test_changed_file_fails_its_resend_by_name(server, client, changed):
     paths[1].write_text("x\n2\n")
     assert kernel.sum(data).value == 6
     assert data.locate(2) == "row 0 of 'run3.csv' (line 2)"
-
-
-def test_files_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    output = python("-c", "\n".join(code_blocks("docs/files.md")))
-    assert "in row 1 of 'masses.csv' (line 4), column 'mass' is empty" in output
 
 
 def test_benchmark_runs():

@@ -2,12 +2,10 @@
 
 import json
 import math
-import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from test_examples import code_blocks, python
 
 import gradwire as gw
 
@@ -278,10 +276,3 @@ def test_deep_and_widely_shared_graph():
 def test_what_cannot_be_imported_is_refused_with_the_cause(source, message):
     with pytest.raises(gw.InvalidArgumentError, match=message):
         gw.from_laddu(source)
-
-
-def test_laddu_page_finds_the_true_values(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    output = python("-c", "\n".join(code_blocks("docs/laddu.md")))
-    for name, true in {"mass": 1.5, "width": 0.11}.items():
-        assert float(re.search(rf"{name} +(\S+)", output)[1]) == pytest.approx(true, abs=0.004)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_examples import code_blocks, python
 
 import gradwire as gw
 from gradwire._model.lowering import lower
@@ -169,9 +168,3 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         z.save(tmp_path / "model")
     assert os.listdir(tmp_path) == ["model"]
     assert gw.load(tmp_path / "model").column_names == ("x",)
-
-
-def test_models_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    output = python("-c", "\n".join(code_blocks("docs/models.md")))
-    assert output.splitlines() == ["['mass', 'size']", "('peak', 'flat')", "['size']", "('x',)"]

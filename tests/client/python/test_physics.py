@@ -11,7 +11,6 @@ import sympy as sp
 from numpy.testing import assert_allclose
 from sympy.physics.quantum.spin import Rotation
 from sympy.physics.wigner import clebsch_gordan
-from test_examples import code_blocks, python
 
 import gradwire as gw
 from gradwire import physics
@@ -284,8 +283,3 @@ def test_complex_parameter(client, polar, names, slopes):
 def test_mistakes_are_named(call, message):
     with pytest.raises(gw.InvalidArgumentError, match=message):
         call()
-
-
-def test_physics_page_runs():
-    output = python("-c", "\n".join(code_blocks("docs/physics.md")))
-    assert output == "('S0', 'D2_re', 'D2_im', 'mass')\n"

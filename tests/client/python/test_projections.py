@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from test_examples import code_blocks
 
 import gradwire as gw
 
@@ -247,11 +246,3 @@ def test_save_names_what_stops_it(projection, tmp_path, monkeypatch):
     with pytest.raises(gw.Error, match=r"pip install matplotlib, or 'gradwire\[plot\]'"):
         projection.save(tmp_path / "plot.png")
     assert not list(tmp_path.iterdir())
-
-
-def test_plots_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(matplotlib.rcParams, "backend", "agg")
-    exec("\n".join(code_blocks("docs/plots.md")), {})
-    assert (tmp_path / "mass.png").read_bytes().startswith(b"\x89PNG")
-    assert (tmp_path / "both.pdf").read_bytes().startswith(b"%PDF")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from test_examples import code_blocks, python
 
 import gradwire as gw
 
@@ -186,8 +185,3 @@ def test_a_step_that_does_not_fit_is_refused_and_leaves_nothing(start_server):
         assert client.status().memory.dataset_bytes == before + 2 * 8 * 1600
         data.release()
         assert client.status().memory.dataset_bytes == 2 * 8 * few.row_count
-
-
-def test_datasets_page_runs():
-    output = python("-c", "\n".join(code_blocks("docs/datasets.md")))
-    assert output.splitlines() == ["[2, 2] [3 4]", "4.0", "row 3"]

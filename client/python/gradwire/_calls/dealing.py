@@ -1,4 +1,4 @@
-"""Decides which server runs which fits: see docs/replicas.md.
+"""Decides which server runs which fits: see docs/operations/replicas.md.
 
 A fit is a pure function of its request, so where it runs changes no bit. An idle server takes its
 share of the fits whose shards it has. One that has none takes fits of whole datasets, once it has

@@ -1,4 +1,4 @@
-"""Dataset ids, as docs/protocol.md specifies them."""
+"""Dataset ids, as docs/internals/protocol.md specifies them."""
 
 import hashlib
 import struct

@@ -120,5 +120,5 @@ class SentLikelihood:
 
 
 def most_list_entries(cluster: Cluster) -> int:
-    """A little less than a server takes in one request: see docs/protocol.md."""
+    """A little less than a server takes in one request: see docs/internals/protocol.md."""
     return sum(map(cluster.limit, ("values", "parameters", "terms")))

@@ -1,4 +1,4 @@
-"""The pieces of a dataset, and which server has each: see docs/replicas.md."""
+"""The pieces of a dataset, and which server has each: see docs/operations/replicas.md."""
 
 from __future__ import annotations
 

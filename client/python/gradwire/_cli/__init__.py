@@ -1,4 +1,4 @@
-"""The `gradwire` command. docs/cli.md is its manual."""
+"""The `gradwire` command. docs/reference/cli.md is its manual."""
 
 from gradwire._cli.dispatch import main
 

@@ -1,4 +1,4 @@
-"""Results as versioned JSON. docs/fitting.md describes the format."""
+"""Results as versioned JSON. docs/reference/fits.md describes the format."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from gradwire._base.printable import printable
 # A notebook scrolls a longer table within this height, and keeps its titles in view.
 _SCROLLING = "max-height:40em;overflow:auto;width:fit-content;max-width:100%"
 _TITLE = "position:sticky;top:0;background:var(--jp-layout-color0,Canvas);"
-_DECIMAL = re.compile(r"[-+]?\d+(\.\d+)?(e[-+]\d+)?")
+_DECIMAL = re.compile(r"[-+]?(?:\d+|nan|inf)(\.\d+)?(e[-+]\d+)?")
 
 
 class Table(NamedTuple):

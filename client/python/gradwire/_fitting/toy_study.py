@@ -144,6 +144,7 @@ class ToyStudy(Tabular):
             height = len(pulls) * (edges[1] - edges[0]) / math.sqrt(math.tau)
             axes.plot(edges, height * np.exp(-(edges**2) / 2), color=COLOURS[0], linewidth=1)
             axes.set_xlabel(f"Pull of {printable(name)}", **LITERAL)
+            axes.set_ylabel("Toys")
             title = f"mean {summary.pull_mean:.2f}, width {summary.pull_width:.2f}"
             axes.set_title(title, fontsize="small")
         return panels

@@ -64,7 +64,8 @@ class UpperLimit(Tabular):
             axes.fill_between(self.values, *ends, color=colour, linewidth=0, label=label)
         axes.plot(self.values, self.expected_cls[2], "--", color="black", label="Expected")
         axes.plot(self.values, self.cls, color="black", label="Observed")
-        axes.axhline(1 - self.level, color=COLOURS[0], linewidth=1)
+        threshold = 1 - self.level
+        axes.axhline(threshold, color=COLOURS[0], linewidth=1, label=f"CLs = {threshold:g}")
         axes.set(ylabel="CLs", ylim=(0, 1.02), xlim=(self.values[0], self.values[-1]))
         axes.set_xlabel(printable(self.name), **LITERAL)
         axes.set_title(printable(self._heading()), loc="left", fontsize="medium", **LITERAL)

@@ -1,4 +1,4 @@
-"""The servers of one client, and calls that go to any or all of them: see docs/replicas.md."""
+"""One client's servers, and calls to any or all of them: see docs/operations/replicas.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How to reach a server and prove who is calling: see docs/connecting.md."""
+"""How to reach a server and prove who is calling: see docs/reference/connecting.md."""
 
 from __future__ import annotations
 

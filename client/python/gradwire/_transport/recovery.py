@@ -1,4 +1,4 @@
-"""The rules for retrying a call: see docs/protocol.md."""
+"""The rules for retrying a call: see docs/internals/protocol.md."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Standard shapes. Each integrates to 1 over its observable's range: see docs/shapes.md."""
+"""Standard shapes. Each integrates to 1 over its range: see docs/reference/shapes.md."""
 
 from gradwire.pdf._backgrounds import argus, bernstein, chebyshev, exponential, histogram
 from gradwire.pdf._decay import decay
