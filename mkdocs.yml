@@ -6,7 +6,7 @@ use_directory_urls: false # So that it can be read from the disk, with no web se
 theme:
   name: material
   font: false # Or each page would fetch fonts from the network.
-  features: [content.code.copy, navigation.footer, navigation.tabs]
+  features: [content.code.copy, navigation.footer, navigation.tabs, toc.integrate]
 
 validation:
   omitted_files: warn

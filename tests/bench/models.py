@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[np.float64]
 Events: TypeAlias = dict[str, Array]
 Named: TypeAlias = Mapping[str, Any]  # Numbers, arrays or expressions.
-Step: TypeAlias = Callable[[Array], tuple[Any, Any]]  # A point to its value and gradient.
+StepFunction: TypeAlias = Callable[[Array], tuple[Any, Any]]  # A point to its value and gradient.
 
 PION, KAON, ETA, ETA_PRIME, D0 = 0.13957, 0.49761, 0.54786, 0.95778, 1.86484
 

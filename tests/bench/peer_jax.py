@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 import models
 from measuring import seconds_of
-from models import Events, Fit, Samples, Step
+from models import Events, Fit, Samples, StepFunction
 
 jax.config.update("jax_enable_x64", True)
 
@@ -53,14 +53,14 @@ def description() -> str:
     return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}"
 
 
-def _step(objective: Callable[..., Any], *arrays: Any) -> Step:
+def _step(objective: Callable[..., Any], *arrays: Any) -> StepFunction:
     """The arrays are arguments, since XLA would try to fold them as constants."""
     resident = jax.device_put(arrays)
     compiled = jax.jit(jax.value_and_grad(objective))
     return lambda point: jax.device_get(compiled(point, *resident))
 
 
-def as_written(fit: Fit, samples: Samples) -> Step:
+def as_written(fit: Fit, samples: Samples) -> StepFunction:
     def objective(point: Any, data: Any, weights: Any, mc: Any) -> Any:
         parameters = dict(zip(fit.start, point, strict=True))
         value = -jnp.sum(weights * jnp.log(fit.intensity(XP, data, parameters)))
@@ -80,7 +80,7 @@ def _summed(matrices: Callable[[Events], Any], events: Events | None) -> Any:
     )
 
 
-def _waves(samples: Samples) -> Step:
+def _waves(samples: Samples) -> StepFunction:
     """Stores the harmonics, and normalises with a Gram matrix for each side."""
 
     def harmonics(events: Events) -> tuple[Any, Any]:
@@ -106,7 +106,7 @@ def _waves(samples: Samples) -> Step:
     return _step(objective, *stored, _summed(grams, samples.mc))
 
 
-def _kmatrix(samples: Samples) -> Step:
+def _kmatrix(samples: Samples) -> StepFunction:
     """Solves once for each pole's unit coupling, and normalises with their Gram matrix."""
 
     def poles(events: Events) -> Any:
@@ -131,7 +131,7 @@ def _kmatrix(samples: Samples) -> Step:
     return _step(objective, columns, samples.weights, _summed(gram, samples.mc))
 
 
-def by_hand(fit: Fit, samples: Samples) -> Step:
+def by_hand(fit: Fit, samples: Samples) -> StepFunction:
     return {"waves": _waves, "kmatrix": _kmatrix}[fit.name](samples)
 
 

@@ -16,7 +16,7 @@ import laddu
 import numpy as np
 
 import models
-from models import Array, Fit, Named, Samples, Step
+from models import Array, Fit, Named, Samples, StepFunction
 
 
 def _complex(real: Any, imag: Any) -> Any:
@@ -54,7 +54,7 @@ def _likelihood(intensity: Callable[[Any, Named, Named], Any], fit: Fit, samples
     return laddu.Likelihood([term], execution=execution)
 
 
-def _step(likelihood: Any, fit: Fit) -> Step:
+def _step(likelihood: Any, fit: Fit) -> StepFunction:
     theirs = np.array([list(fit.start).index(name) for name in likelihood.parameter_names])
     ours = np.argsort(theirs)
 
@@ -65,7 +65,7 @@ def _step(likelihood: Any, fit: Fit) -> Step:
     return step
 
 
-def as_written(fit: Fit, samples: Samples) -> Step:
+def as_written(fit: Fit, samples: Samples) -> StepFunction:
     return _step(_likelihood(fit.intensity, fit, samples), fit)
 
 
@@ -85,7 +85,7 @@ def _kmatrix(xp: Any, e: Named, p: Named) -> Any:
     return xp.norm_sqr(sum(models.coupling(xp, p, f"beta{a}") * pole for a, pole in poles))
 
 
-def by_hand(fit: Fit, samples: Samples) -> Step:
+def by_hand(fit: Fit, samples: Samples) -> StepFunction:
     likelihood = _likelihood({"waves": _waves, "kmatrix": _kmatrix}[fit.name], fit, samples)
     datasets = likelihood.diagnostics().datasets
     if not any(dataset.uses_precomputed_normalization for dataset in datasets):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from measuring import time_calls
-from models import FITS, Array, Fit, Samples, Step
+from models import FITS, Array, Fit, Samples, StepFunction
 
 _PATIENCE_SECONDS = 600
 
@@ -52,7 +52,7 @@ class PeerError(Exception):
 class _Worker:
     """What the child can be asked to do."""
 
-    step: Step
+    step: StepFunction
 
     def call(self, module: str, function: str) -> Any:
         return getattr(importlib.import_module(module), function)()

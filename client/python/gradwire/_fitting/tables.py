@@ -29,8 +29,8 @@ class Table(NamedTuple):
     def html(self) -> str:
         body = "".join(_html_row(row, "td", "") for row in self.rows)
         head = _html_row(self.titles, "th", _TITLE)
-        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
-        return f'<div style="{_SCROLLING}">{table}</div>'
+        rows = f"<thead>{head}</thead><tbody>{body}</tbody>"
+        return f'<div style="{_SCROLLING}"><table style="white-space:nowrap">{rows}</table></div>'
 
 
 class Tabular:
