@@ -1,4 +1,4 @@
-"""The pieces of a dataset, and which server has each: see docs/replicas.md."""
+"""The pieces of a dataset, and which server has each: see docs/operations/replicas.md."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gradwire._base.errors import (
 )
 from gradwire._base.progress import progress_bar
 from gradwire._calls.capacity import check_capacity
-from gradwire._calls.recipes import Derivation, Recipe, Step, restore
+from gradwire._calls.recipes import Derivation, DerivationKind, Recipe, restore
 from gradwire._calls.shard_uploads import ShardUpload, shard_ranges
 from gradwire._calls.uploads import ArrayUpload, Content, Upload, checked, new_hold
 from gradwire._transport.cluster import Cluster, View
@@ -216,7 +216,7 @@ class _Deriving(NamedTuple):
 def derive_shards(
     cluster: Cluster,
     sources: Sequence[Shard],
-    step: Step,
+    kind: DerivationKind,
     kernel: Resendable,
     point: service_pb2.Points,
     row_offset: int = 0,
@@ -225,7 +225,7 @@ def derive_shards(
     jobs = []
     for source in sources:
         first_row = source.first_row + row_offset
-        recipe = Derivation(step, source.recipe, kernel, point, first_row)
+        recipe = Derivation(kind, source.recipe, kernel, point, first_row)
         jobs.append(_Deriving(source, recipe, Shard(cluster, recipe, first_row, source.slot)))
 
     def pack(waiting: Sequence[_Deriving]) -> tuple[int, service_pb2.DeriveRequest]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradwire._base.arrays import Array
 from gradwire._base.errors import InvalidArgumentError, unknown_name
-from gradwire._calls.sum_calls import Term, send_terms
+from gradwire._calls.sum_calls import ShardSum, send_terms
 from gradwire._calls.sums import wrong_size
 from gradwire._handles.dataset import Dataset, check_usable
 from gradwire._handles.kernel import Kernel
@@ -88,7 +88,7 @@ class Binner:
         for shard in self._dataset._shards:
             message = service_pb2.Term(dataset=shard.reference, first_row=shard.first_row)
             message.MergeFrom(shared)
-            terms.append(Term(None if kernel is None else kernel._sent, shard, message))
+            terms.append(ShardSum(None if kernel is None else kernel._sent, shard, message))
         found = [result.histogram for result in send_terms(self._dataset._cluster, terms)]
         for own in found:
             self._refuse(own.unplaced, "the expression to histogram is NaN")

@@ -1,5 +1,7 @@
 """Reads and edits the declarations in a model: its parameters and its columns."""
 
+from __future__ import annotations
+
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
