@@ -179,7 +179,10 @@ class Descent {
       const bool has_hessian = here_.hessian.rows > 0;
       Local trial = co_await probe_.At(std::move(step.point),
                                        has_hessian ? WantAfter(step.fall) : Want::kGradient);
-      const double ratio = (here_.value - trial.value) / step.fall;
+      bool leaps = false;
+      if (trial.value < here_.value)
+        leaps = co_await LeapsOverOrigin(probe_, model, here_, trial.point);
+      const double ratio = leaps ? 0 : (here_.value - trial.value) / step.fall;
       if (!(ratio >= kFair)) radius_ = kShrink * std::min(radius_, step.length);
       if (ratio > kGood) radius_ = std::max(radius_, kGrow * step.length);
       if (!(ratio > kTolerable)) continue;

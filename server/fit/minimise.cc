@@ -40,6 +40,13 @@ class Search {
                        "the fit starts at an invalid point: " + MainFault(first)};
     }
     Ending ending = co_await Attempt(first);
+    if (const std::vector<uint32_t> collapsed = Collapsed(ending); !collapsed.empty()) {
+      Box held = box_;
+      for (const uint32_t k : collapsed) held.Hold(k, start_[k]);
+      Local nearer = co_await Descend(probe_, held, plan_, first);
+      Ending released = co_await Attempt(std::move(nearer));
+      if (IsBetter(released, ending)) ending = std::move(released);
+    }
     if (MayBeAstray(ending)) {
       plan_.cautious = true;
       Ending cautious = co_await Attempt(std::move(first));
@@ -87,7 +94,7 @@ class Search {
     if (ending.status != v1::FIT_STATUS_SINGULAR) {
       return ending.status == v1::FIT_STATUS_UNCONVERGED || ending.status == v1::FIT_STATUS_INVALID;
     }
-    return HasRunOff(ending.point) || HasCollapsed(*ending.verdict) ||
+    return HasRunOff(ending.point) ||
            (!ending.verdict->idle().empty() && ending.verdict->on_bound().empty()) ||
            std::ranges::any_of(probe_.likelihood().parts, &Part::is_least_squares);
   }
@@ -180,13 +187,20 @@ class Search {
                               verdict.distance());
   }
 
-  // As the width of a peak does when one long step leaves it inside a single bin.
-  bool HasCollapsed(const Verdict& verdict) const {
-    const std::vector<uint32_t> undetermined = verdict.Undetermined();
-    return undetermined.size() <= kFewParameters &&
-           std::ranges::any_of(undetermined, [&](uint32_t k) {
-             return std::abs(verdict.local().point[k]) < kCollapse * std::abs(start_[k]);
-           });
+  // The parameters that have shrunk as the width of a peak does, when one long step leaves it
+  // inside a bin or two. It is then undetermined, or on a bound that was meant to keep it from 0.
+  // The cure is to hold it at its start until the others have found their places.
+  std::vector<uint32_t> Collapsed(const Ending& ending) const {
+    if (!ending.verdict) return {};
+    std::vector<uint32_t> found = ending.verdict->Undetermined();
+    if (found.size() > kFewParameters) found.clear();
+    for (const uint32_t k : ending.verdict->on_bound()) {
+      if (ending.point[k] != 0) found.push_back(k);
+    }
+    std::erase_if(found, [&](uint32_t k) {
+      return !(std::abs(ending.point[k]) < kCollapse * std::abs(start_[k]));
+    });
+    return found;
   }
 
   bool HasRunOff(const Vector& end) const {

@@ -22,6 +22,14 @@ double LowestOfParabola(double rise, double derivative) {
 
 }  // namespace
 
+Task<bool> LeapsOverOrigin(Probe& probe, const QuadraticModel& model, const Local& from,
+                           const Vector& to) {
+  std::optional<Vector> between = model.Reversal(from.point, to);
+  if (!between) co_return false;
+  const Local ridge = co_await probe.At(*std::move(between), Want::kGradient);
+  co_return ridge.valid() && ridge.value > from.value;
+}
+
 Vector QuasiNewton::Direction(const Local& here) const {
   const auto drop_blocked = [&](Vector& uphill) {
     for (size_t k = 0; k < uphill.size(); ++k) {
@@ -86,7 +94,10 @@ Task<Local> QuasiNewton::SearchLine(const Local& here, const Vector& direction) 
     double rise = kInfinity;
     if (derivative < 0) {  // Bounds may have turned it uphill.
       Local trial = co_await probe_.At(std::move(point), Want::kGradient);
-      rise = trial.value - here.value;
+      bool leaps = false;
+      if (trial.value < here.value)
+        leaps = co_await LeapsOverOrigin(probe_, model_, here, trial.point);
+      if (!leaps) rise = trial.value - here.value;
       if (rise <= kLeastGain * derivative && trial.value < best.value) {
         best = std::move(trial);
         if (shortened || Dot(move, best.gradient) > kStillSteep * derivative) break;

@@ -42,4 +42,9 @@ class QuasiNewton {
   double scale_ = 1;        // Of the model's inverse Hessian.
 };
 
+// Whether a step to a lower point has passed over a ridge through the origin. Couplings that start
+// too large would otherwise often end at the mirror image of the minimum that is next to them.
+Task<bool> LeapsOverOrigin(Probe& probe, const QuadraticModel& model, const Local& from,
+                           const Vector& to);
+
 }  // namespace gradwire::fit

@@ -127,6 +127,21 @@ void QuadraticModel::Solve(System& system, double radius) {
   system.step.assign(system.gradient.size(), 0);
 }
 
+std::optional<Vector> QuadraticModel::Reversal(const Vector& from, const Vector& to) const {
+  double square = 0, product = 0, others = 0;
+  for (size_t k = 0; k < from.size(); ++k) {
+    const double before = from[k] * metric_[k], after = to[k] * metric_[k];
+    (before * after < 0 ? square : others) += before * before;
+    product += std::min(before * after, 0.0);
+  }
+  if (!(square > others)) return std::nullopt;
+  Vector point = from;
+  for (size_t k = 0; k < point.size(); ++k) {
+    point[k] += square / (square - product) * (to[k] - from[k]);
+  }
+  return box_.Clipped(std::move(point));
+}
+
 double QuadraticModel::Furthest(size_t k, double value, double direction) const {
   const double bound = box_.Ahead(k, direction);
   const double room = (bound - value) * metric_[k];

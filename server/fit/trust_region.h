@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,6 +41,10 @@ class QuadraticModel {
   // Multiplies a gradient by the inverse of the shifted Hessian that the last step was made with.
   // The parameters that were held at their bounds get 0.
   void Precondition(std::span<double> gradient) const;
+
+  // Where, on the line between two points, the parameters that change their signs pass through 0.
+  // Absent unless those make up most of the first point's length in the metric.
+  std::optional<Vector> Reversal(const Vector& from, const Vector& to) const;
 
   // How far parameter `k` may go from `value` in one step in some direction.
   double Furthest(size_t k, double value, double direction) const;

@@ -157,23 +157,22 @@ TEST_P(Factorising, ModuliPhasesAndCasesLeaveTheLoop) {
   const Expr two = Complex(b_, a_) * Complex(Sin(y_), x_) + Parameter("d", 2) * y_;
   const Expr sign = Where(y_ > 0, 1.0, -1.0), e = 2 + x_, index = ToInt(x_ + 1.5);
   const auto turned = [&](const Expr& angle) { return NormSqr(one + Exp(Complex(0.0, angle))); };
-  const std::vector<Expr> roots = {
-      e * Abs(one) * Abs(one),
-      IntegerPower(Abs(one) / e, 2),
-      Abs(one * Conj(one)),
-      Abs(-(e * one)) * Abs(one),
-      Sqrt(e * NormSqr(one)) * Sqrt(NormSqr(one)),
-      Pow(Sqrt(NormSqr(one) + NormSqr(two)), 2.0),
-      9 + Abs(one) * Abs(two) * Cos(Arg(one) - Arg(two) + a_),
-      9 + Abs(one) * Sin(x_ - Arg(one)),
-      turned(a_ + x_ - b_ + y_),
-      turned(3 * (x_ - a_) / 7),
-      turned(a_ + sign * b_),
-      turned((y_ / Abs(y_)) * (b_ + x_)),
-      turned(Pick(index, {a_, b_, 0.3}) + x_),
-      turned(Where(x_ > 0, a_ + y_, b_ - y_) + sign * a_),
-      Sqrt(2 + sign * a_) * NormSqr(one),
-      Exp(x_ - a_ + y_ + sign * b_)};
+  const std::vector<Expr> roots = {e * Abs(one) * Abs(one),
+                                   IntegerPower(Abs(one) / e, 2),
+                                   Abs(one * Conj(one)),
+                                   Abs(-(e * one)) * Abs(one),
+                                   Sqrt(e * NormSqr(one)) * Sqrt(NormSqr(one)),
+                                   Pow(Sqrt(NormSqr(one) + NormSqr(two)), 2.0),
+                                   9 + Abs(one) * Abs(two) * Cos(Arg(one) - Arg(two) + a_),
+                                   9 + Abs(one) * Sin(x_ - Arg(one)),
+                                   turned(a_ + x_ - b_ + y_),
+                                   turned(3 * (x_ - a_) / 7),
+                                   turned(a_ + sign * b_),
+                                   turned((y_ / Abs(y_)) * (b_ + x_)),
+                                   turned(Pick(index, {a_, b_, 0.3}) + x_),
+                                   turned(Where(x_ > 0, a_ + y_, b_ - y_) + sign * a_),
+                                   Sqrt(2 + sign * a_) * NormSqr(one),
+                                   Exp(x_ - a_ + y_ + sign * b_)};
   for (size_t k = 0; k < roots.size(); ++k) {
     SCOPED_TRACE("root " + std::to_string(k));
     const Model model = Scalar(roots[k]);

@@ -44,7 +44,8 @@ v1::HistogramRequest MakeHistogram(Choices& choices, const v1::DatasetInfo& data
     output.set_value(slot);
     v1::HistogramAxis& axis = *request.add_axes();
     double edge = choices.Real();
-    for (uint32_t k = choices.Below(6); k > 0; --k) axis.add_edges(edge += std::abs(choices.Real()));
+    for (uint32_t k = choices.Below(6); k > 0; --k)
+      axis.add_edges(edge += std::abs(choices.Real()));
     if (choices.OneIn(2)) break;
   }
   request.set_counts(choices.OneIn(2));

@@ -3,6 +3,7 @@
 import datetime
 import signal
 
+import gradwire as gw
 from operated import OpenStream, Operated, eventually, fails, failure_to_start
 from raw_service import UNKNOWN_ID, points, product_kernel, term
 
@@ -146,3 +147,10 @@ def test_metrics_count_what_was_done(tokens):
             "process_resident_memory_bytes",
         ):
             assert after[series] > 0
+
+
+def test_metrics_count_the_sums_that_were_run_again_as_written():
+    with Operated(metrics=True) as server, gw.connect(server.address) as client:
+        kernel = client.compile(gw.sqrt(gw.parameter("a", 1.0) * gw.column("x")))
+        assert kernel.sum(client.upload({"x": [-1.0, -4.0]}), [[-1.0], [-4.0]]).value[1] == 6
+        assert server.metrics()['gradwire_fallbacks_total{method="Sum"}'] == 2

@@ -68,7 +68,7 @@ def test_likelihood_explains_each_of_its_sums(client):
     assert "The normalisation" not in str(alone)
 
 
-def test_explain_and_the_metrics_count_the_points_that_fell_back(start_server):
+def test_explain_counts_the_points_that_fell_back(start_server):
     server = start_server("--backend=cpu")
     with gw.connect(server.address) as client:
         model = (s - gw.parameter("ratio", 0.0) * gw.column("t")) ** 2
@@ -78,4 +78,3 @@ def test_explain_and_the_metrics_count_the_points_that_fell_back(start_server):
         assert found[1] == pytest.approx(np.sum(((SS + 1e6) - (SS[::-1] + 1e6)) ** 2), rel=1e-12)
         plan = kernel.explain(summand="value").plan
         assert "so far, 1 of 3 points were run again as written" in plan
-        assert server.metrics()['gradwire_fallbacks_total{method="Sum"}'] == 1

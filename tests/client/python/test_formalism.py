@@ -79,7 +79,7 @@ def test_vector_to_three_pions_is_the_square_of_their_normal(client):
             mass**2, 0.14, 0.14
         )
         waves = physics.ls_couplings(1, 1, 0, ell=1, s=1)
-        return decay.chain(k, 1, coupling * mass * momenta, production=waves)
+        return decay.chain(k, 1, coupling * momenta, production=waves)
 
     one = events.evaluate(decay.intensity([chain(1, 1.0)]))
     three = events.evaluate(decay.intensity([chain(1, 1.0), chain(2, 2j), chain(3, 3.0)]))

@@ -67,3 +67,16 @@ def test_bootstrap_of_unweighted_events_that_are_scaled_is_refused(client):
         found = gw.fit_many(nll, bootstrap=5, seed=1)
     assert found.best.valid
     assert np.isnan(found.bootstrap_errors["mean"])
+
+
+@pytest.mark.parametrize("bounds", [(0.001, 0.1), (0, 1)])
+def test_peak_in_wide_bins_does_not_collapse_onto_an_edge(client, bounds):
+    m, p = gw.observable("m", 5.0, 5.6), gw.parameter
+    peak = gw.pdf.gauss(m, p("mean", 5.3), p("sigma", 0.03, bounds=bounds))
+    model = p("ns", 1000) * peak + p("nb", 5000) * gw.pdf.exponential(m, p("slope", 0))
+    rng = np.random.default_rng(2)
+    masses = np.append(rng.normal(5.28, 0.02, 2000), 5 + rng.exponential(0.5, 10_000))
+    for count in 12, 16, 18, 20, 25:
+        nll = client.binned_likelihood(model, *np.histogram(masses, count, (5, 5.6)), extended=True)
+        result = gw.fit(nll)
+        assert result.valid and abs(result.values["sigma"] - 0.02) < 3 * result.errors["sigma"]
