@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "gradwire/ir/builder.h"
 #include "server/compiler/checkpoint.h"
 #include "server/compiler/exactness.h"

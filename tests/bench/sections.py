@@ -13,6 +13,7 @@ from functools import partial
 import grpc
 import numpy as np
 
+import amplitude_forms
 import binned_fits
 import fairness as two_tenants
 import gradwire as gw
@@ -325,6 +326,11 @@ def whole(run: Run) -> None:
     whole_fits.measure(run.report, run.backend)
 
 
+def forms(run: Run) -> None:
+    """One amplitude model written in seven ways; one floating mass of 30; projections of a fit"""
+    amplitude_forms.measure(run.report, run.scale, run.backend)
+
+
 def binned(run: Run) -> None:
     """A template of 1,000 free bins against one of 10; a HistFactory fit against pyhf on JAX"""
     binned_fits.measure(run.report, run.scale, run.backend)
@@ -362,7 +368,7 @@ SECTIONS: dict[str, Callable[[Run], None]] = {
     section.__name__: section
     for section in (
         speed, simulation, points, derivatives, latency, cold, compiling, memory, growth, wide,
-        smearing, large, simultaneous, whole, binned, toys, fits, files, fairness,
+        smearing, large, simultaneous, whole, forms, binned, toys, fits, files, fairness,
         replicas,
     )
 }  # fmt: skip

@@ -78,7 +78,13 @@ def project(
     edges = bin_edges(bins, range)
     found = simulate(result, part, [variable], [bins if edges is None else edges], over, curves)
     return compare(
-        label, found.edges[0], found.seen, found.sums, found.errors, list(curves), found.fitted_count
+        label,
+        found.edges[0],
+        found.seen,
+        found.sums,
+        found.errors,
+        list(curves),
+        found.fitted_count,
     )
 
 

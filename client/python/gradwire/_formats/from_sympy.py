@@ -5,6 +5,7 @@ from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.optional import require
+from gradwire._formats.sympy.products import regrouped
 from gradwire._formats.sympy.symbols import Symbols
 from gradwire._formats.sympy.translation import Translation
 from gradwire._formats.sympy.values import Condition
@@ -65,7 +66,11 @@ def from_sympy(
     symbols.check_met(sorted(checked.difference(known)))
     if isinstance(result.held, Condition):
         return result.held.true
-    return fn.real(result.number) if is_model and result.number.kind != "real" else result.number
+    own = (
+        each for each in (*parameters.values(), *variables.values()) if isinstance(each, Expression)
+    )
+    number = regrouped(result.number, own)
+    return fn.real(number) if is_model and number.kind != "real" else number
 
 
 def _dalitz_variables(model: Any) -> dict[Any, Any]:

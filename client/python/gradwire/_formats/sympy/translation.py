@@ -7,6 +7,7 @@ shared node once for each path to it, so none of them is called on anything but 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -46,7 +47,7 @@ class Translation:
         self._sympy = sympy
         self._symbols = symbols
         self._algebra: dict[str, _Build] = {
-            "Add": algebra.add,
+            "Add": self._sum,
             "Mul": algebra.multiply,
             "Pow": partial(algebra.power, real_roots=real_roots),
             "exp": algebra.exp,
@@ -55,6 +56,7 @@ class Translation:
             "UnevaluatedExpr": _same,
         }
         self._constant_sizes: dict[int, int] = {}
+        self._sums: dict[tuple[Fingerprint, ...], Value] = {}  # By their terms.
 
     def run(self, root: Any) -> Value:
         done: dict[int, Value] = {}
@@ -78,6 +80,15 @@ class Translation:
                 what = type(node).__name__ if name is None else f"variable {str(name)!r}"
                 raise InvalidArgumentError(f"{what} is defined in terms of itself")
         return done[id(root)]
+
+    def _sum(self, *terms: Value) -> Value:
+        """SymPy turns the signs in some copies of a sum, which would then be computed twice."""
+        made = algebra.add(*terms)
+        turned = tuple(sorted(term.fingerprint * Fingerprint(-1) for term in terms))
+        if (twin := self._sums.get(turned)) and twin.number.kind == made.number.kind:
+            return replace(made, held=-twin.number)
+        self._sums.setdefault(tuple(sorted(term.fingerprint for term in terms)), made)
+        return made
 
     def _constant(self, node: Any) -> Value | None:
         if not isinstance(node, self._sympy.Expr) or not (node.args or node.is_number):
