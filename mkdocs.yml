@@ -51,6 +51,8 @@ nav:
       - guide/models.md
       - guide/minimisers.md
       - guide/command-line.md
+      - guide/amptools.md
+      - guide/published-models.md
       - guide/laddu.md
       - guide/ampform.md
   - Reference:
@@ -60,6 +62,7 @@ nav:
       - reference/expressions.md
       - reference/shapes.md
       - reference/physics.md
+      - reference/importers.md
       - reference/numerical-rules.md
       - reference/files.md
       - reference/datasets.md

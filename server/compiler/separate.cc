@@ -6,9 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "server/compiler/checkpoint.h"
-#include "server/compiler/complex_math.h"
 #include "server/compiler/linear_forms.h"
 
 namespace gradwire::compiler {
@@ -262,7 +260,6 @@ class Separator {
     if (!free) return std::nullopt;
     const NodeId event =
         chooses ? g_.Select(node.operands[0], a->event, b->event) : Plus(a->event, b->event);
-    if (!chooses && event != a->event && event != b->event) joined_.insert(event);
     return Angle{*std::move(free), event, g_.Add(a->size, b->size)};
   }
 
@@ -275,18 +272,6 @@ class Separator {
     std::optional<Cases> free = Apply(kMul, {*by, angle->free}, /*crossed=*/true);
     if (!free) return std::nullopt;
     return Angle{*std::move(free), g_.Mul(factor, angle->event), g_.Mul(Size(*by), angle->size)};
-  }
-
-  // exp(i angle). Many differences of a few phases then need only the columns of those.
-  Pair Turn(NodeId angle) {
-    ComplexMath complex(g_);
-    const auto turn = [&](NodeId x) { return Pair{g_.Call(kCos, x), g_.Call(kSin, x)}; };
-    const bool negated = g_[angle].opcode == kNeg;
-    const Node sum = g_[negated ? g_[angle].operands[0] : angle];
-    if (!joined_.contains(angle) || (sum.opcode != kAdd && sum.opcode != kSub)) return turn(angle);
-    const Pair first = turn(sum.operands[0]), second = turn(sum.operands[1]);
-    const Pair both = complex.Mul(first, sum.opcode == kSub ? complex.Conj(second) : second);
-    return negated ? complex.Conj(both) : both;
   }
 
   std::optional<NodeId> Split(const Node& node) {
@@ -323,15 +308,15 @@ class Separator {
     }
     const NodeId cosine = each([&](NodeId free) { return g_.Call(kCos, checked(free)); });
     const NodeId sine = each([&](NodeId free) { return g_.Call(kSin, checked(free)); });
-    const Pair both = ComplexMath(g_).Mul({cosine, sine}, Turn(angle.event));
-    return node.opcode == kSin ? both.im : both.re;
+    const bool is_sine = node.opcode == kSin;
+    const NodeId first = g_.Mul(is_sine ? sine : cosine, g_.Call(kCos, angle.event));
+    return g_.Add(first, g_.Mul(is_sine ? cosine : g_.Neg(sine), g_.Call(kSin, angle.event)));
   }
 
   Simplifier& g_;
   std::vector<NodeId> moved_;  // By node: what stands for it.
   absl::flat_hash_map<NodeId, Cases> cases_;
   absl::flat_hash_map<NodeId, Angle> angles_;
-  absl::flat_hash_set<NodeId> joined_;  // The sums of events' angles that were made here.
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ MASS, COSINE, AZIMUTH, CHARGE = map(gw.column, ("mass", "cosine", "azimuth", "ch
 
 def _events(client: gw.Client, seed: int, count: float) -> gw.Dataset:
     rng, size = np.random.default_rng(seed), max(int(count), 500)
-    mass, cosine, azimuth = rng.uniform([[0.5], [-1], [-math.pi]], [[2], [1], [math.pi]], (3, size))
+    mass, cosine, azimuth = rng.uniform([0.5, -1, -math.pi], [2, 1, math.pi], (size, 3)).T
     charge = rng.choice([-1.0, 1.0], size)
     return client.upload({"mass": mass, "cosine": cosine, "azimuth": azimuth, "charge": charge})
 

@@ -48,6 +48,9 @@ class Client:
     It pickles as its settings, with any token that is not in a file. The copy connects when it is
     first used, so a scheduler that only passes it on needs no way to the servers. Copies in one
     process share a connection.
+
+    Examples:
+        >>> with gw.local() as client: print(client.status().backend)
     """
 
     def __init__(self, source: Cluster | ConnectionSettings) -> None:
@@ -85,10 +88,18 @@ class Client:
         gradient: bool = False,
         hessian: bool = False,
     ) -> Kernel:
-        """Compiles an expression, a dict of them (a cache kernel), or a `gw.gradient_kernel`.
+        """Sends a model to the server, and compiles it for one use. Other uses compile when they
+        are first called.
 
-        Each use of a kernel has its own code. The options pick the one to compile now: per-event
-        results, or with `summand` a sum of values or logarithms. The rest compile when called.
+        Args:
+            model: An expression, a dict of them by name, or a `gw.gradient_kernel`.
+            summand: "value" or "log" for a sum over events. By default it is for each event's
+                result.
+            gradient: Whether that use has first derivatives.
+            hessian: Whether it has second derivatives too. Only a sum has them.
+
+        Examples:
+            >>> kernel = client.compile(model)
         """
         return Kernel(self._cluster, model, [use_message(summand, gradient, hessian)])
 
@@ -108,15 +119,26 @@ class Client:
     ) -> Dataset:
         """Puts events on the server. Leave their source unchanged while the dataset is in use.
 
-        `source` is a dict of arrays, a path, a glob, a data frame, an Arrow table or a list of
-        these. Only what `model` reads and `columns` names is sent, or else all that can be.
-        `weights` is an array, a column's name or None, and must be given if the source has a
-        column named "weight". `counts` takes its place where each row stands for that many events,
-        as in a histogram. `exact` says whether a simulation is a quadrature rule, with no noise; by
-        default a fit judges by its spacing. `generated` is the number of events that a simulation
-        had before its acceptance. `tree` chooses among a ROOT file's trees. `progress` turns the
-        bar on or off; by default a long upload shows one on a terminal. `shards` is the number of
-        pieces to spread over replicas, if not the one that the row count implies.
+        Args:
+            source: A dict of arrays, a path, a glob, a data frame, an Arrow table, or a list of
+                these.
+            weights: An array, a column's name or None. It must be given if the source has a column
+                named "weight".
+            counts: Takes the place of `weights` where each row stands for that many events, as in a
+                histogram.
+            exact: Whether a simulation is a quadrature rule, which has no noise. By default a fit
+                judges by its spacing.
+            generated: How many events a simulation had before its acceptance.
+            model: An expression, a kernel or a list of them. Only the columns that they read are
+                sent.
+            columns: More columns to send. With neither this nor `model`, all that can be are sent.
+            tree: The tree to read, if a ROOT file has several.
+            progress: Turns the bar on or off. By default a long upload shows one on a terminal.
+            shards: Into how many pieces to cut the events for replicas. By default their number
+                decides.
+
+        Examples:
+            >>> data = client.upload("data.root", model=model, weights="sweight")
         """
         shards = checked_shard_count(shards)
         if exact is not None and not isinstance(exact, bool):
@@ -152,7 +174,8 @@ class Client:
         `background` has events that are subtracted from the data. Their weights add up to the
         background that the data hold.
 
-            nll = client.likelihood(model, data, mc, extended=True, background=sidebands)
+        Examples:
+            >>> nll = client.likelihood(model, data, mc, extended=True, background=sidebands)
         """
         cluster = self._cluster
         if background is not None:
@@ -175,7 +198,8 @@ class Client:
         histogram, which may be weighted. If `extended`, the model's integral is the yield. With
         several `axes`, list their observables, unless the histogram names them.
 
-            client.binned_likelihood(ns * signal + nb * background, counts, edges, extended=True)
+        Examples:
+            >>> client.binned_likelihood(model, counts, edges, extended=True)
         """
         cluster = self._cluster
         part = binned_part(cluster, model, counts, edges, extended, axes)
@@ -189,7 +213,8 @@ class Client:
         `counts` and `edges` are as for `binned_likelihood`. `templates` has a histogram of
         simulated events for each yield, which is a new parameter's name or an expression.
 
-            client.template_likelihood(counts, {"ns": signal_counts, "nb": background_counts})
+        Examples:
+            >>> client.template_likelihood(counts, {"ns": signal_counts, "nb": background_counts})
         """
         cluster = self._cluster
         return Likelihood(cluster, [template_part(cluster, counts, templates, edges)])
@@ -208,18 +233,25 @@ class Client:
         That is by default the start values. If the model reads plain columns, each event takes
         them from a random row of `conditional`. The same `seed` gives the same events.
 
-            toy = client.generate(f * signal + (1 - f) * background, 100_000, seed=1)
+        Examples:
+            >>> toy = client.generate(f * signal + (1 - f) * background, 100_000, seed=1)
         """
         return generate(self._cluster, self._datasets, model, count, seed, point, conditional)
 
     def phase_space(
         self, mass: float, daughters: Mapping[str, float], count: int, *, seed: int | None = None
     ) -> Dataset:
-        """`count` decays at rest of a particle of this `mass`, even in phase space.
+        """Generates decays at rest, evenly in phase space.
 
-        `daughters` has the mass of each by name, and `FourVector.from_columns(name)` reads them.
+        Args:
+            mass: That of the parent.
+            daughters: The mass of each, by name. `FourVector.from_columns(name)` reads its
+                momentum.
+            count: How many decays.
+            seed: The same seed gives the same events.
 
-            mc = client.phase_space(1.865, {"K": 0.494, "pi1": 0.140, "pi2": 0.140}, 1_000_000)
+        Examples:
+            >>> mc = client.phase_space(1.865, {"K": 0.494, "a": 0.140, "b": 0.140}, 1_000_000)
         """
         return phase_space(self._cluster, self._datasets, mass, daughters, count, seed)
 
@@ -228,20 +260,35 @@ class Client:
 
         Divide each residual by its measurement's error, as in `(y - a * x) / sigma`. The fit's
         errors are then those of a chi-square fit.
+
+        Examples:
+            >>> nll = client.least_squares((y - a * x) / sigma, data=points)
         """
         cluster = self._cluster
         return Likelihood(cluster, [SamplePart.of_residual(cluster, residual, data)])
 
     def status(self) -> service_pb2.StatusResponse:
-        """A server's version, backend, devices and limits, and our tenant's use of it."""
+        """A server's version, backend, devices and limits, and our tenant's use of it.
+
+        Examples:
+            >>> print(client.status().backend)
+        """
         return self._cluster.call(lambda server: server.status(service_pb2.StatusRequest()))
 
     def statuses(self) -> dict[str, service_pb2.StatusResponse]:
-        """The same for each replica that is up, by address."""
+        """The `status` of each replica that is up, by its address.
+
+        Examples:
+            >>> versions = {name: own.version for name, own in client.statuses().items()}
+        """
         return self._cluster.ask_all("Status", service_pb2.StatusRequest())
 
     def close(self) -> None:
-        """Releases this client's datasets, and stops its server if that is private."""
+        """Releases this client's datasets, and stops its server if that is private.
+
+        Examples:
+            >>> client.close()
+        """
         self._closed = True
         if (cluster := self._opened) is None:
             return
@@ -280,19 +327,28 @@ def connect(
     overload_timeout: float = PATIENCE_SECONDS,
     replica_timeout: float = SILENCE_SECONDS,
 ) -> Client:
-    """Connects to "host:port" or "unix:/path", and fails at once if that is not possible.
+    """Connects to a server or to replicas, and fails at once if that is not possible.
 
-    With a list of addresses, or a name that has several, datasets are spread over those replicas.
-    One that is silent for `replica_timeout` seconds is done without until it answers again. One
-    that is down at the start gets a warning.
+    An option for tokens or TLS that is left out is read from its variable, such as
+    GRADWIRE_TOKEN.
 
-    A token, or a file with one, says who is calling. `tls` encrypts the connection, as does any of
-    the PEM files: `tls_ca` to check the server by, and `tls_cert` with `tls_key` for mutual TLS.
-    Each of these that is left out is read from its variable, such as GRADWIRE_TOKEN. Without TLS,
-    a token leaves this machine only with `allow_plaintext_token`.
+    Args:
+        address: "host:port" or "unix:/path". With a list, or a name that has several addresses,
+            datasets are spread over those replicas. One that is down at the start gets a warning.
+        token: Says who is calling.
+        token_file: A file that holds the token.
+        tls: Encrypts the connection, as any of the next three does.
+        tls_ca: A PEM file to check the server by.
+        tls_cert: A PEM file with our certificate, for mutual TLS.
+        tls_key: A PEM file with its key.
+        allow_plaintext_token: Lets a token leave this machine without TLS.
+        reconnect_timeout: How many seconds a call waits for a server that has gone.
+        overload_timeout: How many seconds it waits for one that is too busy or too full.
+        replica_timeout: After how many seconds of silence a replica is left out, until it answers
+            again.
 
-    A later call waits `reconnect_timeout` seconds for a server that has gone, and
-    `overload_timeout` seconds for one that is too busy or too full.
+    Examples:
+        >>> client = gw.connect("fits.example.org:50051", tls=True, token_file="~/token")
     """
     listed = isinstance(address, Iterable) and not isinstance(address, str | bytes)
     settings = ConnectionSettings(
@@ -312,6 +368,15 @@ def local(
     threads: int | None = None,
     backend: Literal["auto", "cuda", "cpu", "reference"] = "auto",
 ) -> Client:
-    """Starts a private server, which ends with the client or with this process."""
+    """Starts a private server, which ends with the client or with this process.
+
+    Args:
+        threads: How many threads compute. By default there is one for each core.
+        backend: "cuda", "cpu", or the slow interpreter "reference". "auto" takes the fastest that
+            works.
+
+    Examples:
+        >>> client = gw.local(threads=4)
+    """
     flags = [f"--backend={backend}", *([] if threads is None else [f"--threads={threads}"])]
     return Client(private_cluster(flags))

@@ -4,7 +4,6 @@ import math
 import re
 from pathlib import Path
 
-import gluex_events
 import numpy as np
 import pytest
 import uproot
@@ -12,6 +11,7 @@ from command_line import CommandLine
 from numpy.testing import assert_allclose
 from pytest import approx
 
+import gluex_events
 import gradwire as gw
 from gradwire._fitting.amptools_fit import _twice_objective
 

@@ -156,3 +156,16 @@ def laddu(page):
 @check_of("docs/reference/physics.md")
 def physics(page):
     assert page.output == "('S0', 'D2_re', 'D2_im', 'mass')\n"
+
+
+@check_of("docs/guide/amptools.md")
+def amptools(page):
+    assert_finds(page.result, mass=1.318)
+    assert page.projection.goodness.p_value > 0.001
+    assert Path("etapi.fit").exists() and Path("other.fit").exists()
+
+
+@check_of("docs/guide/published-models.md")
+def published_models(page):
+    assert_finds(page.result, rho_BW_width=0.149)
+    assert page.plot.goodness.p_value > 0.001

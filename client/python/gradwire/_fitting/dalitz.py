@@ -35,7 +35,19 @@ class DalitzPlot:
 
     `result.dalitz` makes one. Each array has an index for x, and then one for y.
 
-        worst = np.nanmax(np.abs(result.dalitz("sigma1", "sigma2").pulls))
+    Attributes:
+        labels: Those of the two axes.
+        edges: Those of the bins, on each axis.
+        data: The sums of weights.
+        data_errors: The roots of the sums of squared weights.
+        model: What the fit expects.
+        model_errors: The simulation's noise in that.
+        pulls: The data less the model, over the error that the fit expects. NaN for an empty bin.
+        outside_count: How many events of the data are in no bin.
+        goodness: The chi-square of these bins.
+
+    Examples:
+        >>> worst = np.nanmax(np.abs(result.dalitz("sigma1", "sigma2").pulls))
     """
 
     labels: tuple[str, str]
@@ -43,9 +55,9 @@ class DalitzPlot:
     data: Array
     data_errors: Array
     model: Array
-    model_errors: Array  # The simulation's noise.
-    pulls: Array  # (data - model) over the error that the fit expects. NaN for an empty bin.
-    outside_count: int  # How many events of the data are in no bin.
+    model_errors: Array
+    pulls: Array
+    outside_count: int
     goodness: Goodness
 
     def plot(self, figure: Any = None, *, log: bool = False, title: str | None = None) -> Any:
@@ -53,7 +65,8 @@ class DalitzPlot:
 
         `log` gives the first two a logarithmic scale, and `title` heads all. Returns the axes.
 
-            data_axes, fit_axes, pull_axes = plot.plot(log=True)
+        Examples:
+            >>> data_axes, fit_axes, pull_axes = plot.plot(log=True)
         """
         if figure is None:
             figure = matplotlib("pyplot").figure(**FIGURE | {"figsize": _INCHES})
@@ -96,7 +109,8 @@ class DalitzPlot:
 
         `log` and `title` are as for `plot`.
 
-            result.dalitz("sigma1", "sigma2").save("dalitz.png")
+        Examples:
+            >>> result.dalitz("sigma1", "sigma2").save("dalitz.png")
         """
 
         def draw(figure: Any) -> None:

@@ -22,30 +22,54 @@ _MOST_BINS = 1_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection:
-    """Histograms of the weighted data, and of what the fit expects."""
+    """Histograms of the weighted data, and of what the fit expects.
 
-    label: str  # Of the horizontal axis.
-    edges: Array  # One more than there are bins. A bin has its lower edge, and the last has both.
-    data: Array  # Sums of weights.
-    data_errors: Array  # The roots of sums of squared weights, or of counts.
+    Attributes:
+        label: That of the horizontal axis.
+        edges: One more than there are bins. A bin has its lower edge, and the last has both.
+        data: The sums of weights.
+        data_errors: The roots of the sums of squared weights, or of counts.
+        model: What the fit expects.
+        model_errors: The simulation's noise in that, which is 0 for a grid.
+        components: Each one by its name, on the scale of the model. Interference is in none.
+        pulls: The data less the model, over their error. NaN for a bin that is empty in both.
+        data_outside: The sums of weights below and above the edges.
+        model_outside: What the fit expects there.
+        outside_count: How many events of the data are in no bin.
+        goodness: The chi-square of these bins.
+        curve: If the model was integrated and not simulated: places along the axis, the model's
+            height there in events for each bin, and the same for each component.
+
+    Examples:
+        >>> result.projection("mass", 40).save("mass.png")
+    """
+
+    label: str
+    edges: Array
+    data: Array
+    data_errors: Array
     model: Array
-    model_errors: Array  # The simulation's noise, which is 0 for a grid. Not the parameters'.
-    components: dict[str, Array]  # On the scale of `model`. Interference is in none of them.
-    pulls: Array  # (data - model) / error. NaN for a bin that is empty in both.
-    data_outside: tuple[float, float]  # The sums of weights below and above the edges.
+    model_errors: Array
+    components: dict[str, Array]
+    pulls: Array
+    data_outside: tuple[float, float]
     model_outside: tuple[float, float]
-    outside_count: int  # How many events of the data are in no bin.
-    goodness: Goodness  # Of these bins.
-    # If the model was integrated and not simulated: places along the axis, the model's height there
-    # in events for each bin, and the same for each component.
+    outside_count: int
+    goodness: Goodness
     curve: tuple[Array, Array, dict[str, Array]] | None = None
 
     def plot(
         self, figure: Any = None, *, log: bool = False, title: str | None = None
     ) -> tuple[Any, Any]:
-        """Draws into a matplotlib Figure or SubFigure, or a new figure of pyplot's.
+        """Draws the histograms and the pulls, and returns the axes of each.
 
-        Returns the axes of the main panel and of the pulls.
+        Args:
+            figure: A matplotlib Figure or SubFigure. By default it is a new figure of pyplot's.
+            log: Whether the vertical scale is logarithmic.
+            title: A heading.
+
+        Examples:
+            >>> main, pulls = projection.plot(log=True)
         """
         return projection_plots.draw(self, figure, log, title)
 
@@ -57,7 +81,17 @@ class Projection:
         title: str | None = None,
         dpi: float = 150,
     ) -> None:
-        """Writes the plot in the format that the name ends in, such as .png, .pdf or .svg."""
+        """Writes the plot to a file.
+
+        Args:
+            path: Its ending chooses the format, such as .png, .pdf or .svg.
+            log: Whether the vertical scale is logarithmic.
+            title: A heading.
+            dpi: The dots for each inch.
+
+        Examples:
+            >>> projection.save("mass.pdf")
+        """
         projection_plots.save(self, Path(path), log, title, dpi)
 
     def __repr__(self) -> str:

@@ -419,7 +419,8 @@ class FitResult(Tabular):
         for each. `range` has (low, high) for each, by default the span of the data. `over` and
         `sample` are as for `projection`, and `labels` are those of the axes.
 
-            result.dalitz("sigma1", "sigma2").save("dalitz.png")
+        Examples:
+            >>> result.dalitz("sigma1", "sigma2").save("dalitz.png")
         """
         return dalitz(self, (x, y), bins, range, over, sample, labels)
 

@@ -23,7 +23,8 @@ def from_amplitude_json(
     file has several. Each chain is tagged by its name, and has a free complex coupling. Masses and
     widths are fixed parameters, which `free` can release.
 
-        model = gw.from_amplitude_json("lc2ppik.json").free("L1520_BW_mass")
+    Examples:
+        >>> model = gw.from_amplitude_json("lc2ppik.json").free("L1520_BW_mass")
     """
     with within(f"cannot read {path}"):
         file = parse_json(as_path(path).read_bytes())

@@ -42,10 +42,14 @@ class _WritesJson(Protocol):
 
 
 def from_laddu(model: _WritesJson | Mapping[str, Any] | str | os.PathLike[str]) -> Expression:
-    """Imports a `laddu.Model` or `laddu.Expr`, or its JSON as text, a dict or a file's path.
+    """Imports a `model` from laddu: a `laddu.Model` or `laddu.Expr`, or its JSON as text, a dict or
+    a file's path.
 
-    A complex result stays complex, and stands for its real part wherever a real is needed, such as
-    in a likelihood. The four-vector NAME is the columns NAME_e, NAME_px, NAME_py and NAME_pz.
+    A complex result stays complex, and stands for its real part wherever a real is needed, such
+    as in a likelihood. The four-vector NAME is the columns NAME_e, NAME_px, NAME_py and NAME_pz.
+
+    Examples:
+        >>> nll = client.likelihood(gw.from_laddu(model), data, mc)
     """
     source: object = model.to_json() if hasattr(model, "to_json") else model
     if isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith(("{", "[")):

@@ -21,15 +21,22 @@ def from_sympy(
     variables: Mapping[Any, Any] | None = None,
     real_roots: bool = False,
 ) -> Expression:
-    """Translates a SymPy expression, or an AmpForm model with its defaults and its kinematics.
+    """Translates a SymPy expression, or a model of AmpForm or ampform-dpd with its kinematics.
 
-    `parameters` maps symbols, or their names, to start values or to gradwire expressions. A complex
-    start makes NAME_re and NAME_im. If `free` lists some of them, the other starts are fixed.
-    `variables` defines symbols by SymPy expressions, gradwire expressions or four-vectors. The
-    remaining symbols are columns.
+    A symbol that is neither a parameter nor a variable becomes a column.
 
-    Roots, powers and logarithms take their principal complex values, unless the argument cannot be
-    negative. With `real_roots`, those of reals are real, and NaN for a negative argument.
+    Args:
+        expression: The expression or the model.
+        parameters: Start values or gradwire expressions, by symbol or by name. A complex start
+            makes NAME_re and NAME_im.
+        free: The parameters that float, among those that have start values. By default all do, but
+            for the masses of a Dalitz plot.
+        variables: SymPy expressions, gradwire expressions or four-vectors, by symbol or by name.
+        real_roots: Makes roots, powers and logarithms of reals real, and NaN for a negative
+            argument. By default they take their principal complex values.
+
+    Examples:
+        >>> intensity = gw.from_sympy(model, free=couplings)
     """
     sympy = require("sympy", "gw.from_sympy", "sympy")
     symbols = Symbols(sympy)

@@ -35,7 +35,11 @@ def save(model: Expression, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Expression:
-    """Reads what `model.save` wrote, or a model in laddu's JSON, whatever the file's name."""
+    """Reads the model at `path`, which `model.save` or laddu wrote, whatever the file's name.
+
+    Examples:
+        >>> model = gw.load("model.json")
+    """
     source = as_path(path)
     with within(f"cannot load {source}"):
         contents = source.read_bytes()

@@ -30,8 +30,9 @@ def from_amptools(
     classes to GlueX's, or replaces them. Each is a function of the reaction's four-vectors and of
     `gw.AmplitudeArguments`, and returns an expression.
 
-        result = gw.fit(gw.from_amptools(client, "etapi.cfg"))
-        result.save("etapi.fit")
+    Examples:
+        >>> result = gw.fit(gw.from_amptools(client, "etapi.cfg"))
+        >>> result.save("etapi.fit")
     """
     return Analysis(as_path(path), amplitudes).likelihood(client)
 

@@ -29,7 +29,8 @@ def from_pyhf(
     one to use, by default the first. The parameters have pyhf's names, and the value is minus its
     `logpdf`.
 
-        result = gw.fit(gw.from_pyhf(client, "workspace.json"))
+    Examples:
+        >>> result = gw.fit(gw.from_pyhf(client, "workspace.json"))
     """
     is_parsed = isinstance(workspace, Mapping)
     with within("cannot read the workspace" if is_parsed else f"cannot read {workspace}"):

@@ -36,10 +36,19 @@ _NUMBERS = numbers.Number, np.number, np.ndarray
 
 @dataclass(frozen=True)
 class LikelihoodExplanation:
-    """How the server takes a sample's sums. It prints as their plans."""
+    """How the server takes a sample's sums. It prints as their plans.
+
+    Attributes:
+        data: Of the sum over the data.
+        normalisation: Of the sum over the simulation, or None if there is none.
+        integrals: Of each `gw.integral` in the model.
+
+    Examples:
+        >>> print(nll.explain().normalisation.plan)
+    """
 
     data: Explanation
-    normalisation: Explanation | None  # None if there is no `mc`.
+    normalisation: Explanation | None
     integrals: tuple[Explanation, ...] = ()
     _summand: str = "w ln I"
 
@@ -58,6 +67,9 @@ class Likelihood:
     Points are as for a `Kernel`. At an invalid one the value is +inf and derivatives are NaN.
     Likelihoods add to each other, sharing parameters by name, and to constraints. A positive number
     scales one. It never changes, and is thread-safe.
+
+    Examples:
+        >>> nll = client.likelihood(model, data, mc) + gw.constraint(mass, 0.775, 0.002)
     """
 
     # iminuit reads `errordef`, `grad`, `has_hessian` and `_parameters`.
@@ -121,11 +133,17 @@ class Likelihood:
         return Likelihood(self._cluster, [replace(p, scale=s) for p, s in pairs], self._settings)
 
     def fix(self, /, *names: str | Mapping[str, float], **values: float) -> Likelihood:
-        """A new likelihood with parameters fixed, as by a model's `fix`.
+        """A new likelihood in which some parameters are fixed.
 
-        Those in `names` stay where they start, and the others at the value given, as in
-        `nll.fix("mass", width=0.15)`. The models are compiled anew, so that what only fixed
-        parameters and events decide is computed once. Other values then compile nothing.
+        The models are compiled anew, so that what only fixed parameters and events decide is
+        computed once. Other values then compile nothing.
+
+        Args:
+            names: Those that stay where they start, or dicts of values by name.
+            values: Those that are fixed at the value given.
+
+        Examples:
+            >>> nll.fix("mass", width=0.15)
         """
         leaves = fixed_leaves(self._settings, (*names, values))
         return Likelihood(self._cluster, [part.with_leaves(leaves) for part in self._parts])
@@ -137,7 +155,8 @@ class Likelihood:
 
         Each is given another parameter's name, or an expression of parameters.
 
-            nll.tie(width_b="width_a", mass_b=nll.parameter("mass_a") + 0.005)
+        Examples:
+            >>> nll.tie(width_b="width_a", mass_b=nll.parameter("mass_a") + 0.005)
         """
         leaves = tied_leaves(self._settings, ({} if ties is None else ties, more))
         for part in self._samples:
@@ -150,7 +169,8 @@ class Likelihood:
     def parameter(self, name: str) -> Expression:
         """The parameter of that `name`, for use in a tie, a constraint or `result.propagate`.
 
-        nll + gw.constraint(nll.parameter("mass"), 0.775, 0.002)
+        Examples:
+            >>> nll + gw.constraint(nll.parameter("mass"), 0.775, 0.002)
         """
         return leaf_named(self._settings, name)
 
@@ -211,15 +231,33 @@ class Likelihood:
         return self._compute(self._resolve(point, more), gradient=False)[0]
 
     def grad(self, point: Point = None, *more: float) -> Any:
-        """The gradient, with a row for each point if there are many."""
+        """The gradient, with a row for each point if there are many.
+
+        Args:
+            point: A dict by name, an array in the order of `parameter_names`, or a 2-D array of
+                many points. By default it is the start values.
+            more: For Minuit, which passes one number for each parameter: the rest of those numbers.
+
+        Examples:
+            >>> nll.grad({"mass": 0.8})
+        """
         return self._compute(self._resolve(point, more), gradient=True)[1]
 
     def value_and_gradient(self, point: Point = None) -> tuple[Any, Any]:
-        """Both, for the price of the gradient."""
+        """The value and the gradient at a `point`, or at many, for the price of the gradient.
+
+        Examples:
+            >>> value, gradient = nll.value_and_gradient(nll.start)
+        """
         return self._compute(self._space.resolve(point), gradient=True)
 
     def hessian(self, point: Point = None) -> Any:
-        """The exact second derivatives: a symmetric matrix, or one for each point."""
+        """The exact second derivatives at a `point`: a symmetric matrix, or one for each of many
+        points.
+
+        Examples:
+            >>> covariance = np.linalg.inv(nll.hessian(result.point))
+        """
         for part in self._samples:
             part.kernel._check_derivatives(service_pb2.DERIVATIVES_HESSIAN)
         points = self._space.resolve(point)
@@ -228,17 +266,31 @@ class Likelihood:
         return points.shaped(hessians)
 
     def why_invalid(self, point: Point = None) -> str | None:
-        """What makes the value or the gradient invalid, with the first event at fault, or None."""
+        """What makes the value or the gradient invalid at a `point`, with the first event at fault,
+        or None.
+
+        Examples:
+            >>> print(nll.why_invalid({"sigma": 0.0}))
+        """
         points = self._space.one(point, "why_invalid")
         fault = self._evaluate(points, service_pb2.DERIVATIVES_GRADIENT, True).faults.get(0)
         return fault and with_rows_located(fault, self._datasets)
 
     def for_scipy(self, start: Point = None) -> ScipyObjective:
-        """A function for `scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)`."""
+        """A function for SciPy's minimisers, which begins at `start` or else at the start values.
+
+        Examples:
+            >>> f = nll.for_scipy()
+            >>> scipy.optimize.minimize(f, f.x0, jac=True, bounds=f.bounds)
+        """
         return ScipyObjective(self, self._space.one(start, "a minimisation"))
 
     def asimov(self, point: Point = None, *, sample: int = 0) -> Dataset:
-        """The Asimov data of a sample at `point`: rows whose counts are just those expected."""
+        """The Asimov data of a sample at `point`: rows whose counts are just those expected.
+
+        Examples:
+            >>> expected = nll.asimov({"ns": 0})
+        """
         return self._pseudo_data(point, sample, None)
 
     def _pseudo_data(self, point: Point, sample: int, draw: fit_pb2.Draw | None) -> Dataset:
@@ -254,7 +306,17 @@ class Likelihood:
     def explain(
         self, *, gradient: bool = True, hessian: bool = False, sample: int = 0
     ) -> LikelihoodExplanation:
-        """What the server stores, lifts and factorises in each sum, by default for a gradient."""
+        """What the server stores, lifts and factorises in each sum, and how often a sum had to be
+        run again as written.
+
+        Args:
+            gradient: Whether to describe a step with first derivatives.
+            hessian: Whether to describe one with second derivatives.
+            sample: Which of several added likelihoods, counted from 0.
+
+        Examples:
+            >>> print(nll.explain())
+        """
         if not self._samples:
             raise InvalidArgumentError("an expression that was fitted on its own has no samples")
         if sample not in range(len(self._samples)):

@@ -42,9 +42,19 @@ class Bins(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What one call of `Client.likelihood` or `Client.least_squares` was given.
+    """The model and the events of one of the likelihoods that were added together.
 
-    For `Client.binned_likelihood`, both datasets have a row for each bin.
+    In a binned likelihood, both datasets have a row for each bin.
+
+    Attributes:
+        model: The intensity, or the residual of a sum of squares.
+        data: The events, with any background as negative weights.
+        mc: The simulation, if there is one.
+        extended: Whether the yield is fitted too.
+        reaction: What an AmpTools configuration says of it, if it came from one.
+
+    Examples:
+        >>> result.fractions(nll.samples[0].model, over=nll.samples[0].mc)
     """
 
     model: Expression | GradientKernel
@@ -52,7 +62,7 @@ class Sample:
     mc: Dataset | None
     extended: bool
     _bins: Bins | None = None
-    reaction: Reaction | None = None  # If it came from an AmpTools configuration.
+    reaction: Reaction | None = None
 
 
 @dataclass(frozen=True, eq=False)

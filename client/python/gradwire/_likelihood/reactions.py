@@ -83,11 +83,20 @@ class Reaction:
     """A reaction of an AmpTools configuration. Each sample of `gw.from_amptools` has its own.
 
     beam, proton, eta, pion = nll.samples[0].reaction.particles
+
+    Attributes:
+        name: As in the configuration.
+        particles: Their four-vectors, in the order of the `reaction` line.
+        generated_count: How many events were generated. The sample's model is AmpTools' intensity
+            over this number, so that its sums are yields.
+
+    Examples:
+
     """
 
     name: str
-    particles: tuple[FourVector, ...]  # In the order of the `reaction` line.
-    generated_count: int  # The model is AmpTools' intensity over this, so its sums are yields.
+    particles: tuple[FourVector, ...]
+    generated_count: int
     _client: Client
     _source: Configuration
     _waves: Mapping[Amplitude, Expression]
@@ -97,7 +106,8 @@ class Reaction:
     def generated(self) -> Dataset:
         """Uploads the generated simulation, over which sums are corrected for the acceptance.
 
-        result.fractions(sample.model, over=sample.reaction.generated())
+        Examples:
+            >>> result.fractions(sample.model, over=sample.reaction.generated())
         """
         return self._generated.upload(self._client)
 

@@ -24,6 +24,9 @@ class ScipyObjective:
 
     L-BFGS-B meets +inf by reporting success where it stands. So an invalid point gets a finite
     value above every recent one, and a gradient that points away from the best of them.
+
+    Examples:
+        >>> f = nll.for_scipy()
     """
 
     def __init__(self, likelihood: Likelihood, start: Points) -> None:

@@ -89,7 +89,8 @@ class ModelMethods:
 
         Each is given another parameter's name, or an expression of parameters.
 
-            model.tie(width_b="width_a", mass_b=model.parameter("mass_a") + 0.005)
+        Examples:
+            >>> model.tie(width_b="width_a", mass_b=model.parameter("mass_a") + 0.005)
         """
         from gradwire._model import settings
 
@@ -100,7 +101,8 @@ class ModelMethods:
     def parameter(self, name: str) -> Expression:
         """The parameter of that `name`, for use in a tie, a constraint or another expression.
 
-        nll + gw.constraint(model.parameter("mass"), 0.775, 0.002)
+        Examples:
+            >>> nll + gw.constraint(model.parameter("mass"), 0.775, 0.002)
         """
         from gradwire._model import settings
 

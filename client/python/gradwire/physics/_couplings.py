@@ -17,9 +17,17 @@ def complex_parameter(
     fixed: bool = False,
     start_range: tuple[float, float] | None = None,
 ) -> Expression:
-    """NAME_re + i NAME_im or, if `polar`, NAME_abs exp(i NAME_arg), starting at `value`.
+    """A complex number of two real parameters, NAME_re and NAME_im.
 
-    `start_range` is that of both parts, or of the magnitude.
+    Args:
+        name: NAME.
+        value: Where it starts.
+        polar: Makes the two NAME_abs and NAME_arg instead.
+        fixed: Whether a fit holds both.
+        start_range: Where random starts are drawn for both parts, or for the magnitude.
+
+    Examples:
+        >>> coupling = gw.physics.complex_parameter("D2", 0.1 + 0.05j)
     """
     check_name("parameter", name)
     try:

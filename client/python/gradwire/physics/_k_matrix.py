@@ -31,8 +31,9 @@ def k_matrix(
     `couplings` and a beta in `production`. `phase_space` has rho for each channel, times any factor
     of the whole K, such as an Adler zero.
 
-        rho = [gw.physics.phase_space_factor(s, m, m) for m in (0.140, 0.494)]
-        f = gw.physics.k_matrix(s, [0.65, 1.2], [[0.2, -0.5], [0.9, 0.5]], rho, [beta1, beta2])[0]
+    Examples:
+        >>> rho = [gw.physics.phase_space_factor(s, m, m) for m in (0.140, 0.494)]
+        >>> f = gw.physics.k_matrix(s, [0.65, 1.2], [[0.2, -0.5], [0.9, 0.5]], rho, betas)[0]
     """
     poles, channels = range(len(masses)), range(len(phase_space))
     s = floating("k_matrix", s, NUMBER)

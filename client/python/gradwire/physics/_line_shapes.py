@@ -20,10 +20,14 @@ def _root_or_zero(square: Expression) -> Expression:
 def breakup_momentum(
     s: Operand, m1: Operand, m2: Operand, *, continued: bool = False
 ) -> Expression:
-    """The momentum of either daughter in the rest frame of a pair of squared mass `s`.
+    """The momentum of two daughters of the masses `m1` and `m2`, in the rest frame of their squared
+    mass `s`.
 
     It is real, and 0 below threshold. If `continued`, it is complex: the principal root of its
     square, which is positive imaginary below threshold.
+
+    Examples:
+        >>> q = gw.physics.breakup_momentum(s, 0.494, 0.140)
     """
     s, m1, m2 = (floating("breakup_momentum", value, REAL) for value in (s, m1, m2))
     excess = s - (m1 + m2) ** 2
@@ -34,7 +38,14 @@ def breakup_momentum(
 
 
 def barrier_factor(q: Operand, ell: int, radius: Operand = _ONE_FERMI) -> Expression:
-    """The Blatt-Weisskopf factor, with its q**ell, scaled to be 1 where q * radius is 1."""
+    """The Blatt-Weisskopf factor at the momentum `q`, for the orbital momentum `ell`.
+
+    It includes q**ell, and is 1 where q times the `radius` is 1. That is by default 1 fm, in
+    1/GeV.
+
+    Examples:
+        >>> barrier = gw.physics.barrier_factor(q, ell=2)
+    """
     ell = orbital("barrier_factor", ell, _MAX_ELL)
     x = floating("barrier_factor", q, REAL) * floating("barrier_factor", radius, REAL)
     return x**ell * fn.sqrt(sum(_barrier_coefficients(ell)) / barrier_polynomial(x**2, ell))
@@ -55,7 +66,8 @@ def barrier_polynomial(z: Expression, ell: int) -> Expression:
 def phase_space_factor(s: Operand, m1: Operand, m2: Operand) -> Expression:
     """2 q / sqrt(`s`) for daughters of the masses `m1` and `m2`. It is imaginary below threshold.
 
-    rho = gw.physics.phase_space_factor(s, 0.494, 0.494)
+    Examples:
+        >>> rho = gw.physics.phase_space_factor(s, 0.494, 0.494)
     """
     return 2 * breakup_momentum(s, m1, m2, continued=True) / fn.sqrt(s)
 
@@ -69,7 +81,13 @@ def running_width(
     ell: int,
     radius: Operand = _ONE_FERMI,
 ) -> Expression:
-    """The width at `s` of a resonance that decays to two bodies, and has `width` at `mass`."""
+    """The width at the squared mass `s` of a resonance that has this `width` at its `mass`.
+
+    It decays to the masses `m1` and `m2`. `ell` and `radius` are those of the `barrier_factor`.
+
+    Examples:
+        >>> width = gw.physics.running_width(s, 0.892, 0.05, 0.494, 0.140, ell=1)
+    """
     place = "running_width"
     ell = orbital(place, ell, _MAX_ELL)
     s, mass, width, m1, m2 = (floating(place, value, REAL) for value in (s, mass, width, m1, m2))
@@ -91,7 +109,11 @@ def running_width(
 
 
 def breit_wigner(s: Operand, mass: Operand, width: Operand) -> Expression:
-    """1 / (mass**2 - s - i mass width). The width may be a `running_width`."""
+    """1 / (mass**2 - s - i mass width). The width may be a `running_width`.
+
+    Examples:
+        >>> rho = gw.physics.breit_wigner(s, 0.775, 0.149)
+    """
     s, width = (floating("breit_wigner", value, NUMBER) for value in (s, width))
     mass = floating("breit_wigner", mass, REAL)
     if s.kind == width.kind == "real":
@@ -107,7 +129,8 @@ def flatte(
     Each channel is (g, m1, m2): its squared coupling in GeV**2, and its particles' masses.
     rho is their `phase_space_factor`.
 
-        f0 = gw.physics.flatte(s, 0.965, [(0.165, 0.140, 0.140), (0.695, 0.494, 0.494)])
+    Examples:
+        >>> f0 = gw.physics.flatte(s, 0.965, [(0.165, 0.140, 0.140), (0.695, 0.494, 0.494)])
     """
     s, mass = (floating("flatte", value, REAL) for value in (s, mass))
     widths = fn.add(*(g * phase_space_factor(s, m1, m2) for g, m1, m2 in channels))
@@ -120,7 +143,8 @@ def gounaris_sakurai(s: Operand, mass: Operand, width: Operand, pion_mass: Opera
     It is that of Phys. Rev. Lett. 21, 244 (1968), over mass**2, so that its scale is that of
     `breit_wigner`. Both pions have the `pion_mass`.
 
-        rho = gw.physics.gounaris_sakurai(s, 0.775, 0.149, 0.1396)
+    Examples:
+        >>> rho = gw.physics.gounaris_sakurai(s, 0.775, 0.149, 0.1396)
     """
     s, mass, width, m = (floating("gounaris_sakurai", v, REAL) for v in (s, mass, width, pion_mass))
     root, q, q0 = fn.sqrt(s), breakup_momentum(s, m, m), fn.sqrt(mass**2 / 4 - m**2)
@@ -151,7 +175,8 @@ def lass(
     delta is the phase of a resonance of this `mass` and `width`, plus one whose cotangent is
     1 / (`scattering_length` q) + `effective_range` q / 2. q is the momentum of `m1` and `m2`.
 
-        k_pi = gw.physics.lass(s, 1.425, 0.27, 0.494, 0.140, 2.07, 3.32)
+    Examples:
+        >>> k_pi = gw.physics.lass(s, 1.425, 0.27, 0.494, 0.140, 2.07, 3.32)
     """
     s, mass, width, a, r = (
         floating("lass", value, REAL)

@@ -12,7 +12,8 @@ def polarisation_angle(direction: Operand, *, beam: FourVector, recoil: FourVect
 
     `direction` is the azimuth of the polarisation in the laboratory, in radians.
 
-        big_phi = gw.physics.polarisation_angle(math.pi / 2, beam=beam, recoil=proton)
+    Examples:
+        >>> big_phi = gw.physics.polarisation_angle(math.pi / 2, beam=beam, recoil=proton)
     """
     check_vectors("polarisation_angle", beam=beam, recoil=recoil)
     azimuth = floating("polarisation_angle", direction, REAL)
@@ -29,7 +30,8 @@ def polarised(
     For a `reflectivity` r of 1 or -1, the real part has the factor sqrt(1 + r degree) and the
     imaginary part sqrt(1 - r degree). The two parts go into separate coherent sums.
 
-        z = gw.physics.polarised(angular_amplitude, big_phi, 0.35, +1)
+    Examples:
+        >>> z = gw.physics.polarised(angular_amplitude, big_phi, 0.35, +1)
     """
     if reflectivity not in (1, -1):
         raise InvalidArgumentError(f"the reflectivity must be 1 or -1 but is {reflectivity!r:.80}")
@@ -50,8 +52,9 @@ def polarised_harmonic(
 
     `big_phi`, `degree` and `reflectivity` are as for `polarised`.
 
-        z = gw.physics.polarised_harmonic(2, 2, angles, big_phi, 0.35, +1)
-        intensity = gw.norm_sqr(c * gw.real(z)) + gw.norm_sqr(c * gw.imag(z))
+    Examples:
+        >>> z = gw.physics.polarised_harmonic(2, 2, angles, big_phi, 0.35, +1)
+        >>> intensity = gw.norm_sqr(c * gw.real(z)) + gw.norm_sqr(c * gw.imag(z))
     """
     harmonic = spherical_harmonic(ell, m, angles.theta, angles.phi)
     return polarised(harmonic, big_phi, degree, reflectivity)

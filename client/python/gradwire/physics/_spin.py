@@ -87,14 +87,22 @@ def _indices(place: str, j: Spin, m: Spin, n: Spin) -> tuple[int, int, int]:
 
 
 def wigner_d(j: Spin, m: Spin, n: Spin, beta: Operand) -> Expression:
-    """<j m| exp(-i beta Jy) |j n>, which is real."""
+    """<j m| exp(-i beta Jy) |j n>, which is real.
+
+    Examples:
+        >>> gw.physics.wigner_d(1.5, 0.5, -0.5, theta)
+    """
     return _small_d(*_indices("wigner_d", j, m, n), floating("wigner_d", beta, REAL))
 
 
 def wigner_D(
     j: Spin, m: Spin, n: Spin, alpha: Operand, beta: Operand, gamma: Operand = 0.0
 ) -> Expression:
-    """exp(-i m alpha) d(beta) exp(-i n gamma)."""
+    """exp(-i m alpha) d(beta) exp(-i n gamma), where d is `wigner_d` for the spin `j`.
+
+    Examples:
+        >>> gw.conj(gw.physics.wigner_D(1, 1, 0, phi, theta))
+    """
     twice_j, twice_m, twice_n = _indices("wigner_D", j, m, n)
     first, second, third = (floating("wigner_D", angle, REAL) for angle in (alpha, beta, gamma))
     phase = _phase(-twice_m / 2 * first - twice_n / 2 * third)
@@ -102,7 +110,13 @@ def wigner_D(
 
 
 def spherical_harmonic(ell: Spin, m: Spin, theta: Operand, phi: Operand) -> Expression:
-    """Orthonormal on the sphere, with the Condon-Shortley phase. It takes theta, not its cosine."""
+    """Y for `ell` and `m`, at the polar angle `theta` and the azimuth `phi`.
+
+    It is orthonormal on the sphere, and has the Condon-Shortley phase.
+
+    Examples:
+        >>> gw.physics.spherical_harmonic(2, 1, angles.theta, angles.phi)
+    """
     place = "spherical_harmonic"
     twice = 2 * orbital(place, ell)
     twice_m = checked_projection(place, "m", m, twice)
@@ -112,7 +126,11 @@ def spherical_harmonic(ell: Spin, m: Spin, theta: Operand, phi: Operand) -> Expr
 
 
 def clebsch_gordan(j1: Spin, m1: Spin, j2: Spin, m2: Spin, j: Spin, m: Spin) -> float:
-    """<j1 m1, j2 m2 | j m>, as a number. It is 0 where a selection rule forbids it."""
+    """<j1 m1, j2 m2 | j m>, as a number. It is 0 where a selection rule forbids it.
+
+    Examples:
+        >>> gw.physics.clebsch_gordan(1, 0, 0.5, 0.5, 1.5, 0.5)
+    """
     place = "clebsch_gordan"
     a, b, c = (
         checked_spin(place, "j1", j1),

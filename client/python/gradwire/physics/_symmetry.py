@@ -21,7 +21,8 @@ def symmetrised(
     Each of `identical` lists the places in `particles` of one kind, counted from 0. The sum of n
     orders is divided by sqrt(n).
 
-        rho_pi = gw.physics.symmetrised(rho_wave, [pi_plus, pi_minus_a, pi_minus_b], [1, 2])
+    Examples:
+        >>> rho_pi = gw.physics.symmetrised(rho_wave, [pi_plus, pi_minus_a, pi_minus_b], [1, 2])
     """
     places = [place for group in identical for place in group]
     if len(set(places)) < len(places) or not set(places) <= set(range(len(particles))):

@@ -37,7 +37,8 @@ def ls_couplings(
     A particle of this `spin` decays to two of the spins `first` and `second`, with the orbital
     momentum `ell` and the total spin `s`. The result has a coupling for each pair of helicities.
 
-        d_wave = gw.physics.ls_couplings(1.5, 0.5, 0, ell=2, s=0.5)
+    Examples:
+        >>> d_wave = gw.physics.ls_couplings(1.5, 0.5, 0, ell=2, s=0.5)
     """
     spins = {"spin": spin, "first": first, "second": second, "ell": ell, "s": s}
     doubled = {n: checked_spin("ls_couplings", n, v, _HIGHEST_SPIN) for n, v in spins.items()}
@@ -68,7 +69,8 @@ def _kallen(a: Operand, b: Operand, c: Operand) -> Expression:
 class Chain:
     """The decay through one resonance. `ThreeBodyDecay.chain` makes one.
 
-    chain = decay.chain(1, spin=1, line_shape=rho)
+    Examples:
+        >>> chain = decay.chain(1, spin=1, line_shape=rho)
     """
 
     _decay: ThreeBodyDecay
@@ -82,8 +84,9 @@ class ThreeBodyDecay:
     `masses` and `spins` are those of the parent and the three particles. `sigma1` is the squared
     mass of the pair (23) and `sigma2` that of (31). By default they are the columns of those names.
 
-        decay = gw.physics.ThreeBodyDecay([2.286, 0.938, 0.140, 0.494], [0.5, 0.5, 0, 0])
-        model = decay.intensity([decay.chain(1, 0, line_shape, production={(0, 0.5): 1})])
+    Examples:
+        >>> decay = gw.physics.ThreeBodyDecay([2.286, 0.938, 0.140, 0.494], [0.5, 0.5, 0, 0])
+        >>> model = decay.intensity([decay.chain(1, 0, line_shape, production={(0, 0.5): 1})])
     """
 
     def __init__(
@@ -139,7 +142,8 @@ class ThreeBodyDecay:
     def sigma(self, spectator: int) -> Expression:
         """The squared mass of the two particles that are not the `spectator`.
 
-        mass_23 = gw.sqrt(decay.sigma(1))
+        Examples:
+            >>> mass_23 = gw.sqrt(decay.sigma(1))
         """
         return self._sigmas[self._checked(spectator)]
 
@@ -148,7 +152,8 @@ class ThreeBodyDecay:
 
         With the pair at rest, it lies between its first particle and the pair's line of flight.
 
-            cos_theta_23 = gw.cos(decay.theta(1))
+        Examples:
+            >>> cos_theta_23 = gw.cos(decay.theta(1))
         """
         k = self._checked(spectator)
         if (k,) not in self._angles:
@@ -164,7 +169,8 @@ class ThreeBodyDecay:
 
         It leads from the chain with this `spectator` to the one whose spectator is `reference`.
 
-            zeta = decay.wigner_angle(1, 3, reference=1)
+        Examples:
+            >>> zeta = decay.wigner_angle(1, 3, reference=1)
         """
         k, other = self._checked(spectator), self._checked(reference)
         r = particle if particle == 0 else self._checked(particle)
@@ -208,8 +214,9 @@ class ThreeBodyDecay:
         and `decay` for those of the resonance's products, in the order (23), (31) or (12). By
         default both helicities are 0.
 
-            shape = gw.physics.breit_wigner(decay.sigma(1), 0.775, 0.149)
-            rho = decay.chain(1, 1, (coupling * shape).tagged("rho"))
+        Examples:
+            >>> shape = gw.physics.breit_wigner(decay.sigma(1), 0.775, 0.149)
+            >>> rho = decay.chain(1, 1, (coupling * shape).tagged("rho"))
         """
         k, twice = self._checked(spectator), checked_spin("chain", "spin", spin, _HIGHEST_SPIN)
         (i, j), spins = _pair(k), self._spins
@@ -235,7 +242,8 @@ class ThreeBodyDecay:
 
         The parent's axis is against particle 1, and the others have their helicity in its frame.
 
-            up = decay.amplitudes(chains)[0.5, 0.5, 0, 0]
+        Examples:
+            >>> up = decay.amplitudes(chains)[0.5, 0.5, 0, 0]
         """
         by_spectator: dict[int, list[tuple[_Helicities, Expression]]] = defaultdict(list)
         for chain in chains:
@@ -253,7 +261,8 @@ class ThreeBodyDecay:
     def intensity(self, chains: Iterable[Chain]) -> Expression:
         """The squared sum of the `chains`, added over all helicities.
 
-        nll = client.likelihood(decay.intensity([rho, f2]), data, mc)
+        Examples:
+            >>> nll = client.likelihood(decay.intensity([rho, f2]), data, mc)
         """
         return fn.add(*map(fn.norm_sqr, self.amplitudes(chains).values()))
 

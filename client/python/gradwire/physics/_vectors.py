@@ -33,7 +33,11 @@ def _length(a: _Space) -> Expression:
 
 @dataclass(frozen=True, eq=False)
 class Angles:
-    """A direction: `theta` from 0 to pi, its cosine, and `phi` from -pi to pi."""
+    """A direction: `theta` from 0 to pi, `cos_theta`, and `phi` from -pi to pi.
+
+    Examples:
+        >>> angles = gw.physics.helicity_angles(k1, k1 + k2, beam=beam, recoil=proton)
+    """
 
     theta: Expression
     cos_theta: Expression
@@ -54,7 +58,11 @@ def angles_of(p: _Space, z: _Space, y: _Space) -> Angles:
 
 @dataclass(frozen=True, eq=False, init=False)
 class FourVector:
-    """(e, px, py, pz), each a real expression or a number, with the metric (+, -, -, -)."""
+    """(e, px, py, pz), each a real expression or a number, with the metric (+, -, -, -).
+
+    Examples:
+        >>> pair = gw.physics.FourVector.from_columns("k1") + gw.physics.FourVector(1, 0, 0, 0)
+    """
 
     e: Expression
     px: Expression
@@ -67,7 +75,11 @@ class FourVector:
 
     @staticmethod
     def from_columns(name: str) -> FourVector:
-        """Reads the columns NAME_e, NAME_px, NAME_py and NAME_pz."""
+        """Reads the columns NAME_e, NAME_px, NAME_py and NAME_pz, where NAME is the `name`.
+
+        Examples:
+            >>> beam = gw.physics.FourVector.from_columns("beam")
+        """
         check_name("four-vector", name)
         return FourVector(*(column(f"{name}_{part}") for part in ("e", "px", "py", "pz")))
 
@@ -89,7 +101,11 @@ class FourVector:
         return self + -other
 
     def dot(self, other: FourVector) -> Expression:
-        """The Minkowski product."""
+        """The Minkowski product with an `other` four-vector.
+
+        Examples:
+            >>> energy = k1.dot(parent) / parent.mass
+        """
         check_vectors("dot", operand=other)
         return self.e * other.e - dot(self._space, other._space)
 
@@ -116,7 +132,11 @@ class FourVector:
         return angles_of(self._space, FourVector(0, 0, 0, 1)._space, FourVector(0, 0, 1, 0)._space)
 
     def in_rest_frame_of(self, frame: FourVector) -> FourVector:
-        """This vector after the pure boost that brings `frame` to rest."""
+        """This vector after the pure boost that brings `frame` to rest.
+
+        Examples:
+            >>> momentum = k1.in_rest_frame_of(k1 + k2).momentum
+        """
         check_vectors("in_rest_frame_of", frame=frame)
         # Written with no division by the velocity, so that a frame at rest is no special case.
         mass = fn.where(frame.e > 0, fn.sqrt(frame.mass_squared), math.nan)
@@ -143,7 +163,13 @@ def _in_parent_frame(place: str, parent: FourVector, **vectors: FourVector) -> l
 def helicity_angles(
     daughter: FourVector, parent: FourVector, *, beam: FourVector, recoil: FourVector
 ) -> Angles:
-    """The daughter's direction with the parent at rest: z against `recoil`, y along beam x z."""
+    """The direction of a `daughter`, with its `parent` at rest.
+
+    z points against the `recoil`, and y along `beam` x z.
+
+    Examples:
+        >>> angles = gw.physics.helicity_angles(k1, k1 + k2, beam=beam, recoil=proton)
+    """
     p, b, r = _in_parent_frame(
         "helicity_angles", parent, daughter=daughter, beam=beam, recoil=recoil
     )
@@ -153,7 +179,13 @@ def helicity_angles(
 def gottfried_jackson_angles(
     daughter: FourVector, parent: FourVector, *, beam: FourVector, recoil: FourVector
 ) -> Angles:
-    """As `helicity_angles`, with the same y, but with z along the beam."""
+    """The direction of a `daughter`, with its `parent` at rest.
+
+    z points along the `beam`, and y along `recoil` x z.
+
+    Examples:
+        >>> gw.physics.gottfried_jackson_angles(k1, k1 + k2, beam=beam, recoil=proton).phi
+    """
     p, b, r = _in_parent_frame(
         "gottfried_jackson_angles", parent, daughter=daughter, beam=beam, recoil=recoil
     )
@@ -161,7 +193,12 @@ def gottfried_jackson_angles(
 
 
 def polar_angle(cos_theta: Operand) -> Expression:
-    """acos, but 0 or pi for a cosine that is past 1 or -1 only by rounding."""
+    """The angle whose cosine is `cos_theta`. It is 0 or pi if only rounding has carried that past 1
+    or -1.
+
+    Examples:
+        >>> theta = gw.physics.polar_angle(gw.column("cos_theta"))
+    """
     cosine = floating("polar_angle", cos_theta, REAL)
     on_axis = (abs(cosine) >= 1) & (abs(cosine) <= 1 + _ROUNDING)
     return fn.where(on_axis, fn.where(cosine > 0, 0.0, math.pi), fn.acos(cosine))

@@ -17,8 +17,9 @@ from gradwire.physics import FourVector
 class AmplitudeArguments:
     """What a line of an AmpTools configuration gives an amplitude. As a list, it has the words.
 
-    def slope(particles, arguments):
-        return gw.exp(-arguments.value(0) * arguments.momentum(1).mass_squared)
+    Examples:
+        >>> def slope(particles, arguments):
+        ...     return gw.exp(-arguments.value(0) * arguments.momentum(1).mass_squared)
     """
 
     def __init__(
@@ -43,28 +44,32 @@ class AmplitudeArguments:
     def value(self, place: int) -> Expression:
         """The number at `place`, or the parameter that is named there in square brackets.
 
-        mass = arguments.value(0)
+        Examples:
+            >>> mass = arguments.value(0)
         """
         return self._source.value(self[place])
 
     def number(self, place: int) -> float:
         """The number at `place`, which cannot be a parameter.
 
-        degrees = arguments.number(4)
+        Examples:
+            >>> degrees = arguments.number(4)
         """
         return lines.number(self[place])
 
     def whole(self, place: int) -> int:
         """The whole number at `place`.
 
-        ell = arguments.whole(2)
+        Examples:
+            >>> ell = arguments.whole(2)
         """
         return lines.whole(self[place])
 
     def momentum(self, place: int) -> FourVector:
         """The sum of the particles whose digits are at `place`, as "23" is for particles 2 and 3.
 
-        mass = arguments.momentum(3).mass
+        Examples:
+            >>> mass = arguments.momentum(3).mass
         """
         word, count = self[place], len(self._particles)
         if not (word.isascii() and word.isdigit() and int(max(word)) < count):
