@@ -1,6 +1,7 @@
 #include "server/compiler/moduli.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -31,6 +32,12 @@ struct Factor {
   double power;
 };
 using Product = std::vector<Factor>;
+
+// where(condition, a, b), which takes a power in each branch.
+struct Choice {
+  ValueId condition;
+  std::array<Product, 2> branches;
+};
 
 bool IsEven(double power) { return std::fmod(power, 2) == 0; }
 
@@ -169,12 +176,37 @@ class Squarer {
         if (exponent.op != Op::kRealConstant) return std::nullopt;
         return Root(value.operands[0], std::get<double>(exponent.attribute));
       }
+      case Op::kWhere:
+        return value.kind.is_real() && std::ranges::any_of(value.operands, rooted) ? Branches(id)
+                                                                                   : std::nullopt;
       case Op::kSin:
       case Op::kCos:
         return value.kind.is_real() ? Phases(value) : std::nullopt;
       default:
         return std::ranges::any_of(value.operands, rooted) ? TakeApart(id) : std::nullopt;
     }
+  }
+
+  // A choice within a choice is left alone, which bounds the work of writing one.
+  std::optional<Product> Branches(ValueId id) {
+    const std::vector<ValueId>& in = At(id).operands;
+    Choice choice{moved_[in[0]], {Factors(in[1]), Factors(in[2])}};
+    for (const Product& branch : choice.branches) {
+      const auto nested = [&](Factor factor) { return choices_.contains(factor.base); };
+      if (std::ranges::any_of(branch, nested)) return std::nullopt;
+    }
+    choices_[moved_[id]] = std::move(choice);
+    return Product{{moved_[id], false, 1}};
+  }
+
+  // The factor with its power taken in each branch, if that leaves no root.
+  std::optional<ValueId> WriteChoice(const Factor& factor) {
+    if (factor.modulus && !IsEven(factor.power)) return std::nullopt;
+    const Choice choice = choices_.at(factor.base);
+    const auto first = Write(Raised(choice.branches[0], factor.power), ir::Kind::Real());
+    const auto second = Write(Raised(choice.branches[1], factor.power), ir::Kind::Real());
+    if (!first || !second) return std::nullopt;
+    return Push(Op::kWhere, {choice.condition, *first, *second});
   }
 
   Product Factors(ValueId id) {
@@ -309,6 +341,12 @@ class Squarer {
       if (Mixed(factor.base) && whole(factor) != std::floor(whole(factor))) return std::nullopt;
     }
     if (product.empty()) return std::nullopt;
+    for (Factor& factor : product) {
+      if (!choices_.contains(factor.base)) continue;
+      const std::optional<ValueId> chosen = WriteChoice(factor);
+      if (!chosen) return std::nullopt;
+      factor = {*chosen, false, 1};
+    }
     std::ranges::stable_partition(product, [&](Factor factor) { return !Mixed(factor.base); });
     std::vector<ValueId> factors;
     for (const Factor& factor : product) {
@@ -330,6 +368,7 @@ class Squarer {
   std::vector<ValueId> moved_;       // By old value: what stands for it.
   absl::flat_hash_set<ValueId> squares_;
   absl::flat_hash_map<ValueId, Product> products_;  // Of the old values that still hold a root.
+  absl::flat_hash_map<ValueId, Choice> choices_;    // By what stands for each.
   absl::flat_hash_map<ValueId, ValueId> reciprocals_;
   int visits_ = 0;
   bool failed_ = false;

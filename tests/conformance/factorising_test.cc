@@ -160,6 +160,7 @@ TEST_P(Factorising, ModuliPhasesAndCasesLeaveTheLoop) {
   const std::vector<Expr> roots = {e * Abs(one) * Abs(one),
                                    IntegerPower(Abs(one) / e, 2),
                                    Abs(one * Conj(one)),
+      IntegerPower(Where(y_ > 0, Abs(one), e * Abs(two)), 2),
                                    Abs(-(e * one)) * Abs(one),
                                    Sqrt(e * NormSqr(one)) * Sqrt(NormSqr(one)),
                                    Pow(Sqrt(NormSqr(one) + NormSqr(two)), 2.0),
