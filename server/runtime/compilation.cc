@@ -1,6 +1,7 @@
 #include "server/runtime/compilation.h"
 
 #include <malloc.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -67,7 +68,7 @@ absl::Status Compilation::RunWithin(uint64_t bytes, absl::FunctionRef<void()> wo
   std::future<compiler::Ending> ending;
   try {
     ending = std::async(std::launch::async, [&] {
-      thread = gettid();
+      thread = static_cast<pid_t>(syscall(SYS_gettid));  // glibc 2.28 has no gettid().
       return compiler::RunWithCheckpoints(stop, most_nodes, work);
     });
   } catch (const std::system_error&) {
