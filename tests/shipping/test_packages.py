@@ -94,3 +94,10 @@ def test_wheel_is_pure_and_carries_the_licence(distributions):
     assert distributions[".whl"].name == f"gradwire-{VERSION}-py3-none-any.whl"
     with zipfile.ZipFile(distributions[".whl"]) as wheel:
         assert b"Apache License" in wheel.read(f"gradwire-{VERSION}.dist-info/licenses/LICENSE")
+
+
+def test_extra_server_asks_for_the_server_of_the_same_version(distributions):
+    with zipfile.ZipFile(distributions[".whl"]) as wheel:
+        metadata = wheel.read(f"gradwire-{VERSION}.dist-info/METADATA").decode()
+    for extra in "server", "cuda":
+        assert f"Requires-Dist: gradwire-server=={VERSION}; extra == '{extra}'" in metadata
