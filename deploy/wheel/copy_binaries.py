@@ -46,6 +46,15 @@ def link_runtime(environment: Path, target: Path) -> None:
     output_of(gcc, "-shared", f"-Wl,-soname,{OWN_RUNTIME}", "-o", target, *contents, *needs)
 
 
+def remove_version_tables(elf: lief.ELF.Binary) -> None:
+    """The loader finds them by their tags, and other tools by their sections."""
+    tags = lief.ELF.DynamicEntry.TAG
+    for tag in tags.VERSYM, tags.VERNEED, tags.VERNEEDNUM:
+        elf.remove(tag)
+    for name in ".gnu.version", ".gnu.version_r":
+        elf.remove_section(name)
+
+
 def use_own_runtime(path: Path) -> None:
     elf = lief.ELF.parse(path)
     assert elf is not None
@@ -54,9 +63,7 @@ def use_own_runtime(path: Path) -> None:
         needed.name = OWN_RUNTIME
         # The loader crashes on a file that gives its symbols versions, but lists none.
         if not elf.symbols_version_requirement and not elf.symbols_version_definition:
-            tags = lief.ELF.DynamicEntry.TAG
-            for tag in tags.VERSYM, tags.VERNEED, tags.VERNEEDNUM:
-                elf.remove(tag)
+            remove_version_tables(elf)
         elf.write(path)
 
 

@@ -127,7 +127,7 @@ def test_server_compiles_for_gpus_only_with_the_extra_cuda(install, with_server)
     explain = "/venv/bin/python", "-c", _EXPLAIN_FOR_GPUS
     assert run(*install("cuda"), *explain).split() == ["True"] * 3
     without = attempt(*with_server, *explain)
-    assert without.returncode != 0 and "libnvrtc.so" in without.stderr
+    assert without.returncode != 0 and "no NVRTC" in without.stderr
 
 
 def test_server_wheel_has_a_current_grpc_and_the_licences_of_its_libraries():
