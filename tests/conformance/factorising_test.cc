@@ -170,7 +170,7 @@ TEST_P(Factorising, ModuliPhasesAndCasesLeaveTheLoop) {
                                    turned(3 * (x_ - a_) / 7),
                                    turned(a_ + sign * b_),
                                    turned((y_ / Abs(y_)) * (b_ + x_)),
-                                   turned(Pick(index, {a_, b_, 0.3}) + x_),
+                                   turned(Pick({a_, b_, 0.3}, index) + x_),
                                    turned(Where(x_ > 0, a_ + y_, b_ - y_) + sign * a_),
                                    Sqrt(2 + sign * a_) * NormSqr(one),
                                    Exp(x_ - a_ + y_ + sign * b_)};
@@ -198,7 +198,7 @@ TEST_P(Factorising, SquaresAndCasesHideNoInvalidEvent) {
   EXPECT_EQ(invalid(IntegerPower(Sqrt(y_ * NormSqr(form)), 2)), 1);
   EXPECT_EQ(invalid(Abs(form) * Abs(form) * Abs(form) / Abs(form)), 1);
   EXPECT_EQ(invalid(Cos(a_ * (x_ / Abs(x_)) + y_)), 1);
-  EXPECT_EQ(invalid(NormSqr(Pick(ToInt(x_), {a_, b_, a_}) * y_ + b_)), 1);
+  EXPECT_EQ(invalid(NormSqr(Pick({a_, b_, a_}, ToInt(x_)) * y_ + b_)), 1);
 }
 
 TEST_P(Factorising, SineIsNotSplitBesideAPoleInItsAngle) {
