@@ -15,13 +15,16 @@ ENV MAMBA_ROOT_PREFIX=/opt/mamba
 WORKDIR /src
 COPY environment.yml ./
 RUN micromamba create --yes --quiet --prefix /opt/env --file environment.yml
+# NVRTC 12.9 compiles for every card from the V100 on, and works with CUDA 12 and 13 drivers alike.
+RUN micromamba create --yes --quiet --prefix /opt/nvrtc --override-channels --channel conda-forge \
+      cuda-nvrtc=12.9
 COPY . .
 RUN micromamba run --prefix /opt/env bash -ec ' \
       cmake -S . -B /build -G Ninja -DGRADWIRE_TESTS=OFF -DCMAKE_INSTALL_LIBDIR=lib \
         -DCMAKE_REQUIRE_FIND_PACKAGE_CUDAToolkit=ON; \
       ninja -C /build -j "$(scripts/compile-jobs)" gradwire-server; \
       cmake --install /build --prefix /opt/gradwire --component server --strip; \
-      deploy/gather-libraries /opt/gradwire'
+      deploy/gather-libraries /opt/gradwire /opt/nvrtc'
 
 FROM ${BASE}
 COPY --from=build /opt/gradwire /opt/gradwire

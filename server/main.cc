@@ -151,9 +151,15 @@ absl::StatusOr<int> Serve() {
   ReturnLargeBlocksAtOnce();
   GW_ASSIGN_OR_RETURN(service::ServerOptions service_options, ServiceOptions());
 
+  const auto compile = [](const backends::CompileJob& job) {
+    return runtime::CompileInChild(job, {.time = std::chrono::minutes(1)}, {});
+  };
   GW_ASSIGN_OR_RETURN(
       const backends::Choice choice,
-      backends::ChooseBackend(absl::GetFlag(FLAGS_backend), absl::GetFlag(FLAGS_threads)));
+      backends::ChooseBackend(absl::GetFlag(FLAGS_backend), absl::GetFlag(FLAGS_threads), compile));
+  if (!choice.unused_gpus.empty()) {  // The Python client passes this line on to its user.
+    runtime::Log(Severity::kWarning, "a GPU is not used", {{"unused_gpus", choice.unused_gpus}});
+  }
   const backends::Device device = choice.backend->device();
   runtime::Log(Severity::kInfo,
                absl::StrCat("backend ", choice.backend->name(), " on ",

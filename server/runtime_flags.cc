@@ -26,8 +26,9 @@ ABSL_FLAG(std::string, cache_dir, "",
           "$XDG_CACHE_HOME or ~/.cache");
 ABSL_FLAG(uint32_t, cache_disk_mib, 2048, "The most compiled code to keep on disk. 0: none");
 ABSL_FLAG(uint32_t, cache_memory_mib, 0, "Memory for kernels and their code. 0: its share");
-ABSL_FLAG(uint32_t, stored_column_mib, 0,
-          "Memory for event-only values. 0: its share, or three quarters of the GPUs'");
+ABSL_FLAG(
+    uint32_t, stored_column_mib, 0,
+    "Memory for event-only values. 0: its share, or three quarters of what is free on the GPUs");
 ABSL_FLAG(
     uint32_t, host_column_mib, 0,
     "On a GPU server, the host's memory for bootstrap weights, row numbers and Gram matrices. "
@@ -133,8 +134,8 @@ absl::StatusOr<runtime::Runtime::Options> RuntimeOptions(const backends::Device&
   GW_RETURN_IF_ERROR(CheckRanges());
   const runtime::MemoryPlan plan = PlannedMemory();
   const int64_t compile_mib = absl::GetFlag(FLAGS_compile_memory_mib);
-  const uint64_t on_gpus = device.memory_bytes * device.count;
-  const uint64_t stored = on_gpus > 0 ? on_gpus / 4 * 3 : plan.stored_columns;
+  const uint64_t stored =
+      device.memory_bytes > 0 ? device.free_bytes * device.count / 4 * 3 : plan.stored_columns;
   return runtime::Runtime::Options{
       .cache = {.memory_bytes = Bytes(FLAGS_cache_memory_mib, plan.kernel_cache),
                 .folder = CacheFolder(),

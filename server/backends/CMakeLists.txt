@@ -46,6 +46,7 @@ set_source_files_properties(cpu/tile.cc PROPERTIES COMPILE_OPTIONS -fopenmp-simd
 gradwire_embed_text(gradwire_backends cpu/intrinsics.ll)
 gradwire_embed_text(gradwire_backends cuda/prelude.cuh)
 gradwire_embed_text(gradwire_backends cuda/products.cuh)
+gradwire_embed_text(gradwire_backends cuda/rejection.cuh)
 gradwire_embed_text(gradwire_backends ../compiler/lu.h)
 target_include_directories(gradwire_backends SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 # SLEEF's functions are looked up by name, so the linker must keep a library that it sees unused.
@@ -62,8 +63,9 @@ if(CUDAToolkit_FOUND AND CUDA_nvrtc_LIBRARY)
   message(STATUS "CUDA backend: built with toolkit ${CUDAToolkit_VERSION}")
   get_filename_component(nvrtc_folder ${CUDA_nvrtc_LIBRARY} DIRECTORY)
   target_sources(gradwire_backends PRIVATE
-    cuda/cuda_backend.cc cuda/cuda_program.cc cuda/device_memory.cc cuda/driver.cc cuda/gpu.cc
-    cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc cuda/sum_queue.cc cuda/workspaces.cc)
+    cuda/cuda_backend.cc cuda/cuda_program.cc cuda/device_memory.cc cuda/drawing.cc cuda/driver.cc
+    cuda/gpu.cc cuda/gpu_choice.cc cuda/loops.cc cuda/nvrtc.cc cuda/placement.cc cuda/sum_queue.cc
+    cuda/workspaces.cc)
   target_include_directories(gradwire_backends SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_source_files_properties(cuda/nvrtc.cc PROPERTIES
     COMPILE_DEFINITIONS GRADWIRE_CUDA_LIBRARY_DIR="${nvrtc_folder}")

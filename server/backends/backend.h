@@ -66,6 +66,8 @@ class StoredColumns {
   virtual ~StoredColumns() = default;
 };
 
+struct Draws;  // In rejection.h.
+
 // A kernel, ready for one Use. Results are laid out as compiler/use.h says.
 class Program {
  public:
@@ -76,6 +78,12 @@ class Program {
   virtual absl::Status Evaluate(const Events& events, Rows rows, Point point,
                                 std::span<double* const> results,
                                 const Cancellation& cancellation) const = 0;
+
+  // For the value of a density, on a device. Makes those of the samples that it can, and leaves the
+  // others to the caller.
+  virtual absl::Status Draw(Draws& /*draws*/, Point /*point*/, const Cancellation&) const {
+    return absl::OkStatus();
+  }
 
   // The rest is for sums. compiler/plan.h says what these three mean.
   virtual bool factorised() const { return false; }
@@ -145,6 +153,7 @@ struct Device {
   int compute_units = 0;
   uint64_t memory_bytes = 0;  // Zero for the host.
   int count = 1;              // Of such devices. The fields above describe each one.
+  uint64_t free_bytes = 0;    // The least that any of them had free when the backend was made.
 };
 
 // Must outlive its drafts, programs and stored columns.
@@ -164,6 +173,10 @@ class Backend {
   virtual bool stores_weights() const { return true; }
   // A failure is for good: the process must end, so that another can take its place.
   virtual absl::Status Health() const { return absl::OkStatus(); }
+
+  // When a device runs out of memory, it calls `evict` and tries again for as long as that returns
+  // true. It holds no lock meanwhile. This may be set only while no call is running.
+  virtual void OnShortage(const std::function<bool()>& /*evict*/) const {}
 
   // The use must suit the kernel: a cache kernel has neither sums nor gradients, and only a real
   // root has a logarithm. compiler/checkpoint.h can stop it.

@@ -1,5 +1,6 @@
 #include "server/backends/loop_layout.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace gradwire::backends {
@@ -45,6 +46,21 @@ std::vector<std::vector<Statement>> Cut(const Graph& body, Cutting cutting) {
   return pieces;
 }
 
+// Whether a value can be had in `piece` for at most so many operations, which it counts down.
+bool CanRecompute(const Graph& body, const LoopLayout& layout, NodeId id, size_t piece,
+                  int& operations) {
+  using enum compiler::Opcode;
+  const compiler::Node& node = body[id];
+  if (IsInMemory(node) || (layout.scratch[id] && layout.last_piece[id] >= piece)) return true;
+  const bool cheap = node.opcode == kNeg || node.opcode == kAdd || node.opcode == kSub ||
+                     node.opcode == kMul || node.opcode == kMulAdd;
+  if (!cheap || operations == 0) return false;
+  --operations;
+  return std::ranges::all_of(node.operands, [&](NodeId operand) {
+    return CanRecompute(body, layout, operand, piece, operations);
+  });
+}
+
 }  // namespace
 
 std::span<const NodeId> Reads(const Graph& body, const Statement& statement) {
@@ -57,7 +73,8 @@ std::span<const NodeId> Reads(const Graph& body, const Statement& statement) {
 LoopLayout LayOut(const Graph& body, Cutting cutting) {
   LoopLayout layout{Cut(body, cutting), std::vector<std::optional<size_t>>(body.size())};
   size_t& words = layout.scratch_words;
-  std::vector<size_t> last_piece(body.size());
+  std::vector<size_t>& last_piece = layout.last_piece;
+  last_piece.resize(body.size());
   for (size_t piece = 0; piece < layout.pieces.size(); ++piece) {
     for (const Statement& statement : layout.pieces[piece]) {
       for (const NodeId id : Reads(body, statement)) last_piece[id] = piece;
@@ -73,6 +90,8 @@ LoopLayout LayOut(const Graph& body, Cutting cutting) {
   for (size_t piece = 0; piece < layout.pieces.size(); ++piece) {
     for (const auto& [kind, id, place] : layout.pieces[piece]) {
       if (kind != Statement::kValue || last_piece[id] <= piece) continue;
+      int operations = cutting.most_recomputed;
+      if (CanRecompute(body, layout, id, last_piece[id], operations)) continue;
       if (unused.empty()) unused.push_back(words++);
       layout.scratch[id] = freed_after[last_piece[id]].emplace_back(unused.back());
       unused.pop_back();

@@ -34,6 +34,9 @@ struct Cutting {
   size_t longest_whole, longest_piece;
   // Whether a statement is as long as it is slow to compile, or each counts as 1.
   bool weighs_statements = false;
+  // A value that so many additions and multiplications give again, from words that are in memory
+  // anyway, takes no scratch memory. The emitter computes it in each piece that reads it.
+  int most_recomputed = 0;
 };
 
 struct LoopLayout {
@@ -41,6 +44,7 @@ struct LoopLayout {
   // By node: its word of scratch memory if it outlives its piece, or the first of its work array.
   std::vector<std::optional<size_t>> scratch;
   size_t scratch_words = 0;
+  std::vector<size_t> last_piece;  // By node: the last that reads it, after which its word is free.
 };
 
 LoopLayout LayOut(const compiler::Graph& body, Cutting cutting);

@@ -17,6 +17,7 @@ add_library(gradwire_fit STATIC
   likelihood.cc
   likelihood_sums.cc
   local_sums.cc
+  made_dataset.cc
   matrix.cc
   measurements.cc
   minimise.cc

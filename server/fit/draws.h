@@ -47,6 +47,8 @@ class RandomStream {
   double Poisson(double mean);
   double Binomial(double trials, double chance);
 
+  const std::array<uint64_t, 4>& state() const { return state_; }
+
   static constexpr double kMostCount = 1e15;
 
  private:

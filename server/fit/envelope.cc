@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "gradwire/status_macros.h"
+#include "server/backends/rejection.h"
 #include "server/fit/cuts.h"
 
 namespace gradwire::fit {
@@ -22,7 +23,7 @@ constexpr Binning kOfOneAxis{512, 32, 1.2}, kOfManyAxes{64, 8, 2};
 constexpr double kNarrowest = 1e-13;  // Of the largest number in the range.
 
 constexpr size_t kProbesABin = 32, kMoreProbesABin = 1024;
-constexpr size_t kBatch = 16'384;  // Of candidates.
+constexpr size_t kBatch = backends::Draws::kBatch;  // Of candidates.
 constexpr int kRounds = 5, kBatchesARound = 4;
 // What is added to the most that the probes saw, and to a ratio that proved too high.
 constexpr double kMarginOfOneAxis = 1.02, kMargin = 1.3;
@@ -282,6 +283,7 @@ Envelope Envelope::Raised(size_t bin, double ratio) const {
   return raised;
 }
 
+// backends/cuda/rejection.cuh does the same, and the two must agree to the bit.
 absl::StatusOr<std::optional<Envelope>> Envelope::Attempt(Sums& sums, uint64_t count,
                                                           RandomStream random,
                                                           Places& accepted) const {
@@ -327,6 +329,40 @@ absl::StatusOr<Places> Envelope::Draw(Sums& sums, uint64_t count,
   }
   return absl::InvalidArgumentError(
       "no events can be drawn, since the density is ever higher than it was found to be");
+}
+
+absl::StatusOr<std::vector<std::optional<Places>>> Envelope::DrawOnDevice(
+    Sums& sums, std::span<const std::pair<uint64_t, RandomStream>> wanted) const {
+  std::vector<std::optional<Places>> drawn(wanted.size());
+  if (space_.source != nullptr || !(integral_ > kLeastAccepted * height_)) return drawn;
+  backends::Draws draws{.height = height_, .integral = integral_};
+  for (const ir::Input& input : density_.kernel->kernel->inputs()) {
+    if (!input.kind.is_real()) return drawn;
+    draws.inputs.push_back(std::ranges::find(space_.observables, input.name, &Observable::column) -
+                           space_.observables.begin());
+  }
+  for (const Proposal& proposal : proposals_) {
+    backends::Draws::Axis axis{.starts = proposal.starts(), .guide = proposal.guide()};
+    for (size_t k = 0; k < proposal.bins().size(); ++k) {
+      axis.lows.push_back(proposal.bins()[k].low);
+      axis.highs.push_back(proposal.bins()[k].high);
+      axis.sparseness.push_back(proposal.sparseness(k));
+    }
+    draws.axes.push_back(std::move(axis));
+  }
+  for (const auto& [count, random] : wanted) draws.samples.push_back({count, random.state()});
+
+  GW_ASSIGN_OR_RETURN(const auto prepared,
+                      sums.runtime().kernels.Prepare(sums.caller(), *density_.kernel, {}));
+  GW_RETURN_IF_ERROR(prepared.program->Draw(draws, {density_.points[0], density_.fixed},
+                                            sums.caller().cancellation));
+  for (size_t k = 0; k < drawn.size(); ++k) {
+    if (auto& values = draws.samples[k].values) {
+      drawn[k] = Places{*std::move(values)};
+      sums.caller().CountEvents(wanted[k].first);
+    }
+  }
+  return drawn;
 }
 
 absl::StatusOr<std::pair<Places, Vector>> Envelope::Rule(Sums& sums) const {

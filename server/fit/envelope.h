@@ -32,6 +32,8 @@ class Proposal {
 
   const std::vector<Range>& bins() const { return bins_; }
   double chance(size_t bin) const { return starts_[bin + 1] - starts_[bin]; }
+  const Vector& starts() const { return starts_; }
+  const std::vector<uint32_t>& guide() const { return guide_; }
   // One over its probability density.
   double sparseness(size_t bin) const { return sparseness_[bin]; }
 
@@ -54,6 +56,11 @@ class Envelope {
   bool has_one_axis() const { return proposals_.size() == 1 && space_.source == nullptr; }
 
   absl::StatusOr<Places> Draw(Sums& sums, uint64_t count, const RandomStream& random) const;
+
+  // What Draw gives for each count and stream, from the backend's device and all at once. Any that
+  // the device does not make is absent, and is left for Draw.
+  absl::StatusOr<std::vector<std::optional<Places>>> DrawOnDevice(
+      Sums& sums, std::span<const std::pair<uint64_t, RandomStream>> wanted) const;
 
   // The nodes of a rule, with weights that are in proportion to the events expected there.
   absl::StatusOr<std::pair<Places, Vector>> Rule(Sums& sums) const;

@@ -1,5 +1,7 @@
 #include "server/fit/local_sums.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -43,7 +45,12 @@ absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
   std::vector<std::pair<Sum*, const Shard*>> owners;
   terms.reserve(sums.size());
   owners.reserve(sums.size());
-  for (Sum* sum : sums) {
+  // Moments share no pass, and so would part the sums before them from those after.
+  std::vector<Sum*> ordered;
+  ordered.reserve(sums.size());
+  std::ranges::remove_copy_if(sums, std::back_inserter(ordered), &Sum::moments);
+  std::ranges::copy_if(sums, std::back_inserter(ordered), &Sum::moments);
+  for (Sum* sum : ordered) {
     for (const Shard& shard : sum->dataset->shards) {
       terms.push_back({.kernel = *sum->kernel,
                        .dataset = shard.events,

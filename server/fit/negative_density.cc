@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
+#include <map>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/local_sums.h"
+#include "server/fit/made_dataset.h"
 #include "server/fit/places.h"
 
 namespace gradwire::fit {
@@ -155,16 +159,94 @@ absl::StatusOr<std::string> SearchRanges(Sums& sums, const Sum& density, const P
                       "; bound the parameters so that it cannot be");
 }
 
+bool IsSearched(const Part& part) {
+  return part.data && !part.is_least_squares() && (!part.gives_logarithm || part.simulation);
+}
+
+// The meshes of one pass. Toys have likelihoods of their own, and yet the same ranges.
+class Meshes {
+ public:
+  // Null if there is none.
+  absl::StatusOr<const Dataset*> Of(Sums& sums, std::span<const Observable> observables) {
+    Key key;
+    for (const Observable& x : observables) {
+      for (const Range range : x.ranges) key.emplace_back(x.column, range.low, range.high);
+    }
+    const auto [found, is_new] = meshes_.try_emplace(std::move(key));
+    const Space space{observables};
+    if (const Places mesh = is_new ? Mesh(space) : Places(); mesh.size() > 0) {
+      GW_ASSIGN_OR_RETURN(runtime::Dataset events, space.Events(mesh, nullptr, {}, sums.memory()));
+      Install(sums, std::move(events), found->second);
+    }
+    return found->second.shards.empty() ? nullptr : &found->second;
+  }
+
+ private:
+  using Key = std::vector<std::tuple<std::string, double, double>>;
+  std::map<Key, Dataset> meshes_;
+};
+
+// Each sum is of the density where that is negative, so it is 0 if there is nothing to find.
+absl::StatusOr<Cleared> SumNegativeParts(Sums& sums, std::span<const LikelihoodSums> all) {
+  Meshes meshes;
+  std::deque<runtime::KnownKernel> kernels;
+  std::deque<Sum> taking;
+  std::vector<Sum*> wanted;
+  std::vector<Cleared::value_type> owners;
+  for (const LikelihoodSums& taken : all) {
+    if (taken.query.want != Want::kAudit || !taken.query.refusal.ok()) continue;
+    for (size_t p = 0; p < taken.likelihood.parts.size(); ++p) {
+      const Part& part = taken.likelihood.parts[p];
+      const ir::Kernel& own = *part.binding.kernel.kernel;
+      if (!IsSearched(part) || part.observables.empty() || IsConditional(own, part.observables)) {
+        continue;
+      }
+      const auto write = [&](KernelWriter& writer) {
+        return writer.Push(Op::kMin, {writer.Copy(own, writer.ParametersOf(own)), writer.Real(0)});
+      };
+      const Sum densities = taken.Bind(part.binding, part.data, 0);
+      for (size_t point = 0; point < densities.points.rows; ++point) {
+        Sum density = densities.AtOnly(point);
+        if (IsNeverNegative(density)) continue;
+        GW_ASSIGN_OR_RETURN(const Dataset* mesh, meshes.Of(sums, part.observables));
+        if (mesh == nullptr) break;
+        GW_ASSIGN_OR_RETURN(kernels.emplace_back(),
+                            sums.Made("negative/" + density.kernel->id, write));
+        taking.push_back({.kernel = &kernels.back(),
+                          .made = true,
+                          .dataset = mesh,
+                          .points = std::move(density.points),
+                          .fixed = std::move(density.fixed)});
+        wanted.push_back(&taking.back());
+        owners.emplace_back(&taken, p, point);
+      }
+    }
+  }
+  // No other server has the meshes, so they are never relayed.
+  GW_RETURN_IF_ERROR(LocalSums(sums.runtime(), sums.caller()).Take(wanted));
+  Cleared cleared;
+  for (size_t k = 0; k < taking.size(); ++k) {
+    if (taking[k].totals.refusal.ok() && taking[k].totals.values[0] == 0) cleared.insert(owners[k]);
+  }
+  return cleared;
+}
+
 }  // namespace
 
+absl::StatusOr<Cleared> ClearTogether(Sums& sums, std::span<const LikelihoodSums> all) {
+  if (sums.runtime().backend.host_threads() > 0) return Cleared();
+  absl::StatusOr<Cleared> cleared = SumNegativeParts(sums, all);
+  if (IsRefusal(cleared.status())) return Cleared();  // Each is then searched on its own.
+  return cleared;
+}
+
 absl::StatusOr<std::string> FindNegativeDensity(Sums& sums, const LikelihoodSums& taken,
-                                                size_t point) {
+                                                size_t point, const Cleared& cleared) {
   const Likelihood& likelihood = taken.likelihood;
   for (size_t p = 0; p < likelihood.parts.size(); ++p) {
     GW_RETURN_IF_ERROR(sums.CheckCancelled());
     const Part& part = likelihood.parts[p];
-    if (!part.data || part.is_least_squares() || (part.gives_logarithm && !part.simulation))
-      continue;
+    if (!IsSearched(part) || cleared.contains({&taken, p, point})) continue;
     if (!part.observables.empty()) {
       const Sum density = taken.Bind(part.binding, part.data, 0).AtOnly(point);
       if (IsNeverNegative(density)) continue;

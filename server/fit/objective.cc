@@ -224,17 +224,19 @@ absl::StatusOr<double> HessianCost(Sums& sums, const LikelihoodSums& taken) {
   return costs[2] / costs[1];
 }
 
-absl::Status AddAudit(Sums& sums, const LikelihoodSums& taken, size_t k, Local& local) {
+absl::Status AddAudit(Sums& sums, const LikelihoodSums& taken, size_t k, const Cleared& cleared,
+                      Local& local) {
   const Want want = taken.query.want;
   if (!local.valid() || (want != Want::kNoise && want != Want::kAudit)) return absl::OkStatus();
   Audit& audit = local.audit.emplace();
   GW_RETURN_IF_ERROR(FindNoise(sums, taken, k, audit));
   if (want == Want::kNoise) return absl::OkStatus();
-  GW_ASSIGN_OR_RETURN(audit.negative_density, FindNegativeDensity(sums, taken, k));
+  GW_ASSIGN_OR_RETURN(audit.negative_density, FindNegativeDensity(sums, taken, k, cleared));
   return absl::OkStatus();
 }
 
-absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen);
+absl::Status Answer(Sums& sums, const LikelihoodSums& taken, const Cleared& cleared,
+                    bool may_widen);
 
 // Replaces `local` with the wide likelihood's answer, if that is valid or says why it is not.
 absl::StatusOr<bool> AnswerWidely(Sums& sums, const Query& query, Local& local) {
@@ -246,7 +248,7 @@ absl::StatusOr<bool> AnswerWidely(Sums& sums, const Query& query, Local& local) 
     LikelihoodSums taken(own);
     GW_RETURN_IF_ERROR(TakeSums(sums, {&taken, 1}));
     GW_RETURN_IF_ERROR(own.refusal);
-    GW_RETURN_IF_ERROR(Answer(sums, taken, /*may_widen=*/false));
+    GW_RETURN_IF_ERROR(Answer(sums, taken, {}, /*may_widen=*/false));
     if (!found.valid() && !query.wants_faults()) return false;
     if (want == query.want) break;
     found.faults.clear();
@@ -262,7 +264,8 @@ absl::StatusOr<bool> AnswerWidely(Sums& sums, const Query& query, Local& local) 
   return true;
 }
 
-absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen) {
+absl::Status Answer(Sums& sums, const LikelihoodSums& taken, const Cleared& cleared,
+                    bool may_widen) {
   const Query& query = taken.query;
   double hessian_cost = 0;
   if (query.want == Want::kSurvey) {
@@ -280,7 +283,7 @@ absl::Status Answer(Sums& sums, const LikelihoodSums& taken, bool may_widen) {
       if (!widened.ok() && !IsRefusal(widened.status())) return widened.status();
       if (widened.value_or(false)) continue;
     }
-    GW_RETURN_IF_ERROR(AddAudit(sums, taken, k, local));
+    GW_RETURN_IF_ERROR(AddAudit(sums, taken, k, cleared, local));
   }
   return absl::OkStatus();
 }
@@ -297,9 +300,10 @@ int OrderOf(Want want) {
 absl::Status Evaluate(Sums& sums, std::span<Query> queries) {
   std::vector<LikelihoodSums> all(queries.begin(), queries.end());
   GW_RETURN_IF_ERROR(TakeSums(sums, all));
+  GW_ASSIGN_OR_RETURN(const Cleared cleared, ClearTogether(sums, all));
   for (const LikelihoodSums& taken : all) {
     if (!taken.query.refusal.ok()) continue;
-    absl::Status status = Answer(sums, taken, /*may_widen=*/true);
+    absl::Status status = Answer(sums, taken, cleared, /*may_widen=*/true);
     if (!status.ok() && !IsRefusal(status)) return status;
     taken.query.refusal = std::move(status);
   }

@@ -1,13 +1,12 @@
 #include "server/fit/pseudo_data.h"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "gradwire/status_macros.h"
+#include "server/fit/made_dataset.h"
 
 namespace gradwire::fit {
 namespace {
@@ -98,23 +97,6 @@ absl::Status CheckWithinRanges(const Part& part, const runtime::Dataset& events)
     }
   }
   return absl::OkStatus();
-}
-
-// Makes them the one shard of `dataset`, under an id that no other events ever have.
-void Install(Sums& sums, runtime::Dataset events, Dataset& dataset) {
-  static std::atomic<uint64_t> serial = 0;
-  events.id = absl::StrFormat("pseudo-data %016x", serial++);
-  const auto forget = [runtime = &sums.runtime(),
-                       key = sums.caller().Key(events.id)](const runtime::Dataset* owned) {
-    runtime->stored_columns.EraseWithPrefix(key);
-    runtime->host_columns.EraseWithPrefix(key);
-    delete owned;
-  };
-  Shard shard;
-  shard.sent.mutable_dataset()->set_id(events.id);
-  dataset.weighted = events.weights != nullptr;
-  shard.events = {new runtime::Dataset(std::move(events)), forget};
-  dataset.shards = {std::move(shard)};
 }
 
 }  // namespace
@@ -224,16 +206,35 @@ absl::Status Hypothesis::RedrawColumns(Sums& sums, RandomStream* random,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Experiment>> Hypothesis::Run(Sums& sums,
-                                                            const v1::Draw* draw) const {
+absl::StatusOr<std::vector<Hypothesis::Drawn>> Hypothesis::DrawOnDevice(
+    Sums& sums, std::span<const v1::Draw* const> draws) const {
+  std::vector<Drawn> toys(draws.size());
+  for (const Sampler& sampler : samplers_) {
+    GW_ASSIGN_OR_RETURN(auto places, sampler.DrawOnDevice(sums, draws));
+    for (size_t k = 0; k < toys.size(); ++k) toys[k].push_back(std::move(places[k]));
+  }
+  return toys;
+}
+
+double Hypothesis::WordsOnDevice() const {
+  double words = 0;
+  for (const Sampler& sampler : samplers_) words += sampler.words_on_device();
+  return words;
+}
+
+absl::StatusOr<std::unique_ptr<Experiment>> Hypothesis::Run(Sums& sums, const v1::Draw* draw,
+                                                            const Drawn& drawn) const {
   auto experiment = std::make_unique<Experiment>();
   Likelihood& likelihood = experiment->likelihood = blank_;
   auto dataset = likelihood.datasets.end() - std::ssize(samplers_);
-  for (const Sampler& sampler : samplers_) {
+  for (size_t k = 0; k < samplers_.size(); ++k) {
+    const Sampler& sampler = samplers_[k];
     if (draw != nullptr) GW_RETURN_IF_ERROR(sampler.CheckSimulationSize());
-    GW_ASSIGN_OR_RETURN(
-        runtime::Dataset events,
-        sampler.Events(sums, {.draw = draw, .all_columns = !is_own_truth_}, sums.memory()));
+    Wanted wanted{.draw = draw, .all_columns = !is_own_truth_};
+    if (k < drawn.size()) {
+      if (const std::optional<Places>& places = drawn[k]) wanted.drawn = &*places;
+    }
+    GW_ASSIGN_OR_RETURN(runtime::Dataset events, sampler.Events(sums, wanted, sums.memory()));
     experiment->rows += events.row_count;
     dataset->counts = events.weights != nullptr;
     Install(sums, std::move(events), *dataset++);

@@ -32,8 +32,18 @@ class Hypothesis {
   static absl::StatusOr<Hypothesis> Of(Sums& sums, const Likelihood& fitted,
                                        const Likelihood* truth, const v1::PseudoData& wanted);
 
-  // Null gives the Asimov data.
-  absl::StatusOr<std::unique_ptr<Experiment>> Run(Sums& sums, const v1::Draw* draw) const;
+  // A toy's events, for each sample that a device has drawn.
+  using Drawn = std::vector<std::optional<Places>>;
+
+  // Draws many toys at once. They have the events that Run would draw itself.
+  absl::StatusOr<std::vector<Drawn>> DrawOnDevice(Sums& sums,
+                                                  std::span<const v1::Draw* const> draws) const;
+  // About how many numbers that makes for a toy.
+  double WordsOnDevice() const;
+
+  // Null gives the Asimov data. `drawn` is empty, or what DrawOnDevice made of `draw`.
+  absl::StatusOr<std::unique_ptr<Experiment>> Run(Sums& sums, const v1::Draw* draw,
+                                                  const Drawn& drawn) const;
 
  private:
   Hypothesis() = default;

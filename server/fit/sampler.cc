@@ -31,6 +31,10 @@ const Part* YieldOf(const Likelihood& likelihood, uint32_t density) {
   return found == likelihood.parts.end() ? nullptr : &*found;
 }
 
+uint64_t SizeOfToy(double mean, bool is_poisson, RandomStream& random) {
+  return static_cast<uint64_t>(is_poisson ? random.Poisson(mean) : std::round(mean));
+}
+
 void Shuffle(std::vector<int64_t>& rows, RandomStream& random) {
   for (size_t k = rows.size(); k > 1; --k) {
     std::swap(rows[k - 1], rows[std::min(static_cast<size_t>(random.Uniform() * k), k - 1)]);
@@ -193,6 +197,19 @@ absl::StatusOr<Places> Sampler::DistinctRows(uint64_t count, RandomStream& rando
   return places;
 }
 
+absl::StatusOr<std::vector<std::optional<Places>>> Sampler::DrawOnDevice(
+    Sums& sums, std::span<const v1::Draw* const> draws) const {
+  if (!envelope_) return std::vector<std::optional<Places>>(draws.size());
+  std::vector<std::pair<uint64_t, RandomStream>> wanted;
+  wanted.reserve(draws.size());
+  for (const v1::Draw* draw : draws) {
+    RandomStream random(*draw, position_);
+    const uint64_t size = SizeOfToy(expected_, is_extended_, random);
+    wanted.emplace_back(size, random);
+  }
+  return envelope_->DrawOnDevice(sums, wanted);
+}
+
 absl::StatusOr<runtime::Dataset> Sampler::Events(Sums& sums, const Wanted& wanted,
                                                  runtime::MemoryBudget::Share& budget) const {
   const ir::Kernel* reader = wanted.all_columns ? nullptr : part_->binding.kernel.kernel.get();
@@ -213,11 +230,12 @@ absl::StatusOr<runtime::Dataset> Sampler::Events(Sums& sums, const Wanted& wante
     return space_.Events(nodes, reader, weights, budget);
   }
 
+  if (wanted.drawn != nullptr) return space_.Events(*wanted.drawn, reader, {}, budget);
   RandomStream random(*wanted.draw, position_);
   if (is_binned_ && !wanted.distinct) {
     return AsCounts(is_poisson ? count : std::round(count), is_poisson, &random, budget);
   }
-  const auto size = static_cast<uint64_t>(is_poisson ? random.Poisson(count) : std::round(count));
+  const uint64_t size = SizeOfToy(count, is_poisson, random);
   runtime::Reservation memory(budget);
   GW_RETURN_IF_ERROR(memory.Resize(size, space_.observables.size() + (space_.source ? 2 : 0)));
   absl::StatusOr<Places> places = none;

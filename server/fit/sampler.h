@@ -16,6 +16,7 @@ struct Wanted {
   std::optional<uint64_t> count;   // In place of as many as the sample expects.
   bool distinct = false;           // As Generate says.
   bool all_columns = false;        // Of any source, and not only those that the model reads.
+  const Places* drawn = nullptr;   // What Sampler::DrawOnDevice made of `draw`, if anything.
 };
 
 // The events of a dataset that this server holds whole, or a refusal.
@@ -33,6 +34,12 @@ class Sampler {
   // They have weights only if those are counts. They have no id, and are charged to `budget`.
   absl::StatusOr<runtime::Dataset> Events(Sums& sums, const Wanted& wanted,
                                           runtime::MemoryBudget::Share& budget) const;
+
+  // The places of each toy's events, as Envelope::DrawOnDevice gives them.
+  absl::StatusOr<std::vector<std::optional<Places>>> DrawOnDevice(
+      Sums& sums, std::span<const v1::Draw* const> draws) const;
+  // About how many numbers that makes for a toy.
+  double words_on_device() const { return envelope_ ? expected_ * space_.observables.size() : 0; }
 
   // Whether its Asimov data are on a rule of several axes, which is not accurate to many digits.
   bool has_rough_rule() const { return envelope_ && !envelope_->has_one_axis(); }

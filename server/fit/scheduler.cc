@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -28,6 +29,10 @@ constexpr uint64_t kRowsAThread = 200'000;
 constexpr uint64_t kMostDistinctRows = 4 << 20;
 // Toys share no events, so a CPU takes only as many at once as stay in a core's own cache.
 constexpr uint64_t kCostOfToyRow = 64;
+// A device draws up to so many numbers for the toys that come next. It gives each toy one thread,
+// so the host is quicker for fewer toys than fill a warp.
+constexpr double kMostWordsAhead = 4 << 20;
+constexpr size_t kFewestToysAhead = 32;
 // A call takes this part of its tenant's memory at most, unless one fit alone needs more.
 constexpr double kShareOfMemory = 0.125;
 
@@ -94,6 +99,10 @@ struct Scheduler::Lane {
   // That of the last task with pseudo-data. Each lane makes its own, so that none waits.
   const v1::FitTask* hypothesis_of = nullptr;
   absl::StatusOr<Hypothesis> hypothesis;
+  // The toys that a device has drawn, by task, and the first task that it has yet to be offered.
+  std::map<int, Hypothesis::Drawn> ahead;
+  std::optional<runtime::Reservation> memory_ahead;
+  int first_not_offered = 0;
 };
 
 Scheduler::Scheduler(runtime::Runtime& runtime, const runtime::Caller& caller,
@@ -175,8 +184,35 @@ absl::Status Scheduler::Run(Lane& lane) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Experiment>> Scheduler::ExperimentFor(Lane& lane,
-                                                                     const v1::FitTask& task) {
+// It is only for speed, so whatever is refused here is left for each toy to try on its own.
+absl::Status Scheduler::DrawAhead(Lane& lane, int first) {
+  const double words = lane.hypothesis->WordsOnDevice();
+  if (runtime_.backend.host_threads() > 0 || words == 0 || first < lane.first_not_offered) {
+    return absl::OkStatus();
+  }
+  const double room = kShareOfMemory * memory_.share().capacity() / sizeof(double);
+  const double most = std::min(std::min(kMostWordsAhead, room) / words, 1.0 * kFitsADistantLane);
+  std::vector<const v1::Draw*> draws;
+  for (int k = first; k < tasks_.size() && k + 1 - first <= most; ++k) {
+    if (!tasks_[k].pseudo_data().has_draw() || !HaveOneHypothesis(tasks_[first], tasks_[k])) break;
+    draws.push_back(&tasks_[k].pseudo_data().draw());
+  }
+  lane.first_not_offered = first + static_cast<int>(draws.size());
+  lane.ahead.clear();
+  runtime::Reservation& memory = lane.memory_ahead.emplace(memory_.share());
+  if (draws.size() < kFewestToysAhead ||
+      !memory.ResizeBytes(words * draws.size() * sizeof(double)).ok()) {
+    return absl::OkStatus();
+  }
+  auto drawn = lane.hypothesis->DrawOnDevice(*lane.sums, draws);
+  if (absl::IsResourceExhausted(drawn.status())) return absl::OkStatus();
+  GW_RETURN_IF_ERROR(drawn.status());
+  for (Hypothesis::Drawn& toy : *drawn) lane.ahead[first++] = std::move(toy);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Experiment>> Scheduler::ExperimentFor(Lane& lane, int number) {
+  const v1::FitTask& task = tasks_[number];
   if (!task.has_pseudo_data()) return nullptr;
   const v1::PseudoData& wanted = task.pseudo_data();
   if (lane.hypothesis_of == nullptr || !HaveOneHypothesis(*lane.hypothesis_of, task)) {
@@ -187,7 +223,11 @@ absl::StatusOr<std::unique_ptr<Experiment>> Scheduler::ExperimentFor(Lane& lane,
     lane.hypothesis_of = &task;
   }
   GW_RETURN_IF_ERROR(lane.hypothesis.status());
-  return lane.hypothesis->Run(*lane.sums, wanted.has_draw() ? &wanted.draw() : nullptr);
+  if (!wanted.has_draw()) return lane.hypothesis->Run(*lane.sums, nullptr, {});
+  GW_RETURN_IF_ERROR(DrawAhead(lane, number));
+  const auto drawn = lane.ahead.extract(number);
+  if (!drawn) return lane.hypothesis->Run(*lane.sums, &wanted.draw(), {});
+  return lane.hypothesis->Run(*lane.sums, &wanted.draw(), drawn.mapped());
 }
 
 absl::Status Scheduler::Admit(Lane& lane) {
@@ -209,7 +249,7 @@ absl::Status Scheduler::Admit(Lane& lane) {
     if (number >= tasks_.size()) break;
     const v1::FitTask& task = tasks_[number];
     const Objective& objective = objectives_[task.likelihood()];
-    auto experiment = ExperimentFor(lane, task);
+    auto experiment = ExperimentFor(lane, number);
     if (!experiment.ok()) {
       if (!IsRefusal(experiment.status())) return experiment.status();
       lane.outcomes.push_back(Failure(*objective.likelihood, task, experiment.status()));

@@ -50,7 +50,8 @@ class Scheduler {
 
   absl::Status Run(Lane& lane);
   absl::Status Admit(Lane& lane);
-  absl::StatusOr<std::unique_ptr<Experiment>> ExperimentFor(Lane& lane, const v1::FitTask& task);
+  absl::StatusOr<std::unique_ptr<Experiment>> ExperimentFor(Lane& lane, int number);
+  absl::Status DrawAhead(Lane& lane, int first);
   absl::Status Round(Lane& lane);
 
   runtime::Runtime& runtime_;

@@ -27,6 +27,7 @@ class LruCache : private SharedCache {
   using SharedCache::capacity;
   using SharedCache::EraseWithPrefix;
   using SharedCache::SharedCache;
+  using SharedCache::Shrink;
 
   Value Find(const std::string& key) { return Typed(SharedCache::Find(key)); }
 

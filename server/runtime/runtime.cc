@@ -21,7 +21,11 @@ Runtime::Runtime(const backends::Backend& backend, const Options& options)
       datasets(options.holds, [this](const std::string& key) {
         stored_columns.EraseWithPrefix(key);
         host_columns.EraseWithPrefix(key);
-      }) {}
+      }) {
+  backend.OnShortage([this] { return stored_columns.Shrink(); });
+}
+
+Runtime::~Runtime() { backend.OnShortage(nullptr); }
 
 Totals Runtime::totals() const {
   const KernelCache::Counts cache = kernels.counts();

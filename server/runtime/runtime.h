@@ -41,6 +41,7 @@ struct Runtime {
   };
 
   Runtime(const backends::Backend& backend, const Options& options);
+  ~Runtime();
 
   Totals totals() const;
 

@@ -112,19 +112,20 @@ SharedCache::Any SharedCache::Touch(const std::string& key) {
 
 bool SharedCache::Claim(Account& asker, uint64_t bytes, Clock::time_point spare_since,
                         Entries& evicted) {
-  if (bytes > capacity_) return false;
   const Clock::time_point now = now_();
+  const uint64_t room = now < shrunk_until_ ? shrunk_to_ : capacity_;
+  if (bytes > room) return false;
   uint64_t wanted = bytes;
   for (auto& [tenant, account] : accounts_) {
     if (now - account.promised_at >= kStaleAfter) account.promised = 0;
     wanted += account.bytes + (&account == &asker ? 0 : account.promised);
   }
-  if (wanted > capacity_) {
-    const auto victims = ChooseVictims(asker, bytes, wanted - capacity_, spare_since);
+  if (wanted > room) {
+    const auto victims = ChooseVictims(asker, bytes, wanted - room, spare_since);
     if (!victims) return false;
     for (const auto victim : *victims) Evict(victim, evicted);
   }
-  if (Taken() + bytes > capacity_) {
+  if (Taken() + bytes > room) {
     asker.promised = std::max(asker.promised, bytes);
     asker.promised_at = now;
     return false;
@@ -204,6 +205,33 @@ void SharedCache::EraseWithPrefix(const std::string& prefix) {
   for (auto it = index_.lower_bound(prefix); it != index_.end() && it->first.starts_with(prefix);) {
     Evict((it++)->second, evicted);
   }
+}
+
+// The largest holder gives way first. What is in use would free nothing, so it stays.
+bool SharedCache::Shrink() {
+  Entries evicted;
+  const std::lock_guard lock(mutex_);
+  uint64_t taken = Taken();
+  if (taken == 0) return false;
+  const Clock::time_point now = now_();
+  shrunk_to_ = std::min(now < shrunk_until_ ? shrunk_to_ : capacity_, taken / 4 * 3);
+  shrunk_until_ = now + kStaleAfter;
+
+  std::map<Account*, Entries::iterator> ends;  // Of the entries not yet considered.
+  for (auto& [tenant, account] : accounts_) ends[&account] = account.entries.end();
+  while (taken > shrunk_to_ && !ends.empty()) {
+    auto& [account, end] =
+        *std::ranges::max_element(ends, {}, [](const auto& each) { return each.first->bytes; });
+    if (end == account->entries.begin()) {
+      ends.erase(ends.find(account));
+    } else if (std::prev(end)->would_linger()) {
+      --end;
+    } else {
+      taken -= std::prev(end)->bytes;
+      Evict(std::prev(end), evicted);
+    }
+  }
+  return !evicted.empty();
 }
 
 uint64_t SharedCache::Taken() const {

@@ -66,6 +66,10 @@ class SharedCache {
 
   void EraseWithPrefix(const std::string& prefix);
 
+  // For when memory proves scarcer than the capacity says. For the next kStaleAfter, the cache
+  // keeps to three quarters of what it holds now. Returns whether that freed anything at once.
+  bool Shrink();
+
   uint64_t capacity() const { return capacity_; }
   uint64_t bytes() const;
   uint64_t bytes(const std::string& tenant) const;
@@ -115,6 +119,8 @@ class SharedCache {
   const uint64_t capacity_;
   const std::function<Clock::time_point()> now_;
   mutable std::mutex mutex_;
+  uint64_t shrunk_to_ = 0;  // In place of the capacity, until the time below.
+  Clock::time_point shrunk_until_ = Clock::time_point::min();
   std::map<std::string, Account> accounts_;
   std::map<std::string, Entries::iterator> index_;
   std::map<std::string, Flight> flights_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/overload.h"
 #include "server/runtime/event_source.h"
 #include "server/runtime/term_sum.h"
 
@@ -18,7 +19,7 @@ using Prepared = KernelCache::Prepared;
 
 // A shared pass holds the programs, the stored columns and the memory of all its terms. Past these
 // it gains little.
-constexpr size_t kMostSharingTerms = 64;
+constexpr size_t kMostTermsOnHost = 64, kMostTermsOnDevice = 8192;
 constexpr uint64_t kMostSharedBytes = 16 << 20;
 // It is only for speed, so it stops at this part of a tenant's memory, and crowds out no other
 // call.
@@ -34,16 +35,21 @@ bool SamePoints(const backends::Points& a, const backends::Points& b) {
          SameBits(a.fixed, b.fixed);
 }
 
-// None may that needs a plane made for it, since the call would hold all those planes at once.
-bool MayShare(const Term& term) {
+bool IsDevice(const backends::Backend& backend) { return backend.host_threads() == 0; }
+
+// At most, of the weights and supplied inputs that are made for a term.
+uint64_t BytesOfMadePlanes(const Term& term) {
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
-  return !term.moments && !term.bootstrap && term.weighting == Weighting::kPlain &&
-         std::ranges::none_of(term.kernel.kernel->inputs(), supplied);
+  const uint64_t planes = std::ranges::count_if(term.kernel.kernel->inputs(), supplied) +
+                          (term.bootstrap || term.weighting != Weighting::kPlain ? 1 : 0);
+  return planes * (term.dataset->row_count + 1) * sizeof(double);
 }
 
-// Whether a term takes one run of an event loop. A Hessian may take one for each row.
-bool LoopsOnce(const Term& term, const Prepared& prepared) {
-  return prepared.has_code && (term.use.order() < 2 || prepared.program->whole_hessian());
+// A pass holds the made planes of all its terms at once. That pays only for small ones on a device,
+// where each would otherwise cost a launch and a wait.
+bool MayShare(const backends::Backend& backend, const Term& term) {
+  constexpr uint64_t kSmallBytes = 256 << 10;
+  return !term.moments && BytesOfMadePlanes(term) <= (IsDevice(backend) ? kSmallBytes : 0);
 }
 
 // Neighbouring terms whose event loops run together. For the length of one call.
@@ -66,18 +72,19 @@ class SharedPass {
     GW_RETURN_IF_ERROR(AddLoop(first));
     const uint64_t most_bytes =
         std::min(kMostSharedBytes, memory_.share().capacity() / kPassesInShare);
-    for (size_t k = 1; k < std::min(terms.size(), kMostSharingTerms); ++k) {
+    const size_t most_terms = IsDevice(runtime_.backend) ? kMostTermsOnDevice : kMostTermsOnHost;
+    for (size_t k = 1; k < std::min(terms.size(), most_terms); ++k) {
       const Term& term = terms[k];
-      if (!MayShare(term) || bytes_ > most_bytes) break;
+      if (!MayShare(runtime_.backend, term) || bytes_ > most_bytes) break;
       const bool same = term.kernel.id == terms[k - 1].kernel.id && term.use == terms[k - 1].use;
       std::optional<Prepared> prepared =
           same ? members_.back().prepared
                : runtime_.kernels.FindPrepared(caller_, term.kernel, term.use);
-      if (!prepared || (LoopsOnce(term, *prepared) && rows_ + term.dataset->row_count > most_rows))
-        break;
+      if (!prepared) break;
       Member& member = members_.emplace_back(runtime_, caller_, term, began_);
       member.prepared = *std::move(prepared);
-      if (!member.sum.Check().ok() || !AddLoop(member).ok()) {
+      const bool fits = !member.LoopsOnce() || rows_ + term.dataset->row_count <= most_rows;
+      if (!fits || !member.sum.Check().ok() || !AddLoop(member).ok()) {
         members_.pop_back();
         break;
       }
@@ -89,12 +96,15 @@ class SharedPass {
 
   absl::Status Run(TakeSums take) {
     GW_RETURN_IF_ERROR(caller_.cancellation.Check());
-    GW_RETURN_IF_ERROR(runtime_.backend.SumInOnePass(parts_, caller_.cancellation));
+    const absl::Status passed = runtime_.backend.SumInOnePass(parts_, caller_.cancellation);
+    // A GPU that has no room for all the terms together may have room for each.
+    if (!WaitingMayHelp(passed)) GW_RETURN_IF_ERROR(passed);
     held_.clear();
     GW_RETURN_IF_ERROR(memory_.ResizeBytes(0));
     for (; !members_.empty(); members_.pop_front()) {
       Member& member = members_.front();
-      GW_ASSIGN_OR_RETURN(const auto sums, Finish(member));
+      GW_ASSIGN_OR_RETURN(const auto sums,
+                          passed.ok() ? Finish(member) : member.sum.Run(member.prepared));
       GW_RETURN_IF_ERROR(take(member.term, sums));
     }
     return absl::OkStatus();
@@ -105,6 +115,8 @@ class SharedPass {
     Member(Runtime& runtime, const Caller& caller, const Term& term, TermSum::Time began)
         : term(term), sum(runtime, caller, term, began) {}
 
+    bool LoopsOnce() const { return sum.LoopsOnce(prepared); }
+
     const Term& term;
     TermSum sum;
     Prepared prepared{};
@@ -113,11 +125,14 @@ class SharedPass {
 
   // Any other term, such as a collapsed sum, holds nothing until its turn after the pass.
   absl::Status AddLoop(Member& member) {
-    if (!LoopsOnce(member.term, member.prepared)) return absl::OkStatus();
+    if (!member.LoopsOnce()) return absl::OkStatus();
     const backends::Program* program = member.prepared.program.get();
-    const backends::Points points = PointsOf(member.term);
+    const backends::Points points = member.sum.PointsOfLoop(*program);
+    // Directions, and the results that each of them has.
+    if (points.free.data() != member.term.points.free.data())
+      bytes_ += 2 * points.free.size_bytes();
     GW_ASSIGN_OR_RETURN(PassInput input, member.sum.InputFor(member.prepared, held_));
-    bytes_ += program->WorkingBytes(*input.events, points.count);
+    bytes_ += program->WorkingBytes(*input.events, points.count) + BytesOfMadePlanes(member.term);
     GW_RETURN_IF_ERROR(memory_.ResizeBytes(bytes_));
     bytes_ += input.products.size_bytes();  // Held while others are made, even with no room.
     rows_ += member.term.dataset->row_count;
@@ -132,7 +147,7 @@ class SharedPass {
   }
 
   absl::StatusOr<std::vector<PointSum>> Finish(Member& member) {
-    if (!LoopsOnce(member.term, member.prepared)) return member.sum.Run(member.prepared);
+    if (!member.LoopsOnce()) return member.sum.Run(member.prepared);
     return member.sum.AfterPass(*member.prepared.program,
                                 std::move(parts_[member.part].inputs[member.input].results));
   }
@@ -216,7 +231,7 @@ absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Ter
   const TermSum::Time began = SharedCache::Clock::now();
   while (!terms.empty()) {
     size_t done = 1;
-    if (most_rows && terms.size() > 1 && MayShare(terms[0])) {
+    if (most_rows && terms.size() > 1 && MayShare(runtime.backend, terms[0])) {
       SharedPass pass(runtime, caller, began);
       GW_RETURN_IF_ERROR(pass.Gather(terms, *most_rows));
       done = pass.size();

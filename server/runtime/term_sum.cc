@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradwire/status_macros.h"
+#include "server/overload.h"
 #include "server/runtime/invalid_events.h"
 
 namespace gradwire::runtime {
@@ -18,7 +19,8 @@ using backends::Use;
 using Numbers = TermSum::Numbers;
 using Kept = LruCache<backends::StoredColumns>::Made;
 
-constexpr size_t kMostDirections = 64;  // In one pass.
+// In one pass. A device takes more if they are short, since it must be waited for.
+constexpr size_t kMostDirections = 64, kMostDirectedWordsOnDevice = 64 << 10;
 
 bool AllFinite(std::span<const double> numbers) {
   return std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); });
@@ -30,16 +32,44 @@ struct Reduced : backends::StoredColumns {
   const Numbers words;
 };
 
-}  // namespace
-
-MatrixRows RowsOf(const Term& term) {
-  return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
-}
-
+// With the rows that it wants of a Hessian.
 Points PointsOf(const Term& term) {
   Points points = term.points;
   if (term.use.order() == 2) points.hessian_rows = RowsOf(term);
   return points;
+}
+
+// A row of a Hessian is its product with a unit vector, so each row of each point is a point with a
+// direction. The value needs one even if no row is asked for.
+size_t RowsAPoint(const Points& points) { return std::max<size_t>(points.hessian_rows.count, 1); }
+
+// So many of those from `first` on, each with `size` free values and then its direction.
+Numbers Directed(const Points& points, size_t size, size_t first, size_t count) {
+  const size_t rows = RowsAPoint(points);
+  Numbers free(count * 2 * size);
+  for (size_t k = 0; size > 0 && k < count; ++k) {
+    std::ranges::copy(points[(first + k) / rows].free, &free[k * 2 * size]);
+    free[k * 2 * size + size + points.hessian_rows.first + (first + k) % rows] = 1;
+  }
+  return free;
+}
+
+// `products` are the results of those from `first` on. All but a point's first give only their row.
+void AppendRows(const ir::Kernel& kernel, Use use, const Points& points, size_t first,
+                const Numbers& products, Numbers& results) {
+  const size_t width = compiler::ResultParts(kernel, use);
+  const size_t head = width - compiler::GradientParts(kernel);
+  for (size_t k = 0; k < products.size() / width; ++k) {
+    const double* own = &products[k * width];
+    results.insert(results.end(), own + ((first + k) % RowsAPoint(points) == 0 ? 0 : head),
+                   own + width);
+  }
+}
+
+}  // namespace
+
+MatrixRows RowsOf(const Term& term) {
+  return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
 }
 
 TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time began)
@@ -86,8 +116,35 @@ absl::StatusOr<PassInput> TermSum::InputFor(const KernelCache::Prepared& prepare
 }
 
 absl::StatusOr<std::vector<PointSum>> TermSum::AfterPass(const Program& program, Numbers results) {
-  GW_RETURN_IF_ERROR(Mend(program, term_.use, PointsOf(term_), results));
-  return Finish(results);
+  GW_RETURN_IF_ERROR(Mend(program, term_.use, PointsOfLoop(program), results));
+  if (!GoesByRows(program)) return Finish(results);
+  Numbers matrices;
+  AppendRows(kernel_, term_.use, PointsOf(term_), 0, results, matrices);
+  return Finish(matrices);
+}
+
+bool TermSum::GoesByRows(const Program& program) const {
+  return term_.use.order() == 2 && !program.whole_hessian();
+}
+
+size_t TermSum::MostDirections() const {
+  if (runtime_.backend.host_threads() > 0) return kMostDirections;
+  return std::max(kMostDirections, kMostDirectedWordsOnDevice / (2 * kernel_.free_count() + 1));
+}
+
+// On the host, the rows of one Hessian are work enough for a pass.
+bool TermSum::LoopsOnce(const KernelCache::Prepared& prepared) const {
+  if (!prepared.has_code || !GoesByRows(*prepared.program)) return prepared.has_code;
+  return runtime_.backend.host_threads() == 0 &&
+         term_.points.count * RowsAPoint(PointsOf(term_)) <= MostDirections();
+}
+
+Points TermSum::PointsOfLoop(const Program& program) {
+  const Points points = PointsOf(term_);
+  if (!GoesByRows(program)) return points;
+  const size_t count = points.count * RowsAPoint(points);
+  if (directed_.empty()) directed_ = Directed(points, kernel_.free_count(), 0, count);
+  return {count, directed_, points.fixed};
 }
 
 // A collapsed sum whose matrix is kept never calls this, and so resamples nothing.
@@ -109,27 +166,16 @@ absl::StatusOr<Numbers> TermSum::Results(const KernelCache::Prepared& prepared, 
   return by_rows ? RowByRow(prepared, use, points) : Pass(prepared, use, points);
 }
 
-// Each row is the product with a unit vector, and the rows of all points are the points of a pass.
 absl::StatusOr<Numbers> TermSum::RowByRow(const KernelCache::Prepared& prepared, Use use,
                                           Points points) {
-  const size_t size = kernel_.free_count();
-  const size_t width = compiler::ResultParts(kernel_, use);
-  const size_t head = width - compiler::GradientParts(kernel_);
-  const size_t rows = std::max<size_t>(points.hessian_rows.count, 1);  // The value needs one.
+  const size_t all = points.count * RowsAPoint(points), row = compiler::GradientParts(kernel_);
   Numbers results;
-  results.reserve(points.count * (head + rows * (width - head)));
-  for (size_t done = 0; done < points.count * rows; done += kMostDirections) {
-    const size_t count = std::min(points.count * rows - done, kMostDirections);
-    Numbers free(count * 2 * size);
-    for (size_t k = 0; size > 0 && k < count; ++k) {
-      std::ranges::copy(points[(done + k) / rows].free, &free[k * 2 * size]);
-      free[k * 2 * size + size + points.hessian_rows.first + (done + k) % rows] = 1;
-    }
+  results.reserve(points.count * (compiler::OutputParts(kernel_) + row) + all * row);
+  for (size_t done = 0; done < all; done += MostDirections()) {
+    const size_t count = std::min(all - done, MostDirections());
+    const Numbers free = Directed(points, kernel_.free_count(), done, count);
     GW_ASSIGN_OR_RETURN(const Numbers products, Pass(prepared, use, {count, free, points.fixed}));
-    for (size_t k = 0; k < count; ++k) {
-      const double* own = &products[k * width];
-      results.insert(results.end(), own + ((done + k) % rows == 0 ? 0 : head), own + width);
-    }
+    AppendRows(kernel_, use, points, done, products, results);
   }
   return results;
 }
@@ -141,9 +187,14 @@ absl::StatusOr<Numbers> TermSum::Pass(const KernelCache::Prepared& prepared, Use
   GW_ASSIGN_OR_RETURN(const PassInput input, InputFor(prepared, held));
   points.products = input.products;
   GW_RETURN_IF_ERROR(StartPass(program, points.count));
-  GW_ASSIGN_OR_RETURN(Numbers results,
-                      program.Sum(events_, input.stored, points, caller_.cancellation));
-  GW_RETURN_IF_ERROR(Mend(program, use, points, results));
+  absl::StatusOr<Numbers> results =
+      program.Sum(events_, input.stored, points, caller_.cancellation);
+  if (input.stored != nullptr && WaitingMayHelp(results.status())) {
+    held.pop_back();  // The stored columns may have taken the last of a GPU's memory.
+    results = program.Sum(events_, nullptr, points, caller_.cancellation);
+  }
+  GW_RETURN_IF_ERROR(results.status());
+  GW_RETURN_IF_ERROR(Mend(program, use, points, *results));
   return results;
 }
 
@@ -262,7 +313,11 @@ TermSum::Stored TermSum::Store(const Program& program) {
   const auto fill = [&] {
     return program.Store(events_, term_.points.fixed, caller_.cancellation);
   };
-  return runtime_.stored_columns.FindOrFill(caller_, key, bytes + key.size(), fill, began_);
+  Stored stored =
+      runtime_.stored_columns.FindOrFill(caller_, key, bytes + key.size(), fill, began_);
+  // Another process may hold what the budget promised. The events then pass through.
+  if (WaitingMayHelp(stored.status())) return nullptr;
+  return stored;
 }
 
 TermSum::Stored TermSum::Reduce(const Program& basis) {

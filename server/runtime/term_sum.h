@@ -13,8 +13,6 @@
 namespace gradwire::runtime {
 
 MatrixRows RowsOf(const Term& term);
-// With the rows that it wants of a Hessian.
-backends::Points PointsOf(const Term& term);
 
 // For the length of one call. It keeps references to all that it is given.
 class TermSum {
@@ -34,7 +32,11 @@ class TermSum {
   absl::StatusOr<std::vector<PointSum>> Run();
   absl::StatusOr<std::vector<PointSum>> Run(const KernelCache::Prepared& prepared);
 
-  // For a shared pass. The input lasts as long as this does and `held` is kept.
+  // For a shared pass: whether one run of the program's loop gives all that the term asks for, and
+  // the points of that run, which last as long as this does.
+  bool LoopsOnce(const KernelCache::Prepared& prepared) const;
+  backends::Points PointsOfLoop(const backends::Program& program);
+  // The input lasts as long as this does and `held` is kept.
   absl::StatusOr<backends::PassInput> InputFor(const KernelCache::Prepared& prepared, Held& held);
   absl::StatusOr<std::vector<PointSum>> AfterPass(const backends::Program& program,
                                                   Numbers results);
@@ -47,6 +49,8 @@ class TermSum {
   absl::StatusOr<Numbers> Results(backends::Use use, backends::Points points);
   absl::StatusOr<Numbers> Results(const KernelCache::Prepared& prepared, backends::Use use,
                                   backends::Points points);
+  bool GoesByRows(const backends::Program& program) const;
+  size_t MostDirections() const;  // In one pass.
   absl::StatusOr<Numbers> RowByRow(const KernelCache::Prepared& prepared, backends::Use use,
                                    backends::Points points);
   // The program's own results, for the points that it takes.
@@ -73,6 +77,7 @@ class TermSum {
   Reservation memory_;  // For the pass in progress.
   backends::Events events_;
   bool has_events_ = false;
+  Numbers directed_;  // The points of a shared pass, if they have directions.
 };
 
 }  // namespace gradwire::runtime

@@ -69,11 +69,8 @@ def installed_peers(wanted: list[str]) -> list[str]:
 
 def measure_rates(backend: str, threads: int) -> floors.Rates | None:
     try:
-        if backend == "cpu":
-            return floors.measure_cpu(threads)
-        with child_process() as child:
-            return floors.given_rates(*child.ask("call", "peer_jax", "device_rates"))
-    except (OSError, subprocess.CalledProcessError, PeerError) as error:
+        return floors.measure_cpu(threads) if backend == "cpu" else floors.gpu_rates()
+    except (OSError, subprocess.CalledProcessError) as error:
         print(f"Skipping the floor, whose rates --rates can give: {error}")
         return None
 

@@ -14,7 +14,7 @@ from workspaces import workspace
 _WORKSPACE = {"seed": 1, "channels": 5, "bins": 25, "systematics": 48}
 
 
-def _template_step(client: gw.Client, xs: Any, bins: int) -> Timer:
+def template_step(client: gw.Client, xs: Any, bins: int) -> Timer:
     edges, rng = np.linspace(0, 1, bins + 1), np.random.default_rng(bins)
     heights = [gw.parameter(f"h{k}", 1.0) for k in range(bins)]
     model = gw.histogram(heights, gw.column("x"), edges=edges)
@@ -47,7 +47,7 @@ def pyhf_fit() -> tuple[float, dict[str, tuple[float, float]]]:
 def measure(report: Report, scale: float, backend: str) -> None:
     with cold_server(backend) as client:
         xs = np.random.default_rng(1).random(max(1, int(100_000 * scale)))
-        few, many = medians(*(_template_step(client, xs, bins) for bins in (10, 1000)))
+        few, many = medians(*(template_step(client, xs, bins) for bins in (10, 1000)))
     detail = f"{ms(many)} against {ms(few)}"
     report.figure("template", "1,000 bins over 10", many / few, "x", detail, most=2)
 

@@ -9,13 +9,16 @@ The floor is the longer of reading and computing, as if the two overlapped perfe
 the operations at the rate of fused multiply-adds, plus each exp and log at a vector library's cost.
 """
 
+import ctypes
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import gradwire as gw
 from models import Fit
 
 
@@ -113,10 +116,19 @@ class Floor:
         return max(self.reading, self.arithmetic)
 
 
-def floor_of(fit: Fit, scale: float, rates: Rates) -> Floor:
+def columns_read(kernel: gw.Kernel) -> int:
+    """By the loop of a step over the data, without the weight."""
+    found = re.search(r"read (\d+) column", kernel.explain(summand="log", gradient=True).plan)
+    assert found is not None
+    return int(found[1])
+
+
+def floor_of(fit: Fit, scale: float, rates: Rates, columns: int | None = None) -> Floor:
+    """A loop may read fewer `columns` than the method by hand, and then no more bytes count."""
     work = WORK[fit.name]
+    columns = work.columns if columns is None else min(columns, work.columns)
     data, mc = fit.data_events * scale, fit.mc_events * scale * work.reads_mc
-    size = int(8 * (data * (work.columns + 1) + mc * work.columns))
+    size = int(8 * (data * (columns + 1) + mc * columns))
     # A data event adds w log(I) to the sum and forms w / I. A simulated one adds I.
     operations = data * (work.operations + 3) + mc * (work.operations + 1)
     arithmetic = (
@@ -129,6 +141,28 @@ def floor_of(fit: Fit, scale: float, rates: Rates) -> Floor:
 
 def given_rates(gigabytes: float, gigaflops: float, exp_ns: float, log_ns: float) -> Rates:
     return Rates(lambda _: gigabytes * 1e9, gigaflops * 1e9, exp_ns * 1e-9, log_ns * 1e-9)
+
+
+def gpu_rates() -> Rates:
+    """The peak rates of the first GPU, from its driver. Raises OSError if there is none."""
+    driver = ctypes.CDLL("libcuda.so.1")
+
+    def attribute(number: int) -> int:
+        """By its number in cuda.h."""
+        value = ctypes.c_int()
+        if driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(value), number, 0):
+            raise OSError(f"the NVIDIA driver does not give attribute {number} of its first GPU")
+        return value.value
+
+    kilohertz, multiprocessors, memory_kilohertz, bus_bits, major, minor, float32_over_64 = map(
+        attribute, (13, 16, 36, 37, 75, 76, 87)
+    )
+    float32_lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128
+    instructions = 1e3 * kilohertz * multiprocessors * float32_lanes / float32_over_64
+    bandwidth = 2 * 1e3 * memory_kilohertz * bus_bits / 8  # Two transfers a cycle.
+    # The float64 instructions on the usual path of each, in CUDA 13's PTX.
+    exp, log = 15, 28
+    return Rates(lambda _: bandwidth, 2 * instructions, exp / instructions, log / instructions)
 
 
 def measure_cpu(threads: int) -> Rates:

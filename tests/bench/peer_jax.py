@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 import models
-from measuring import seconds_of
 from models import Events, Fit, Samples, Step
 
 jax.config.update("jax_enable_x64", True)
@@ -133,34 +132,3 @@ def _kmatrix(samples: Samples) -> Step:
 
 def by_hand(fit: Fit, samples: Samples) -> Step:
     return {"waves": _waves, "kmatrix": _kmatrix}[fit.name](samples)
-
-
-def device_rates() -> tuple[float, float, float, float]:
-    """GB/s read, GFLOP/s, and nanoseconds for an exp and a log, from long fused loops on a GPU."""
-    if jax.default_backend() == "cpu":
-        raise RuntimeError("JAX sees no GPU")
-    return _rates(1 << 28)
-
-
-def _rates(count: int) -> tuple[float, float, float, float]:
-    def best(function: Callable[[Any], Any], array: Any) -> float:
-        compiled = jax.jit(function)
-        return min(seconds_of(lambda: compiled(array).block_until_ready()) for _ in range(8))
-
-    def each(function: Callable[[Any, Any], Any], times: int) -> float:
-        def chain(x: Any) -> Any:
-            y = x
-            for _ in range(times):
-                y = function(y, x)
-            return y
-
-        return best(chain, short) / (times * len(short))
-
-    long = jnp.linspace(0.1, 0.9, count)
-    short = long[: count // 4]
-    return (
-        long.nbytes / best(jnp.sum, long) / 1e9,
-        2 / each(lambda y, x: y * x + 0.5, 512) / 1e9,
-        each(lambda y, x: jnp.exp(x - y), 32) * 1e9,
-        each(lambda y, _: jnp.log(2 + y), 32) * 1e9,
-    )

@@ -22,7 +22,7 @@ import replicas as several_servers
 import simultaneous as several_samples
 import toy_studies
 import whole_fits
-from floors import Rates, floor_of
+from floors import Rates, columns_read, floor_of
 from measuring import ROUNDS, Report, Timer, check_close, medians, ms, timer
 from models import FITS, WIDE, Fit, Samples, resonance_ladder, smeared
 from peers import PEERS, Peer, PeerError, child_process
@@ -94,7 +94,8 @@ def _report_floor(run: Run, client: gw.Client, served: Served) -> None:
     inside = seconds_of_sums(client, served)
     figure("its sums alone", inside * 1e3, "ms")
     if run.rates is not None:
-        floor = floor_of(served.fit, run.scale, run.rates)
+        columns = columns_read(client.compile(served.model)) if run.on_gpu else None
+        floor = floor_of(served.fit, run.scale, run.rates, columns)
         detail = (
             f"{floor.bytes / 1e6:.0f} MB read in {ms(floor.reading)}, "
             f"arithmetic in {ms(floor.arithmetic)}"

@@ -39,6 +39,9 @@ def test_every_fit_has_a_floor():
     floor = floor_of(FITS["kmatrix"], 1, given_rates(1, 1, exp_ns=5, log_ns=14))
     assert floor.reading == pytest.approx(200_000 * 11 * 8e-9)
     assert floor.seconds == pytest.approx(200_000 * (86 + 14) * 1e-9)
+    for read, counted in (4, 5), (40, 11):
+        floor = floor_of(FITS["kmatrix"], 1, given_rates(1, 1, 5, 14), read)
+        assert floor.bytes == 200_000 * counted * 8
 
 
 @pytest.mark.parametrize("answer", [[1.0, 2.1], [1.0, np.nan], [[1.0, 2.0]]])

@@ -15,14 +15,14 @@ TRUTH = {"mean": 5.28, "sigma": 0.06, "f": 0.3, "slope": -1.0}
 MANY = 1_000_000
 
 
-def _likelihood(client: gw.Client, events: int) -> gw.Likelihood:
+def peak_likelihood(client: gw.Client, events: int) -> gw.Likelihood:
     m = gw.observable("m", LOW, HIGH)
     mean, sigma, f, slope = (gw.parameter(n, v, bounds=PEAK_BOUNDS[n]) for n, v in TRUTH.items())
     model = f * gw.pdf.gauss(m, mean, sigma) + (1 - f) * gw.pdf.exponential(m, slope)
     return client.likelihood(model, client.generate(model, events, seed=1))
 
 
-def _study(nll: gw.Likelihood, count: int) -> None:
+def checked_study(nll: gw.Likelihood, count: int) -> None:
     study = gw.toys(nll, count, progress=False)
     width = study.summary["mean"].pull_width
     if not (study.valid.mean() > 0.99 and abs(width - 1) < 0.02 + 5 / np.sqrt(2 * count)):
@@ -30,10 +30,14 @@ def _study(nll: gw.Likelihood, count: int) -> None:
 
 
 def _speed(report: Report, client: gw.Client, events: int, least: float | None) -> None:
-    rng, peer, nll = np.random.default_rng(1), minuit_on_numba(TRUTH), _likelihood(client, events)
+    rng, peer, nll = (
+        np.random.default_rng(1),
+        minuit_on_numba(TRUTH),
+        peak_likelihood(client, events),
+    )
     many, few = 10_000_000 // events, 300_000 // events
     seconds, _ = in_turn(
-        3, lambda: _study(nll, many), lambda: [peer(masses(events, rng)) for _ in range(few)]
+        3, lambda: checked_study(nll, many), lambda: [peer(masses(events, rng)) for _ in range(few)]
     )
     ours, theirs = seconds / (many, few)
     detail = f"{ms(ours)} against {ms(theirs)}"
@@ -43,7 +47,7 @@ def _speed(report: Report, client: gw.Client, events: int, least: float | None) 
 def _many(backend: str, count: int) -> tuple[float, float, float]:
     """The seconds, and the peak memory of the client and of the server."""
     with cold_server(backend) as client:
-        seconds = seconds_of(lambda: _study(_likelihood(client, 1000), count))
+        seconds = seconds_of(lambda: checked_study(peak_likelihood(client, 1000), count))
         return seconds, process_peak_mib(os.getpid()), peak_mib(client)
 
 

@@ -20,20 +20,27 @@
 // device's maths functions. It misses a race that neither order exposes, and it does not limit or
 // charge for local memory. Blocks are one-dimensional, and each argument is eight bytes.
 //
-// cuInit reads three settings from the environment:
-//   GRADWIRE_EMULATED_DEVICES        How many devices there are (default 1).
-//   GRADWIRE_EMULATED_MEMORY_MIB     How much memory each has (default 2048).
-//   GRADWIRE_EMULATED_FAULTY_LAUNCH  Which launch, from 1, ends in an illegal address (default
-//   none).
+// cuInit reads these settings from the environment, each after GRADWIRE_EMULATED_:
+//   DEVICES        How many devices there are (default 1).
+//   MEMORY_MIB     How much memory each has (default 2048).
+//   TAKEN_MIB      How much of that other processes hold (default 0).
+//   CHEAP          A bit for each device that has 2 float64 lanes, not 64 (default none).
+//   BUSY           A bit for each device that another process has to itself (default none).
+//   FAULTY_LAUNCH  Which launch, from 1, ends in an illegal address (default none).
+//   TRACE          A file that gains a line for each wait, and one with each launch's grid.
+//   VERSION        The version of CUDA that the driver reports (default that of the headers).
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tests/emulator/context.h"
@@ -53,13 +60,16 @@ struct Device {
   int retains = 0;
   std::unique_ptr<Context> context;  // Null unless retained.
   CUresult fault = CUDA_SUCCESS;     // Outlives the context.
+  bool cheap = false, busy = false, sleeps = false;
 };
 
 struct Driver {
   std::mutex mutex;             // Held through every call, a kernel's run included.
   std::vector<Device> devices;  // Empty until cuInit succeeds, and fixed from then on.
-  size_t memory_size = 0;
+  size_t memory_size = 0, taken = 0;
+  int kilohertz = kUsualKilohertz;
   Counts counts;
+  std::ofstream trace;
   uint64_t faulty_launch = 0, failing_call = 0;  // Counted from 1.
   CUresult failure = CUDA_SUCCESS;
 };
@@ -138,6 +148,7 @@ CUresult Describe(CUresult code, const char* ErrorText::* part, const char** out
       ERROR_TEXT(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
       ERROR_TEXT(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
       ERROR_TEXT(CUDA_ERROR_NOT_INITIALIZED, "the driver is not initialised"),
+      ERROR_TEXT(CUDA_ERROR_DEVICE_UNAVAILABLE, "the device is busy or unavailable"),
       ERROR_TEXT(CUDA_ERROR_NO_DEVICE, "there is no CUDA device"),
       ERROR_TEXT(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
       ERROR_TEXT(CUDA_ERROR_INVALID_IMAGE, "invalid kernel image"),
@@ -158,11 +169,18 @@ CUresult Describe(CUresult code, const char* ErrorText::* part, const char** out
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-std::optional<int> Attribute(CUdevice_attribute attribute) {
+std::optional<int> Attribute(const Device& device, CUdevice_attribute attribute) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_CLOCK_RATE) return driver.kilohertz;
+  if (attribute == CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO) {
+    return device.cheap ? 64 : 2;
+  }
   static const auto& values = *new std::map<CUdevice_attribute, int>{
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, kArchitecture / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, kArchitecture % 10},
-      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},  // Few, to keep grids small.
+      {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 2},   // Few, to keep grids small.
+      {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 768 << 10},  // An H100's, for each multiprocessor.
+      {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2'619'000},
+      {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 64},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, kWarpSize},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kMaxThreadsPerBlock},
       {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, kMaxThreadsPerBlock},
@@ -191,11 +209,20 @@ CUresult cuInit(unsigned flags) {
     driver.devices.resize(Setting("GRADWIRE_EMULATED_DEVICES", 1));
     driver.memory_size = Setting("GRADWIRE_EMULATED_MEMORY_MIB", 2048) << 20;
     driver.faulty_launch = Setting("GRADWIRE_EMULATED_FAULTY_LAUNCH", 0);
+    if (const char* path = std::getenv("GRADWIRE_EMULATED_TRACE"))
+      driver.trace.open(path, std::ios::app);
+    driver.taken = Setting("GRADWIRE_EMULATED_TAKEN_MIB", 0) << 20;
+    for (size_t k = 0; k < std::min<size_t>(driver.devices.size(), 64); ++k) {
+      driver.devices[k].cheap = (Setting("GRADWIRE_EMULATED_CHEAP", 0) >> k & 1) != 0;
+      driver.devices[k].busy = (Setting("GRADWIRE_EMULATED_BUSY", 0) >> k & 1) != 0;
+    }
   }
   return driver.devices.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 
-CUresult cuDriverGetVersion(int* version) { return Answer(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) {
+  return Answer(version, Setting("GRADWIRE_EMULATED_VERSION", CUDA_VERSION));
+}
 
 // Unless given --no-cache, the real NVRTC opens the driver, calls cuInit and asks for this. It
 // crashes if the symbol is missing.
@@ -218,16 +245,16 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  return WithDevice(device, [&](Device&) {
+  return WithDevice(device, [&](const Device& found) {
     if (name == nullptr || size <= 0) return Reject(CUDA_ERROR_INVALID_VALUE, "no room for a name");
-    std::snprintf(name, size, "emulated GPU");
+    std::snprintf(name, size, "%semulated GPU", found.cheap ? "cheap " : "");
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return WithDevice(device, [&](Device&) {
-    if (const std::optional<int> known = Attribute(attribute)) return Answer(value, *known);
+  return WithDevice(device, [&](const Device& found) {
+    if (const std::optional<int> known = Attribute(found, attribute)) return Answer(value, *known);
     return Reject(CUDA_ERROR_INVALID_VALUE, "attribute ", attribute, " is not emulated");
   });
 }
@@ -239,7 +266,10 @@ CUresult cuDeviceTotalMem(size_t* size, CUdevice device) {
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice ordinal) {
   return WithDevice(ordinal, [&](Device& device) {
     if (context == nullptr) return NullPointer();
-    if (device.retains++ == 0) device.context = std::make_unique<Context>(driver.memory_size);
+    if (device.busy) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    if (device.retains++ == 0) {
+      device.context = std::make_unique<Context>(driver.memory_size - driver.taken);
+    }
     return Answer(context, reinterpret_cast<CUcontext>(&device));
   });
 }
@@ -248,6 +278,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
   return WithDevice(ordinal, [&](Device& device) {
     if (device.retains == 0) return Reject(CUDA_ERROR_INVALID_CONTEXT, "it is not retained");
     if (--device.retains == 0) device.context.reset();
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice ordinal, unsigned flags) {
+  return WithDevice(ordinal, [&](Device& device) {
+    device.sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
     return CUDA_SUCCESS;
   });
 }
@@ -289,6 +326,13 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return WithContext([&](Context& context) {
     if (function == nullptr || name == nullptr) return NullPointer();
     return context.GetFunction(module, name, *function);
+  });
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return WithContext([&](Context& context) {
+    if (const CUresult result = Answer(total, driver.memory_size)) return result;
+    return Answer(free, context.memory().free_bytes());
   });
 }
 
@@ -351,8 +395,23 @@ CUresult cuStreamDestroy(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   return WithContext([&](Context& context) {
     ++driver.counts.waits;
+    driver.trace << "wait\n" << std::flush;
+    if (!current_device->sleeps) ++driver.counts.spinning_waits;
     return context.Synchronize(stream);
   });
+}
+
+// Every other wait finds its work done at once, and the rest never do by asking.
+CUresult cuStreamQuery(CUstream stream) {
+  if (const std::lock_guard lock(driver.mutex); driver.counts.waits % 2 == 0) {
+    return CUDA_ERROR_NOT_READY;
+  }
+  return cuStreamSynchronize(stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream) {
+  const std::string bytes(size, static_cast<char>(byte));
+  return cuMemcpyHtoDAsync(to, bytes.data(), size, stream);
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
@@ -387,6 +446,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       return Reject(CUDA_ERROR_NOT_SUPPORTED,
                     "wide blocks, dynamic shared memory and packed arguments are not emulated");
     }
+    driver.counts.most_blocks =
+        std::max(driver.counts.most_blocks, uint64_t{grid_x} * grid_y * grid_z);
+    driver.trace << "launch " << grid_x << ' ' << grid_y << '\n';
     if (++driver.counts.launches == driver.faulty_launch) {
       return context.QueueFault(CUDA_ERROR_ILLEGAL_ADDRESS, stream);
     }
@@ -398,7 +460,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 
 Counts EmulatedCounts() {
   const std::lock_guard lock(driver.mutex);
-  return driver.counts;
+  const Counts counts = driver.counts;
+  driver.counts.most_blocks = 0;
+  return counts;
+}
+
+void EmulatedClock(int kilohertz) {
+  const std::lock_guard lock(driver.mutex);
+  driver.kilohertz = kilohertz;
 }
 
 void EmulatedFailCall(uint64_t call, CUresult code) {

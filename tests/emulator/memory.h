@@ -25,6 +25,7 @@ class DeviceMemory {
   // Pinned memory is the host's: it is never locked, and takes none of the capacity.
   CUresult Allocate(size_t size, CUdeviceptr& address, bool pinned);
   CUresult Free(CUdeviceptr address, bool pinned);
+  size_t free_bytes() const { return capacity_ - used_; }
   bool IsPinned(const void* host, size_t size);
 
   // Whether one allocation holds the whole range.

@@ -45,7 +45,15 @@ nvrtcResult GetImage(nvrtcProgram program, std::string& image) {
 
 }  // namespace
 
-nvrtcResult nvrtcVersion(int* major, int* minor) { return REAL(nvrtcVersion)(major, minor); }
+// It follows the emulated driver, so that a test can stand it in for an older release.
+nvrtcResult nvrtcVersion(int* major, int* minor) {
+  const nvrtcResult result = REAL(nvrtcVersion)(major, minor);
+  const char* setting = std::getenv("GRADWIRE_EMULATED_VERSION");
+  if (result != NVRTC_SUCCESS || setting == nullptr) return result;
+  *major = std::stoi(setting) / 1000;
+  *minor = std::stoi(setting) % 1000 / 10;
+  return result;
+}
 
 const char* nvrtcGetErrorString(nvrtcResult result) { return REAL(nvrtcGetErrorString)(result); }
 

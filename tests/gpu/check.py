@@ -1,4 +1,4 @@
-"""Checks a GPU machine: conformance, compute-sanitizer, and speed beside JAX on the same GPU.
+"""Checks a GPU machine: conformance, compute-sanitizer, whole fits, and speed beside JAX.
 
 It is the GPU bundle's `run`. It carries on past a failure, keeps to its time, prints one table, and
 exits 1 unless every line of that is good. Each step's whole output goes to a log.
@@ -31,9 +31,14 @@ TIMINGS = (
     ("waves", ["jax"]),  # Last, since it takes over a minute and JAX is far behind.
 )
 FITS = [*dict(TIMINGS)]
-UNTIMED_SHARE = 0.4  # Of the time, for all the checks that are not timed.
+STUDIES = ("toys", "tables", "peak", "kmatrix")  # Of studies.py.
+UNTIMED_SHARE = 0.35  # Of the time, for all the checks that are not timed.
+STUDIES_SHARE = 0.3  # Of the time that is left after those.
 SANITISED = (
     "Shapes.*",
+    "Batches.*",
+    "Drawing.*",
+    "Tables.*",
     "Sums.LoopedSolve*",
     "Sums.NoRoom*",
     "Sums.OtherPoints*",
@@ -228,6 +233,12 @@ def main() -> int:
     lines += take(partial(checks.within(0.2).figures, "latency", ["bin/latency", options.backend]))
 
     scale = options.scale or (50 if on_gpu else 0.05)
+    studies = checks.within(STUDIES_SHARE)
+    for done, study in enumerate(STUDIES):
+        own = studies.within(min(1, 2 / (len(STUDIES) - done)))
+        command = [sys.executable, "gpu/studies.py", options.backend, str(scale), study]
+        lines += take(partial(own.figures, f"study-{study}", command))
+
     rates: list[str] = []
     timings = [timing for timing in TIMINGS if timing[0] in options.fits]
     for done, (fit, names) in enumerate(timings):

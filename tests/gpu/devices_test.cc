@@ -1,10 +1,8 @@
 // The CUDA backend on three emulated GPUs of 4 MiB each, which fail on request.
 
-#include "server/backends/cuda/gpu.h"
 #include "server/overload.h"
 #include "server/runtime/work.h"
-#include "tests/emulator/controls.h"
-#include "tests/gpu/models.h"
+#include "tests/gpu/emulated.h"
 
 namespace gradwire::testing {
 namespace {
@@ -78,12 +76,78 @@ TEST(Devices, DatasetTooLargeForAllGpusPassesThrough) {
   EXPECT_EQ(CountsEveryEvent(engine, 800'003), absl::OkStatus());
 }
 
-TEST(Devices, MemoryThatTheBudgetPromisedButIsNotThereIsARefusal) {
-  Engine engine = WithRoomFor(1 << 30);
-  const absl::Status refusal = CountsEveryEvent(engine, 800'003);
-  EXPECT_TRUE(absl::IsResourceExhausted(refusal) && WaitingMayHelp(refusal)) << refusal;
-  EXPECT_THAT(std::string(refusal.message()), HasSubstr("bytes on a GPU"));
-  EXPECT_EQ(CountsEveryEvent(engine, 390'003), absl::OkStatus());  // Nothing was left behind.
+// Stands for another process, which takes all but so many bytes of the first GPU.
+class Neighbour {
+ public:
+  explicit Neighbour(uint64_t left) {
+    EXPECT_EQ(taken_.Reserve((Unwrap(gpu_->FreeBytes()) - left) / sizeof(double)),
+              absl::OkStatus());
+  }
+
+ private:
+  const std::unique_ptr<backends::cuda::Driver> driver_ = Unwrap(backends::cuda::Driver::Load());
+  const std::unique_ptr<backends::cuda::Gpu> gpu_ = OpenFirstGpu(*driver_);
+  backends::cuda::Buffer taken_{*gpu_};
+};
+
+TEST(Devices, EventsPassThroughWithTheSameBitsIfTheBudgetsMemoryIsNotThere) {
+  const Sample sample = Weighted(kRows);
+  const Numbers alone = WithRoomFor(9 << 20).Sum(Fractions(2), sample).parts;
+  Engine engine = WithRoomFor(9 << 20);
+  const Neighbour neighbour(200 << 10);
+  EXPECT_EQ(engine.Sum(Fractions(2), sample).parts, alone);
+  EXPECT_EQ(engine.runtime().stored_columns.bytes(), 0);
+  const uint64_t allocations = EmulatedCounts().allocations;
+  EXPECT_EQ(engine.Sum(Fractions(2), sample).parts, alone);
+  EXPECT_EQ(EmulatedCounts().allocations, allocations);  // It does not try again at every step.
+}
+
+TEST(Devices, StoredColumnsGiveWayToAnyCallOnceANeighbourHasTakenTheRest) {
+  for (const bool evaluates : {false, true}) {
+    Engine engine = WithRoomFor(9 << 20);
+    ASSERT_EQ(CountsEveryEvent(engine, 30'000), absl::OkStatus());
+    const Neighbour neighbour(0);
+    if (evaluates) {
+      EXPECT_EQ(
+          engine.Evaluate(Scalar(Column("x") * Column("x")), Sample().Reals("x", {3}), false)[0][0],
+          9);
+    } else {
+      EXPECT_EQ(CountsEveryEvent(engine, 31'000), absl::OkStatus());
+    }
+  }
+}
+
+TEST(Devices, TermsWhoseColumnsLeaveNoRoomToSumThemPassThrough) {
+  const Numbers point = {2, 2};
+  for (const size_t count : {1, 2}) {
+    Engine engine = WithRoomFor(9 << 20);
+    const runtime::Term term{engine.Add(Fractions(2)),
+                             engine.Upload(Weighted(30'000)),
+                             {1, point},
+                             {Reduction::kSum, Yield::kGradient}};
+    const Numbers many(2 * 3, 2);  // Whose partial sums need a larger workspace.
+    std::vector terms(count, term);
+    for (runtime::Term& each : terms) each.points = {3, many};
+    const Numbers expected = Unwrap(runtime::Sum(engine.runtime(), {}, term))[0].parts;
+    const Neighbour neighbour(0);
+    const auto check = [&](const runtime::Term& /*term*/, auto sums) {
+      EXPECT_EQ(sums[2].parts, expected);
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(runtime::SumEach(engine.runtime(), {}, terms, check), absl::OkStatus());
+    EXPECT_EQ(engine.runtime().stored_columns.bytes(), 0);
+  }
+}
+
+TEST(Devices, GpuWithNoRoomForOneChunkRefusesUntilItHasSome) {
+  Engine engine = WithRoomFor(9 << 20);
+  {
+    const Neighbour neighbour(1000);
+    const absl::Status refusal = CountsEveryEvent(engine, 30'000);
+    EXPECT_TRUE(absl::IsResourceExhausted(refusal) && WaitingMayHelp(refusal)) << refusal;
+    EXPECT_THAT(std::string(refusal.message()), HasSubstr("bytes on a GPU"));
+  }
+  EXPECT_EQ(CountsEveryEvent(engine, 30'000), absl::OkStatus());
 }
 
 // Each is too small to spread. Together they fit the budget of three GPUs, but not one GPU.
@@ -100,7 +164,8 @@ TEST(Devices, ProductsAddUpOverChunksAndGpus) {
                     MomentsOf(Fractions(2), sample), 1e-12));
 }
 
-TEST(Devices, BesideAnotherTenantASumQueuesOneChunkAtATime) {
+TEST(Devices, BesideAnotherTenantASumQueuesOneSliceAtATime) {
+  const SlowClock clock(2000);
   Engine engine = WithRoomFor(9 << 20);
   const Numbers point = {2, 3};
   const runtime::Term term{engine.Add(Fractions(2)),
@@ -130,7 +195,7 @@ TEST(Devices, StepAllocatesNothingAndWaitsOnceForEachGpu) {
   const emulator::Counts after = EmulatedCounts();
   EXPECT_EQ(after.allocations, before.allocations);
   EXPECT_EQ(after.waits - before.waits, 3);
-  EXPECT_GT(after.launches - before.launches, 6);  // So there were several chunks.
+  EXPECT_EQ(after.launches - before.launches, 3 * 2);  // A GPU's chunks share theirs.
 }
 
 // Whichever call of the driver fails, the answer is an error or right, and the next is right.
@@ -138,11 +203,13 @@ TEST(Devices, AnyOneFailedCallSpoilsNoNumber) {
   const Model model = Fractions(2);
   for (const uint64_t room : {0, 9 << 20}) {
     Engine engine = WithRoomFor(room);
+    engine.runtime().backend.OnShortage(nullptr);  // Or nothing would be resident for long.
     const Sample sample = Weighted(300);
     const SumCall call{.moments = true};
     const runtime::PointSum right = engine.Sum(model, sample, call);
     int refusals = 0;
-    for (uint64_t nth = 1;; ++nth) {
+    uint64_t nth = 1;
+    for (;; ++nth) {
       engine.runtime().stored_columns.EraseWithPrefix("");
       const uint64_t failing = EmulatedCounts().calls + nth;
       EmulatedFailCall(failing, CUDA_ERROR_OUT_OF_MEMORY);
@@ -158,7 +225,8 @@ TEST(Devices, AnyOneFailedCallSpoilsNoNumber) {
       ASSERT_EQ(Unwrap(sums)[0].moments, right.moments) << nth;
       if (!reached) break;
     }
-    EXPECT_GT(refusals, 10);
+    EXPECT_GT(nth, 10);
+    EXPECT_GT(refusals, 0);  // Only a sum over resident events has another way to go.
     EXPECT_EQ(engine.runtime().backend.Health(), absl::OkStatus());
   }
 }
@@ -166,12 +234,12 @@ TEST(Devices, AnyOneFailedCallSpoilsNoNumber) {
 TEST(Devices, AnyErrorOfAWaitFailsHealth) {
   using namespace backends::cuda;
   const auto driver = Unwrap(Driver::Load());
-  const auto gpus = Unwrap(Gpu::OpenAll(*driver));
+  const auto gpu = OpenFirstGpu(*driver);
   EmulatedFailCall(EmulatedCounts().calls + 1, CUDA_ERROR_INVALID_VALUE);
-  EXPECT_TRUE(absl::IsInternal(Buffer(*gpus[0]).Reserve(1)));
+  EXPECT_TRUE(absl::IsInternal(Buffer(*gpu).Reserve(1)));
   EXPECT_EQ(driver->Health(), absl::OkStatus());
   EmulatedFailCall(EmulatedCounts().calls + 1, CUDA_ERROR_INVALID_VALUE);
-  EXPECT_TRUE(absl::IsUnavailable(gpus[0]->Await(nullptr)));
+  EXPECT_TRUE(absl::IsUnavailable(gpu->Await(nullptr)));
   EXPECT_FALSE(driver->Health().ok());
 }
 

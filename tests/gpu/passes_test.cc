@@ -5,8 +5,7 @@
 
 #include "server/compiler/pipeline.h"
 #include "server/runtime/work.h"
-#include "tests/emulator/controls.h"
-#include "tests/gpu/models.h"
+#include "tests/gpu/emulated.h"
 
 namespace gradwire::testing {
 namespace {
@@ -92,7 +91,7 @@ TEST(Passes, ShardsKeepTheirBitsWhetherAllOrSomeOrNoneAreResident) {
   }
 }
 
-TEST(Passes, ShardsKeepTheirBitsAtMorePointsThanALaunchTakes) {
+TEST(Passes, ShardsKeepTheirBitsAtManyPoints) {
   Engine engine = WithRoomFor(9 << 20);
   const Request shards(engine, Fractions(2), Ramp(2 * 70), {3, 400, 130});
   const auto together = Unwrap(shards.Together());
@@ -108,7 +107,6 @@ TEST(Passes, ShardsThatOutgrowTheBudgetTogetherDoNotFillAGpu) {
   EXPECT_EQ(together, shards.Alone());
 }
 
-// A pass takes 64 terms, so the last has one of its own.
 TEST(Passes, TermsThatOutgrowTheBudgetTogetherDoNotEvictEachOther) {
   Engine probe = WithRoomFor(9 << 20);
   ASSERT_TRUE(Request(probe, Fractions(2), {2, 3}, {100}).Together().ok());
@@ -149,6 +147,7 @@ TEST(Passes, UnlikeTermsKeepTheirBitsAndShareOneWaitIfTheyAreResident) {
 }
 
 TEST(Passes, ManyPointsCanBeStoppedAfterTheirFirstLaunch) {
+  const SlowClock clock(10);
   Engine engine = WithRoomFor(9 << 20);
   const Request request(engine, Fractions(2), Ramp(2 * 200), {1});
   ASSERT_TRUE(request.Together().ok());
@@ -183,7 +182,8 @@ TEST(Passes, TermsShareAWaitUntilTheyTakeTooMuchPinnedMemory) {
   }
 }
 
-TEST(Passes, BesideAnotherTenantTermsAreQueuedOneAtATime) {
+TEST(Passes, BesideAnotherTenantTermsOfASliceAreQueuedOneAtATime) {
+  const SlowClock clock(20);
   Engine engine = WithRoomFor(9 << 20);
   Request shards(engine, Fractions(2), {2, 3}, {100, 300, 200});
   shards.Add(Fractions(2), {2, 3}, 400, Reduction::kSumOfLogs);
@@ -199,24 +199,20 @@ TEST(Passes, BesideAnotherTenantTermsAreQueuedOneAtATime) {
 
 TEST(Passes, AnyOneFailedCallSpoilsNoTerm) {
   Engine engine = WithRoomFor(9 << 20);
+  engine.runtime().backend.OnShortage(nullptr);  // Or nothing would be resident for long.
   Request shards(engine, Fractions(2), {2, 3}, {100, 300});
   shards.Add(Fractions(2), {1, 4}, 200, Reduction::kSumOfLogs);
   const auto right = shards.Alone();
-  int refusals = 0;
-  for (uint64_t nth = 1, failing = 0; EmulatedCounts().calls >= failing; ++nth) {
+  uint64_t nth = 1;
+  for (uint64_t failing = 0; EmulatedCounts().calls >= failing; ++nth) {
     engine.runtime().stored_columns.EraseWithPrefix("");
     failing = EmulatedCounts().calls + nth;
     EmulatedFailCall(failing, CUDA_ERROR_OUT_OF_MEMORY);
     const auto sums = shards.Together();
     EmulatedFailCall(0, CUDA_SUCCESS);
-    if (sums.ok()) {
-      ASSERT_EQ(*sums, right) << nth;
-    } else {
-      ASSERT_TRUE(absl::IsResourceExhausted(sums.status())) << sums.status();
-      ++refusals;
-    }
+    ASSERT_EQ(Unwrap(sums), right) << nth;
   }
-  EXPECT_GT(refusals, 10);
+  EXPECT_GT(nth, 10);
 }
 
 }  // namespace

@@ -9,8 +9,7 @@
 
 #include "server/backends/cuda/device_memory.h"
 #include "server/runtime/work.h"
-#include "tests/emulator/controls.h"
-#include "tests/gpu/models.h"
+#include "tests/gpu/emulated.h"
 
 namespace gradwire::testing {
 namespace {
@@ -71,10 +70,12 @@ class Crowds : public ::testing::Test {
     return calls;
   }
 
-  bool GpuHasRoomFor(int64_t words) { return Buffer(memory_.gpu()).Reserve(words).ok(); }
+  bool GpuHasRoomFor(int64_t words) {
+    return Unwrap(memory_.gpu().FreeBytes()) >= words * sizeof(double);
+  }
 
   const std::unique_ptr<Driver> driver_ = Unwrap(Driver::Load());
-  DeviceMemory memory_{std::move(Unwrap(Gpu::OpenAll(*driver_))[0]), 4};
+  DeviceMemory memory_{OpenFirstGpu(*driver_), 4};
   Buffer columns_{memory_.gpu()};
   backends::Slots slots_{1};  // So all stops if a call keeps its slot while it waits.
 };

@@ -68,6 +68,21 @@ TEST_F(SharedCache, SparesWhatTheAskerHasUsedSinceItBeganButOnlyFromIt) {
   EXPECT_TRUE(Has("a3"));
 }
 
+TEST_F(SharedCache, ShrinksForAWhileAtTheCostOfTheLargestHoldersIdleEntries) {
+  EXPECT_FALSE(cache_.Shrink());
+  Fill("b1", 20);
+  const Cache::Value held = Fill("a1", 20);
+  Fill("a2", 20);
+  Fill("a3", 20);
+  EXPECT_TRUE(cache_.Shrink());
+  EXPECT_TRUE(Has("b1") && Has("a1") && !Has("a2") && Has("a3"));
+  EXPECT_EQ(Fill("c1", 61), nullptr);
+  while (cache_.Shrink()) EXPECT_GE(cache_.bytes(), 20);
+  EXPECT_EQ(cache_.bytes(), 20);
+  now_ += runtime::SharedCache::kStaleAfter;
+  EXPECT_NE(Fill("c1", 61), nullptr);
+}
+
 TEST_F(SharedCache, KeepsNoFailure) {
   const auto make = []() -> absl::StatusOr<Cache::Made> { throw std::bad_alloc(); };
   const auto fill = []() -> absl::StatusOr<Cache::Value> { throw std::bad_alloc(); };

@@ -79,7 +79,8 @@ def test_image_fits_as_a_user_and_writes_only_to_its_volume(buildah, container, 
             assert client.status().version == VERSION
             # This runs the image's NVRTC, which needs no GPU.
             kernel = client.compile(gw.exp(gw.parameter("a", 1) * gw.column("x")))
-            assert "registers" in str(kernel.explain(gpu_architecture=90))
+            for architecture in (70, 90, 120):
+                assert "registers" in str(kernel.explain(gpu_architecture=architecture))
     assert server.returncode == 0
 
     assert list(config["Volumes"]) == ["/var/cache/gradwire"]

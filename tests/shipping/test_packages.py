@@ -87,7 +87,7 @@ def test_python_package_installs_with_no_compiler_and_fits(
     run(python, "-m", "pip", "install", "--no-compile", wanted, env={"CC": "false", "CXX": "false"})
     check_fit(python, GRADWIRE_SERVER_BINARY=SERVER)
     assert run(python.with_name("gradwire"), "--version").split()[-1] == VERSION
-    assert "scripts/setup gradwire-server" in attempt_fit(python, PATH=python.parent).stderr
+    assert "gradwire[server]" in attempt_fit(python, PATH=python.parent).stderr
 
 
 def test_wheel_is_pure_and_carries_the_licence(distributions):

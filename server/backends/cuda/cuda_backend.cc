@@ -1,10 +1,13 @@
 #include "server/backends/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/cuda/cuda_program.h"
 #include "server/backends/cuda/emit_cuda.h"
+#include "server/backends/cuda/gpu_choice.h"
 #include "server/backends/cuda/nvrtc.h"
 #include "server/compiler/pipeline.h"
 
@@ -55,7 +58,13 @@ class CudaBackend : public Backend {
   Device device() const override {
     Device device = gpus_[0]->gpu().device();
     device.count = static_cast<int>(gpus_.size());
+    for (const auto& memory : gpus_) {
+      device.free_bytes = std::min(device.free_bytes, memory->gpu().device().free_bytes);
+    }
     return device;
+  }
+  void OnShortage(const std::function<bool()>& evict) const override {
+    for (const auto& memory : gpus_) memory->OnShortage(evict);
   }
 
   absl::StatusOr<Draft> Generate(std::shared_ptr<const ir::Kernel> kernel, Use use) const override {
@@ -76,13 +85,15 @@ class CudaBackend : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() {
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& options,
+                                                         std::vector<std::string>& unused) {
   GW_ASSIGN_OR_RETURN(auto driver, cuda::Driver::Load());
-  GW_ASSIGN_OR_RETURN(auto opened, cuda::Gpu::OpenAll(*driver));
-  int version = 0;
-  GW_RETURN_IF_ERROR(
-      driver->Check(driver->cuDriverGetVersion(&version), "reading the driver's version"));
-  GW_ASSIGN_OR_RETURN(CompileJob job, cuda::NvrtcJobFor(version, opened[0]->architecture()));
+  auto [opened, job] = cuda::ChooseGpus(cuda::Gpu::FindAll(*driver, unused), options, unused);
+  if (opened.empty()) {
+    return absl::FailedPreconditionError(unused.empty() ? "the NVIDIA driver sees no GPU"
+                                                        : absl::StrJoin(unused, "; "));
+  }
+  GW_RETURN_IF_ERROR(driver->Health());
   cuda::Gpus gpus;
   // A sum works on every GPU, and some calls keep their workspaces while they wait for a slot.
   const size_t calls = kCallsPerGpu * (opened.size() + 1);
@@ -93,7 +104,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() {
 }
 
 absl::StatusOr<Draft> DraftForGpu(const ir::Kernel& kernel, Use use, int architecture) {
-  GW_ASSIGN_OR_RETURN(const CompileJob job, cuda::NvrtcJobFor(CUDA_VERSION, architecture));
+  constexpr int kAnyDriver = std::max(CUDA_VERSION, 13'000);
+  const auto any = [](const CompileJob& /*job*/) { return absl::OkStatus(); };
+  GW_ASSIGN_OR_RETURN(const CompileJob job, cuda::NvrtcJobFor(kAnyDriver, architecture, any));
   return MakeDraft(kernel, use, job, nullptr);
 }
 

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <map>
+#include <set>
 #include <utility>
 
+#include "server/backends/cuda/drawing.h"
 #include "server/backends/cuda/placement.h"
 #include "server/backends/cuda/product_jobs.h"
 #include "server/backends/cuda/sum_queue.h"
@@ -15,8 +18,6 @@ namespace {
 // Evaluate's inputs and results pass through pinned memory in slices of about this many words.
 constexpr int64_t kSliceWords = 64 << 10;
 constexpr int64_t kLeastSliceRows = 256;
-// Bounds the pinned memory that the results of one launch take.
-constexpr size_t kMostLaunchJobs = 512;
 
 class CudaProgram : public PlannedProgram {
  public:
@@ -65,6 +66,13 @@ class CudaProgram : public PlannedProgram {
     return absl::OkStatus();
   }
 
+  absl::Status Draw(Draws& draws, Point point, const Cancellation& cancellation) const override {
+    if (!CanDraw(plan(), use_)) return absl::OkStatus();
+    const size_t gpu = evaluations_++ % gpus_.size();
+    return DrawSamples(draws, loops_[gpu], EventUniforms({1, point.free, point.fixed}, 0, 1),
+                       *gpus_[gpu], cancellation);
+  }
+
   // Planes that programs share count for each of them, which errs on the safe side.
   uint64_t StoredBytes(const Events& events) const override {
     if (use_.gives_products()) return 0;  // They are asked for once, so their events pass through.
@@ -105,7 +113,8 @@ class CudaProgram : public PlannedProgram {
                                              work.out.at(), work));
       }
       for (const Job kind : {Job::kPair, Job::kTile}) {
-        for (size_t first = 0; first < jobs.count(kind); first += kMostLaunchJobs) {
+        const size_t most = loops_[0].MostJobs(kind, chunks[0].events);
+        for (size_t first = 0; first < jobs.count(kind); first += most) {
           GW_RETURN_IF_ERROR(cancellation.Check());
           GW_RETURN_IF_ERROR(AddProducts(chunks, loans, jobs, kind, first, words.data()));
         }
@@ -154,7 +163,8 @@ class CudaProgram : public PlannedProgram {
 
   absl::Status AddProducts(const Round& chunks, const Loans& loans, const ProductJobs& jobs,
                            Job kind, size_t first, double* words) const {
-    const size_t count = std::min(kMostLaunchJobs, jobs.count(kind) - first);
+    const size_t count =
+        std::min(loops_[0].MostJobs(kind, chunks[0].events), jobs.count(kind) - first);
     for (size_t gpu = 0; gpu < chunks.size() && chunks[gpu].events > 0; ++gpu) {
       Workspace& work = *loans[gpu];
       GW_RETURN_IF_ERROR(work.Fill(work.jobs, jobs.Describe(kind, first, count)));
@@ -193,23 +203,79 @@ struct PartSums {
   PassPart& part;
   std::vector<double> totals;
   std::vector<Addend> resident;
+  std::vector<const PassInput*> to_fill;
 };
+
+// The empty datasets that one pass fills. Unless it succeeds, they are left for another.
+class Filling {
+ public:
+  Filling() = default;
+  Filling(const Filling&) = delete;
+  Filling& operator=(const Filling&) = delete;
+  ~Filling() { End(Resident::State::kEmpty); }
+
+  // Whether this pass is now to fill it.
+  bool Claim(const Resident& resident) {
+    auto empty = Resident::State::kEmpty;
+    if (resident.state != empty) return false;
+    claimed_.insert(&resident);  // First, since it may throw.
+    if (resident.state.compare_exchange_strong(empty, Resident::State::kBeingFilled)) return true;
+    claimed_.erase(&resident);
+    return false;
+  }
+  bool MayRead(const Resident& resident) const {
+    return resident.state == Resident::State::kFull || claimed_.contains(&resident);
+  }
+  void End(Resident::State state) {
+    for (const Resident* resident : std::exchange(claimed_, {})) resident->state = state;
+  }
+
+ private:
+  std::set<const Resident*> claimed_;
+};
+
+// For the largest launch that the sweeps of one program could share.
+Needs NeedsOf(std::span<const PartSums> all) {
+  struct Load {
+    int64_t longest = 0;
+    size_t sweeps = 0;
+  };
+  std::map<const CudaProgram*, Load> loads;
+  for (const PartSums& sums : all) {
+    for (const Addend& addend : sums.resident) {
+      Load& load = loads[&sums.program];
+      load.longest = std::max(load.longest, addend.chunks->front().events);
+      load.sweeps += sums.part.points.count;
+    }
+  }
+  Needs needs;
+  for (const auto& [program, load] : loads) {
+    const Needs own = program->loops()[0].NeedsOf(load.longest, load.sweeps);
+    needs.partials = std::max(needs.partials, own.partials);
+    needs.scratch = std::max(needs.scratch, own.scratch);
+  }
+  return needs;
+}
 
 absl::Status SumResident(std::span<const PartSums> all, const Gpus& gpus,
                          const Cancellation& cancellation) {
   size_t used = 0;
-  Needs needs;
   for (const PartSums& sums : all) {
-    if (sums.resident.empty()) continue;
     for (const Addend& addend : sums.resident) used = std::max(used, addend.chunks->size());
-    const Needs own =
-        sums.program.loops()[0].NeedsOf(Longest(sums.resident), sums.part.points.count);
-    needs.partials = std::max(needs.partials, own.partials);
-    needs.scratch = std::max(needs.scratch, own.scratch);
   }
   if (used == 0) return absl::OkStatus();
-  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus, used, needs, cancellation));
+  GW_ASSIGN_OR_RETURN(const Loans loans, BorrowAll(gpus, used, NeedsOf(all), cancellation));
   SumQueue queue(loans, cancellation);
+  for (const PartSums& sums : all) {
+    for (const PassInput* input : sums.to_fill) {
+      GW_RETURN_IF_ERROR(cancellation.Check());
+      const auto& resident = static_cast<const Resident&>(*input->stored);
+      GW_RETURN_IF_ERROR(resident.Upload(*input->events, *loans[0]));
+      if (sums.program.plan().stored_count() == 0) continue;
+      GW_RETURN_IF_ERROR(queue.AddStore(sums.program.loops(), resident.rounds[0][0],
+                                        sums.program.StoreUniforms(sums.part.points.fixed)));
+    }
+  }
   for (const PartSums& sums : all) {
     if (sums.resident.empty()) continue;
     GW_RETURN_IF_ERROR(
@@ -220,24 +286,29 @@ absl::Status SumResident(std::span<const PartSums> all, const Gpus& gpus,
 
 }  // namespace
 
-// The chunks of all resident inputs are queued together. Other inputs pass through in turn.
+// The chunks of all resident inputs are queued together. Other inputs pass through in turn, as
+// does one that another call is still filling.
 absl::Status SumInOnePass(std::span<PassPart> parts, const Gpus& gpus,
                           const Cancellation& cancellation) {
   std::vector<PartSums> all(parts.begin(), parts.end());
+  Filling filling;
   for (PartSums& sums : all) {
     for (size_t k = 0; k < sums.part.inputs.size(); ++k) {
       const PassInput& input = sums.part.inputs[k];
-      if (input.stored == nullptr) {
+      const auto* resident = static_cast<const Resident*>(input.stored);
+      if (resident != nullptr && filling.Claim(*resident)) sums.to_fill.push_back(&input);
+      if (resident == nullptr || !filling.MayRead(*resident)) {
         GW_RETURN_IF_ERROR(sums.program.SumInPassing(*input.events, sums.part.points,
                                                      sums.TotalsOf(k), cancellation));
         continue;
       }
-      for (const Round& chunks : RoundsOf(*input.stored)) {
+      for (const Round& chunks : resident->rounds) {
         sums.resident.push_back({&chunks, sums.TotalsOf(k)});
       }
     }
   }
   GW_RETURN_IF_ERROR(SumResident(all, gpus, cancellation));
+  filling.End(Resident::State::kFull);
   for (PartSums& sums : all) {
     GW_RETURN_IF_ERROR(cancellation.Check());
     const Points& points = sums.part.points;

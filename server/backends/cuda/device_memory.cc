@@ -4,12 +4,15 @@
 
 namespace gradwire::backends::cuda {
 
-// The default budget of stored columns leaves 8 times call_words free. The rest of that is for the
-// driver, for code, and for tenants that do not wait.
+// The default budget of stored columns leaves 8 times call_words free on a GPU that is not shared.
+// The rest of that is for the driver, for code, and for tenants that do not wait.
 DeviceMemory::DeviceMemory(std::unique_ptr<Gpu> gpu, size_t calls)
     : gpu_(std::move(gpu)),
       small_(*gpu_, call_words(), calls),
-      large_(*gpu_, 4 * call_words(), calls) {}
+      large_(*gpu_, 4 * call_words(), calls) {
+  gpu_->OnShortage(
+      [this] { return large_.FreeIdle() || small_.FreeIdle() || (evict_ && evict_()); });
+}
 
 absl::Status DeviceMemory::Lend(const Needs& needs, int count, const Cancellation& cancellation,
                                 Loans& loans) {

@@ -23,6 +23,9 @@ class DeviceMemory {
   // GPU's size and not what is free, because it shapes the order of summation.
   int64_t call_words() const { return gpu_->device().memory_bytes / 32 / sizeof(double); }
 
+  // As Backend::OnShortage. Idle workspaces are freed first.
+  void OnShortage(std::function<bool()> evict) { evict_ = std::move(evict); }
+
   // As Workspaces::Lend.
   absl::Status Lend(const Needs& needs, int count, const Cancellation& cancellation, Loans& loans);
 
@@ -33,6 +36,7 @@ class DeviceMemory {
  private:
   const std::unique_ptr<Gpu> gpu_;
   Workspaces small_, large_;  // Apart, so that a step never waits behind calls that move events.
+  std::function<bool()> evict_;
   std::mutex mutex_;
   // By the plane's serial, and the rows.
   std::map<std::tuple<uint64_t, int64_t, int64_t>, std::weak_ptr<const Buffer>> copies_;

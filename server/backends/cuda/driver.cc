@@ -42,6 +42,14 @@ absl::Status Driver::Check(CUresult result, std::string_view doing, bool vital) 
   return result == CUDA_ERROR_OUT_OF_MEMORY ? Overloaded(message) : absl::InternalError(message);
 }
 
+absl::Status Driver::CheckOpening(CUresult result, std::string_view doing) const {
+  if (result == CUDA_SUCCESS) return absl::OkStatus();
+  const bool taken = result == CUDA_ERROR_DEVICE_UNAVAILABLE || result == CUDA_ERROR_OUT_OF_MEMORY;
+  return absl::FailedPreconditionError(
+      absl::StrCat(std::string(doing), " failed with ", Describe(result),
+                   taken ? ", as when another process holds it" : ""));
+}
+
 absl::Status Driver::Health() const {
   if (poison_ == CUDA_SUCCESS) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat("a GPU failed with ", Describe(poison_),

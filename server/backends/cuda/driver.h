@@ -17,10 +17,12 @@ namespace gradwire::backends::cuda {
 #define GW_DRIVER_FUNCTIONS(X) \
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuDeviceGetCount) X(cuDeviceGet) \
   X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) \
-  X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuModuleLoadData) X(cuModuleUnload) \
-  X(cuModuleGetFunction) X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuMemAlloc) X(cuMemFree) \
+  X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxSetFlags) X(cuCtxSetCurrent) \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) \
   X(cuMemHostAlloc) X(cuMemHostGetDevicePointer) X(cuMemFreeHost) X(cuStreamCreate) \
-  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuMemcpyHtoDAsync) X(cuLaunchKernel)
+  X(cuStreamDestroy) X(cuStreamQuery) X(cuStreamSynchronize) X(cuMemcpyHtoDAsync) \
+  X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) X(cuLaunchKernel)
 // clang-format on
 
 // Thread-safe.
@@ -35,7 +37,10 @@ class Driver {
   // if the call was `vital`, and otherwise INTERNAL.
   absl::Status Check(CUresult result, std::string_view doing, bool vital = false) const;
 
-  // Fails for good after such an error.
+  // For calls on a GPU that is not yet in use, whose failure says nothing of the others.
+  absl::Status CheckOpening(CUresult result, std::string_view doing) const;
+
+  // Fails for good after an error that only a new process is rid of.
   absl::Status Health() const;
 
  private:

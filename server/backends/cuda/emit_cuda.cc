@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "server/backends/cuda/loop_shape.h"
 #include "server/backends/cuda/operation_text.h"
+#include "server/backends/rejection.h"
 #include "server/compiler/checkpoint.h"
 
 // All threads of a block go round the loop equally often, so the compiler can see that a warp is
@@ -31,6 +32,9 @@ constexpr char kPrelude[] =
 constexpr char kProducts[] =
 #include "products.cuh.inc"
     ;
+constexpr char kRejection[] =
+#include "rejection.cuh.inc"
+    ;
 constexpr char kLu[] =
 #include "lu.h.inc"
     ;
@@ -48,16 +52,21 @@ constexpr char kPieceParameters[] =
 constexpr char kPieceArguments[] =
     "(event, live, weight, stride, columns, stored, uniforms, tables, out, scratch)";
 
+const char* TypeOf(Role role) {
+  return role == Role::kDimension    ? "long long"
+         : role == Role::kInput      ? "const double*"
+         : role == Role::kInputTable ? "const double* const*"
+         : role == Role::kOutput     ? "double*"
+                                     : "double* const*";
+}
+
 std::string Signature(const char* name, std::span<const Formal> formals,
                       bool takes_all_registers = false) {
   std::vector<std::string> parameters;
   for (const Formal& formal : formals) {
-    const char* type = formal.role == Role::kDimension    ? "long long "
-                       : formal.role == Role::kInput      ? "const double* __restrict__ "
-                       : formal.role == Role::kInputTable ? "const double* const* __restrict__ "
-                       : formal.role == Role::kOutput     ? "double* __restrict__ "
-                                                          : "double* const* __restrict__ ";
-    parameters.push_back(StrCat("\n    ", type, formal.name));
+    parameters.push_back(StrCat("\n    ", TypeOf(formal.role),
+                                formal.role == Role::kDimension ? " " : " __restrict__ ",
+                                formal.name));
   }
   return StrCat("\nextern \"C\" __global__ void __launch_bounds__(kThreads",
                 takes_all_registers ? ", 1) " : ") ", name, "(", absl::StrJoin(parameters, ","),
@@ -106,7 +115,7 @@ class LoopEmitter {
     }
     StrAppend(&text, Signature(LoopName(sink_), kLoopFormals, shape_.takes_all_registers),
               Opening(), LoopHead(), loop, "  }\n", Deposits(), "}\n");
-    source.layout.scratch_words = std::max(source.layout.scratch_words, scratch_words_);
+    source.layout.scratch_words[static_cast<int>(sink_)] = static_cast<int64_t>(scratch_words_);
     for (size_t bin = 0; bin < bin_count_; ++bin) slots_.push_back(sum_count_ + bin);
     if (sink_ == Sink::kSum) source.layout.slots = slots_;
   }
@@ -135,7 +144,7 @@ class LoopEmitter {
     return Scratch(shape_.layout.scratch[id].value() + word);
   }
 
-  // Of the partial sums, which have a row for each slot of each point.
+  // Of the partial sums, which have a row for each slot of each sweep.
   std::string Row(size_t slot) const {
     return StrCat("blockIdx.x * ", sum_count_ + bin_count_, "LL + ", slot);
   }
@@ -145,7 +154,14 @@ class LoopEmitter {
   }
 
   std::string Opening() const {
-    std::string text = StrCat("  uniforms += blockIdx.x * ", uniform_count_, "LL;\n");
+    std::string text = "  if (sweeps) {\n";
+    for (size_t k = 0; k < kSweepWords; ++k) {
+      const Formal& formal = kLoopFormals[k];
+      if (sink_ == Sink::kSum && formal.role == Role::kOutput) continue;
+      StrAppend(&text, "    ", formal.name, " = (", TypeOf(formal.role),
+                ")OfSweep(sweeps, blockIdx.x, ", k, ");\n");
+    }
+    text += "  }\n  if (blockIdx.y >= blocks) return;\n  const int step = blocks * kThreads;\n";
     if (uses_shared()) {
       StrAppend(&text, "  Share(", Lifted(), ", uniforms, ", uniform_count_, ", columns, ",
                 column_count_, ");\n");
@@ -171,14 +187,14 @@ class LoopEmitter {
                 "_next = ", word_of("next"), ";\n");
     };
     if (sink_ == Sink::kSum) {
-      before = "  const long long first = Clamp(FirstEvent(), events);\n";
-      head = "    const long long next = Clamp(own + Step(), events);\n";
+      before = "  const long long first = Clamp(begin + FirstEvent(), end);\n";
+      head = "    const long long next = Clamp(own + step, end);\n";
       read_early("weight", [](const char* event) {
         return StrCat("weights ? __ldg(weights + ", event, ") : 1.0");
       });
-      head += "    const bool live = own < events && weight != 0;\n";
+      head += "    const bool live = own < end && weight != 0;\n";
     } else {
-      head = "    const double weight = 1;\n    const bool live = own < events;\n";
+      head = "    const double weight = 1;\n    const bool live = own < end;\n";
     }
     for (const NodeId id : shape_.read_first) {
       const auto word_of = [&](const char* event) { return WordOf(id, event); };
@@ -191,9 +207,9 @@ class LoopEmitter {
     // Unrolling would only add to the compile time and the registers.
     return StrCat(before,
                   "#pragma unroll 1\n"
-                  "  for (long long start = FirstOfBlock(); start < events; start += Step()) {\n"
+                  "  for (long long start = begin + FirstOfBlock(); start < end; start += step) {\n"
                   "    const long long own = start + threadIdx.x;\n"
-                  "    const long long event = Clamp(own, events);\n",
+                  "    const long long event = Clamp(own, end);\n",
                   head, folds() ? "" : "    if (!live) continue;\n");
   }
 
@@ -252,6 +268,19 @@ class LoopEmitter {
     }
   }
 
+  bool IsRecomputed(NodeId id) const {
+    const LoopLayout& layout = shape_.layout;
+    return !IsInMemory(body_[id]) && (!layout.scratch[id] || layout.last_piece[id] < piece_);
+  }
+
+  // The recursion is no deeper than Cutting::most_recomputed.
+  std::string Recompute(const Node& node) {
+    std::vector<std::string> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId id : node.operands) operands.push_back(Read(id));
+    return Operation(node, operands, shape_.calls_out_of_line);
+  }
+
   std::string Read(NodeId id) {
     const Node& node = body_[id];
     if (node.opcode == Opcode::kConstant) return Constant(node);
@@ -261,7 +290,8 @@ class LoopEmitter {
     Value& value = values_[id];
     const bool stale = !value.kept && statement_count_ - value.last_use > kRereadAfter;
     if (value.name.empty() || value.piece != piece_ || stale) {
-      value.name = Define(node.type, FromMemory(node.type, WordOf(id, "event")));
+      value.name = Define(node.type, IsRecomputed(id) ? Recompute(node)
+                                                      : FromMemory(node.type, WordOf(id, "event")));
       value.piece = piece_;
       value.kept = false;
     }
@@ -381,7 +411,8 @@ class LoopEmitter {
 
 CudaSource EmitCuda(const compiler::Plan& plan, Use use) {
   CudaSource source{StrCat("constexpr int kThreads = ", kThreadsPerBlock,
-                           ";\nconstexpr int kStagedSums = ", kStagedSums, ";\n\n", kPrelude)};
+                           ";\nconstexpr int kStagedSums = ", kStagedSums,
+                           ";\nconstexpr int kSweepWords = ", kSweepWords, ";\n\n", kPrelude)};
   const auto loops = LoopsOf(plan, use);
   const auto has_routine = [](const auto& loop) {
     return std::ranges::any_of(loop.second->nodes, compiler::IsRoutine, &Node::opcode);
@@ -400,7 +431,16 @@ CudaSource EmitCuda(const compiler::Plan& plan, Use use) {
     }
   } else if (use.is_sum()) {
     StrAppend(&source.text, Signature(kReduceName, kReduceFormals),
-              "  Reduce(warps, partials, totals);\n}\n");
+              "  Reduce(blocks, slots, sweeps, partials, totals);\n}\n");
+  } else if (CanDraw(plan, use)) {
+    StrAppend(
+        &source.text, "\nconstexpr long long kBatch = ", Draws::kBatch, ";\n\n", kRejection,
+        Signature(kProposeName, kProposeFormals),
+        "  Propose(samples, candidates, axes, records, histograms, values, ratios, "
+        "thresholds);\n}\n",
+        Signature(kAcceptName, kAcceptFormals),
+        "  Accept(samples, candidates, axes, longest, AsReal(height), AsReal(integral), records,\n"
+        "         values, ratios, thresholds, densities, out);\n}\n");
   }
   return source;
 }

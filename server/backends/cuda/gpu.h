@@ -5,7 +5,9 @@
 
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,11 +23,16 @@ namespace gradwire::backends::cuda {
 // Thread-safe. Must outlive all that is made from it.
 class Gpu {
  public:
-  // The first visible GPU, and the others of its model: they share its code and its rounding.
-  static absl::StatusOr<std::vector<std::unique_ptr<Gpu>>> OpenAll(const Driver& driver);
+  // Those that are visible, yet to be opened. What keeps any from being found joins `trouble`.
+  static std::vector<std::unique_ptr<Gpu>> FindAll(const Driver& driver,
+                                                   std::vector<std::string>& trouble);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();
+
+  // Comes before any call, and does nothing the second time. It fails if other processes have left
+  // too little memory to work in.
+  absl::Status Open();
 
   // Calls one of the driver's functions in this GPU's context.
   template <typename Function, typename... Arguments>
@@ -35,11 +42,33 @@ class Gpu {
     return driver_.Check((driver_.*function)(arguments...), doing);
   }
 
+  // The same for one that takes the GPU's memory. It tries again as long as room can be made, so
+  // the caller must hold no lock.
+  template <typename Function, typename... Arguments>
+  absl::Status CallForMemory(std::string_view doing, Function Driver::* function,
+                             Arguments... arguments) const {
+    while (true) {
+      absl::Status status = Call(doing, function, arguments...);
+      if (!absl::IsResourceExhausted(status) || !make_room_ || !make_room_()) return status;
+    }
+  }
+  // `make_room` returns whether it freed anything. No call may be running when it is set.
+  void OnShortage(std::function<bool()> make_room) { make_room_ = std::move(make_room); }
+  absl::StatusOr<uint64_t> FreeBytes() const;
+
   // After a failure nobody knows what is still running, so the GPU is not used again.
   absl::Status Await(CUstream stream) const;
 
   const Device& device() const { return device_; }
+  std::string Label() const;  // Such as "GPU 0 (Tesla T4)".
   int architecture() const { return architecture_; }
+  int driver_version() const { return driver_version_; }
+  int64_t cache_bytes() const { return cache_bytes_; }  // Of the level that all threads share.
+  // Multiply-adds a second, at its peak. Cards of one size differ in this by up to 32 times.
+  double float64_rate() const { return float64_rate_; }
+  double OperationsIn(std::chrono::duration<double> time) const {
+    return float64_rate_ * time.count();
+  }
 
  private:
   explicit Gpu(const Driver& driver) : driver_(driver) {}
@@ -50,7 +79,9 @@ class Gpu {
   CUdevice handle_ = 0;
   CUcontext context_ = nullptr;
   Device device_;
-  int architecture_ = 0;
+  int ordinal_ = 0, architecture_ = 0, driver_version_ = 0, cache_bytes_ = 0;
+  double float64_rate_ = 0;
+  std::function<bool()> make_room_;
 };
 
 // Words that a GPU can reach. Its addresses are null while it is empty.
@@ -114,6 +145,8 @@ class Stream {
 
   // The host's memory must stay as it is until Finish.
   absl::Status Upload(CUdeviceptr to, const void* from, size_t words);
+  absl::Status Download(void* to, CUdeviceptr from, size_t words);
+  absl::Status Clear(CUdeviceptr at, size_t words);
   absl::Status Launch(Function function, unsigned blocks_x, unsigned blocks_y,
                       std::span<uint64_t> arguments);
   absl::Status Finish();

@@ -10,7 +10,8 @@ using compiler::Node;
 using compiler::NodeId;
 using compiler::Opcode;
 
-constexpr Cutting kCutting{.longest_whole = 4500, .longest_piece = 1000, .weighs_statements = true};
+constexpr Cutting kCutting{
+    .longest_whole = 4500, .longest_piece = 1000, .weighs_statements = true, .most_recomputed = 6};
 constexpr size_t kMostInlineCalls = 24;
 
 // A thread has 255 registers, and a word takes two. The rest go on addresses and inside functions.

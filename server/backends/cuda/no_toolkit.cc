@@ -11,7 +11,10 @@ absl::Status NotBuilt() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend() { return NotBuilt(); }
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& /*options*/,
+                                                         std::vector<std::string>& /*unused*/) {
+  return NotBuilt();
+}
 
 absl::StatusOr<Draft> DraftForGpu(const ir::Kernel& /*kernel*/, Use /*use*/, int /*architecture*/) {
   return NotBuilt();

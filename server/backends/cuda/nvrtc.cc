@@ -3,9 +3,14 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "gradwire/status_macros.h"
 #include "server/backends/cuda/cuda_backend.h"
 #include "server/backends/cuda/shared_library.h"
@@ -13,6 +18,8 @@
 namespace gradwire::backends {
 namespace cuda {
 namespace {
+
+namespace fs = std::filesystem;
 
 // clang-format off
 #define GW_NVRTC_FUNCTIONS(X) \
@@ -34,11 +41,46 @@ struct Nvrtc {
   }
 };
 
-absl::StatusOr<Nvrtc> Load(const std::string& major) {
+// Where NVRTC may be that the system's loader does not know of, in the order of the search.
+std::vector<fs::path> Folders(const std::string& major) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string(value != nullptr ? value : "");
+  };
+  const std::vector<std::string> named =
+      absl::StrSplit(variable("GRADWIRE_NVRTC_PATH"), ':', absl::SkipEmpty());
+  std::vector<fs::path> folders(named.begin(), named.end());
+  std::error_code error;
+  if (const fs::path self = fs::read_symlink("/proc/self/exe", error); !error) {
+    // In a wheel, this program is site-packages/gradwire_server/bin/gradwire-server.
+    const fs::path prefix = self.parent_path().parent_path(), wheels = prefix.parent_path();
+    if (prefix.filename() == "gradwire_server") {
+      folders.push_back(wheels / "nvidia" / ("cu" + major) / "lib");
+      folders.push_back(wheels / "nvidia/cuda_nvrtc/lib");
+    }
+    folders.push_back(prefix / "lib");
+  }
+  for (const std::string& root :
+       {variable("CONDA_PREFIX"), variable("CUDA_HOME"), variable("CUDA_PATH"),
+        "/usr/local/cuda-" + major, std::string("/usr/local/cuda")}) {
+    if (!root.empty()) folders.insert(folders.end(), {root + "/lib64", root + "/lib"});
+  }
+  folders.emplace_back(GRADWIRE_CUDA_LIBRARY_DIR);
+  return folders;
+}
+
+// The bare name for the system's loader, and then each file of that name.
+std::vector<std::string> Candidates(const std::string& major) {
   const std::string name = "libnvrtc.so." + major;
-  GW_ASSIGN_OR_RETURN(SharedLibrary library,
-                      SharedLibrary::Open({name, GRADWIRE_CUDA_LIBRARY_DIR "/" + name,
-                                           "/usr/local/cuda/lib64/" + name}));
+  std::vector<std::string> paths = {name};
+  for (const fs::path& folder : Folders(major)) {
+    if (std::error_code error; fs::exists(folder / name, error)) paths.push_back(folder / name);
+  }
+  return paths;
+}
+
+absl::StatusOr<Nvrtc> Load(const std::string& path) {
+  GW_ASSIGN_OR_RETURN(SharedLibrary library, SharedLibrary::Open({path}));
   Nvrtc api;
   GW_NVRTC_FUNCTIONS(GW_FIND_FUNCTION)
   GW_RETURN_IF_ERROR(library.status());
@@ -46,8 +88,33 @@ absl::StatusOr<Nvrtc> Load(const std::string& major) {
   return api;
 }
 
-absl::StatusOr<CompileJob> JobFor(int major, int architecture) {
-  GW_ASSIGN_OR_RETURN(const Nvrtc api, Load(absl::StrCat(major)));
+// NVRTC opens its builtins by their bare name, and some releases do not look beside themselves. The
+// loader answers that with a library that is already loaded.
+void LoadBuiltins(const Nvrtc& api) {
+  std::vector<fs::path> folders = Folders(absl::StrCat(api.major));
+  if (Dl_info own; dladdr(reinterpret_cast<void*>(api.nvrtcVersion), &own) != 0) {
+    folders.insert(folders.begin(), fs::path(own.dli_fname).parent_path());
+  }
+  std::vector<std::string> paths;
+  paths.reserve(folders.size());
+  for (const fs::path& folder : folders) {
+    paths.push_back(folder / ("libnvrtc-builtins.so." + api.version()));
+  }
+  SharedLibrary::Open(paths).IgnoreError();  // If it finds none either, its compile says so.
+}
+
+// A compile's process finds again the NVRTC that the server chose.
+absl::StatusOr<Nvrtc> LoadVersion(const std::string& version) {
+  for (const std::string& path : Candidates(version.substr(0, version.find('.')))) {
+    absl::StatusOr<Nvrtc> api = Load(path);
+    if (!api.ok() || api->version() != version) continue;
+    LoadBuiltins(*api);
+    return api;
+  }
+  return absl::InternalError(absl::StrCat("NVRTC ", version, " has gone since the server started"));
+}
+
+absl::StatusOr<CompileJob> JobFor(const Nvrtc& api, int architecture) {
   int count = 0;
   GW_RETURN_IF_ERROR(api.Check(api.nvrtcGetNumSupportedArchs(&count)));
   std::vector<int> supported(count);
@@ -69,27 +136,41 @@ absl::StatusOr<CompileJob> JobFor(int major, int architecture) {
 
 }  // namespace
 
-absl::StatusOr<CompileJob> NvrtcJobFor(int driver_version, int architecture) {
-  std::string why;
+absl::StatusOr<CompileJob> NvrtcJobFor(int driver_version, int architecture,
+                                       absl::FunctionRef<absl::Status(const CompileJob&)> trial) {
+  constexpr int kOldestMajor = 12;
+  constexpr int kOldestFor13 = 75;  // Of the architectures.
   // A driver loads cubins of its own major version and older ones.
-  for (int major = driver_version / 1000; major >= 12; --major) {
-    auto job = JobFor(major, architecture);
-    if (job.ok()) return job;
-    absl::StrAppend(&why, why.empty() ? "" : "; ", job.status().message());
+  const int newest = driver_version / 1000;
+  if (newest < kOldestMajor) {
+    return absl::FailedPreconditionError("the NVIDIA driver is older than CUDA 12");
   }
-  if (why.empty()) why = "the driver is older than CUDA 12";
-  return absl::FailedPreconditionError("no NVRTC suits this driver and GPU: " + why);
+  std::vector<std::string> reasons;
+  std::set<std::string> versions;
+  for (int major = newest; major >= kOldestMajor; --major) {
+    for (const std::string& path : Candidates(absl::StrCat(major))) {
+      const absl::StatusOr<Nvrtc> api = Load(path);
+      if (!api.ok() && fs::path(path).has_parent_path())
+        reasons.emplace_back(api.status().message());
+      if (!api.ok() || !versions.insert(api->version()).second) continue;
+      absl::StatusOr<CompileJob> job = JobFor(*api, architecture);
+      const absl::Status status = job.ok() ? trial(*job) : job.status();
+      if (status.ok()) return job;
+      reasons.emplace_back(status.message());
+    }
+  }
+  if (reasons.empty()) reasons.emplace_back("none was found");
+  const bool needs_12 = newest == kOldestMajor || architecture < kOldestFor13;
+  return absl::FailedPreconditionError(
+      absl::StrCat("no NVRTC suits this driver and GPU (", absl::StrJoin(reasons, "; "),
+                   "). `pip install ", needs_12 ? "nvidia-cuda-nvrtc-cu12" : "'gradwire[cuda]'",
+                   "` brings one, or GRADWIRE_NVRTC_PATH can name its folder"));
 }
 
 }  // namespace cuda
 
 absl::StatusOr<std::string> CompileWithNvrtc(const CompileJob& job) {
-  const std::string& version = job.compiler_version;
-  GW_ASSIGN_OR_RETURN(const cuda::Nvrtc api, cuda::Load(version.substr(0, version.find('.'))));
-  if (api.version() != version) {
-    return absl::InternalError(absl::StrCat("NVRTC has changed from ", version, " to ",
-                                            api.version(), " since the server started"));
-  }
+  GW_ASSIGN_OR_RETURN(const cuda::Nvrtc api, cuda::LoadVersion(job.compiler_version));
   nvrtcProgram program = nullptr;
   GW_RETURN_IF_ERROR(api.Check(
       api.nvrtcCreateProgram(&program, job.source.c_str(), "kernel.cu", 0, nullptr, nullptr)));

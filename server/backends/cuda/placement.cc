@@ -6,12 +6,8 @@
 namespace gradwire::backends::cuda {
 namespace {
 
-// A dataset on the GPUs.
-struct Resident : StoredColumns {
-  std::vector<Round> rounds;
-  std::vector<std::shared_ptr<const Buffer>> planes;
-  std::deque<Buffer> buffers;
-};
+// Programs share their copies of larger planes, which are worth a wait of their own.
+constexpr int64_t kMostSmallWords = 128 << 10;
 
 int64_t PlaneCount(const Events& events) {
   return std::ssize(events.planes) + (events.weights ? 1 : 0);
@@ -51,8 +47,17 @@ absl::Status FinishAll(const Loans& loans) {
   return absl::OkStatus();
 }
 
-std::span<const Round> RoundsOf(const StoredColumns& stored) {
-  return static_cast<const Resident&>(stored).rounds;
+// Its buffer has the stored columns, the planes' addresses, the planes, and then any weights.
+absl::Status Resident::Upload(const Events& events, Workspace& work) const {
+  const Chunk& chunk = rounds[0][0];
+  std::vector<CUdeviceptr> addresses;
+  CUdeviceptr next = chunk.columns + Padded(std::ssize(events.planes)) * sizeof(double);
+  for (const Plane* plane : PlanesOf(events)) {
+    GW_RETURN_IF_ERROR(work.stream.Upload(next, plane->data(), chunk.events));
+    addresses.push_back(std::exchange(next, next + Padded(chunk.events) * sizeof(double)));
+  }
+  addresses.resize(events.planes.size());
+  return work.Send(chunk.columns, std::move(addresses));
 }
 
 Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const compiler::Plan& plan,
@@ -69,6 +74,7 @@ Placement::Placement(const Gpus& gpus, const std::deque<Loops>& loops, const com
 uint64_t Placement::Bytes() const {
   // The budget is one number for all GPUs, but the first fills soonest: its share is the largest,
   // and a small dataset has no other. So that share is charged for every GPU.
+  if (const int64_t words = WordsIfSmall()) return gpus_.size() * BytesTaken(words);
   const int64_t planes = PlaneCount(events_);
   const int64_t each_round = BytesTaken(StoredWords(longest_chunk())) + BytesTaken(planes);
   const int64_t bytes = planes * BytesTaken(spread_.Share(0).count) + spread_.rounds() * each_round;
@@ -77,6 +83,7 @@ uint64_t Placement::Bytes() const {
 
 absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::Keep(
     std::span<const double> fixed, const Cancellation& cancellation) const {
+  if (WordsIfSmall() > 0) return MakeRoomForSmall();
   auto resident = std::make_shared<Resident>();
   resident->rounds.resize(spread_.rounds(), Round(spread_.gpus()));
   const Needs needs = loops_[0].NeedsOf(longest_chunk(), 0);
@@ -145,6 +152,23 @@ absl::Status Placement::PassThrough(std::span<const double> fixed, size_t points
 
 int64_t Placement::StoredWords(int64_t events) const {
   return plan_.stored_count() * CeilDiv(events, kWarpSize) * kWarpSize;
+}
+
+int64_t Placement::WordsIfSmall() const {
+  const int64_t words = StoredWords(events_.count) + Padded(std::ssize(events_.planes)) +
+                        PlaneCount(events_) * Padded(events_.count);
+  return spread_.gpus() == 1 && spread_.rounds() == 1 && words <= kMostSmallWords ? words : 0;
+}
+
+absl::StatusOr<std::shared_ptr<const StoredColumns>> Placement::MakeRoomForSmall() const {
+  auto resident = std::make_shared<Resident>();
+  Buffer& buffer = resident->buffers.emplace_back(gpus_[0]->gpu());
+  GW_RETURN_IF_ERROR(buffer.Reserve(WordsIfSmall()));
+  const CUdeviceptr weights = buffer.at(buffer.words() - Padded(events_.count));
+  resident->rounds.push_back({{events_.count, buffer.at(StoredWords(events_.count)),
+                               events_.weights ? weights : 0, buffer.at()}});
+  resident->state = Resident::State::kEmpty;
+  return resident;
 }
 
 absl::StatusOr<Chunk> Placement::MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <span>
@@ -21,8 +22,21 @@ absl::StatusOr<Loans> BorrowAll(const Gpus& gpus, size_t count, const Needs& nee
                                 const Cancellation& cancellation);
 absl::Status FinishAll(const Loans& loans);
 
-// Of what Placement::Keep made.
-std::span<const Round> RoundsOf(const StoredColumns& stored);
+// A dataset on the GPUs, as Placement::Keep makes it.
+//
+// A small one is only given its room there. The first pass that sums it fills that, along with all
+// its other new datasets, so that thousands of toys cost no launch or wait of their own.
+struct Resident : StoredColumns {
+  enum class State { kEmpty, kBeingFilled, kFull };
+
+  // Queues the copying of an empty one's events. Its stored columns are the caller's to fill.
+  absl::Status Upload(const Events& events, Workspace& work) const;
+
+  std::vector<Round> rounds;
+  mutable std::atomic<State> state = State::kFull;
+  std::vector<std::shared_ptr<const Buffer>> planes;
+  std::deque<Buffer> buffers;
+};
 
 // For the length of one call. Programs that share stored columns place events alike.
 class Placement {
@@ -54,6 +68,9 @@ class Placement {
 
   int64_t longest_chunk() const { return spread_.ChunkOf(0, 0).count; }
   int64_t StoredWords(int64_t events) const;
+  // Of the one buffer that a small dataset takes. Zero for any other.
+  int64_t WordsIfSmall() const;
+  absl::StatusOr<std::shared_ptr<const StoredColumns>> MakeRoomForSmall() const;
 
   // Queues the filling of its stored columns. `planes` are the inputs, and then any weights.
   absl::StatusOr<Chunk> MakeChunk(int64_t count, std::vector<CUdeviceptr> planes,

@@ -43,8 +43,12 @@ __device__ inline int Lane() { return threadIdx.x % 32; }
 __device__ inline long long FirstOfBlock() { return 1LL * blockIdx.y * kThreads; }
 __device__ inline long long FirstEvent() { return FirstOfBlock() + threadIdx.x; }
 __device__ inline long long Step() { return 1LL * gridDim.y * kThreads; }
-// Among the threads of all points.
+// Among the threads of all sweeps.
 __device__ inline long long Thread() { return blockIdx.x * Step() + FirstEvent(); }
+
+__device__ inline Word OfSweep(const double* sweeps, long long sweep, int word) {
+  return AsWord(__ldg(sweeps + sweep * kSweepWords + word));
+}
 
 __device__ inline long long Clamp(long long event, long long events) {
   return event < events ? event : events - 1;
@@ -106,7 +110,7 @@ __device__ inline double WarpSum(double x, int width) {
   return x;
 }
 
-// Writes this warp's share of the first `count` sums in x. `row` counts the slots of all points.
+// Writes this warp's share of the first `count` sums in x. `row` counts the slots of all sweeps.
 __device__ __noinline__ void Deposit(double x, int width, int count, double* partials,
                                      long long row) {
   x = WarpSum(x, width);
@@ -134,12 +138,17 @@ __device__ __noinline__ void Scatter(double* partials, long long row, Word size,
   }
 }
 
-// Each block adds up the warps' shares of one sum.
-__device__ inline void Reduce(long long warps, const double* partials, double* totals) {
+// Each block adds up the warps' shares of one sum. Only a sweep's own blocks have left any, so the
+// order does not depend on the other sweeps.
+__device__ inline void Reduce(long long blocks, long long slots, const double* sweeps,
+                              const double* partials, double* totals) {
   __shared__ double by_warp[kThreads / 32];
+  partials += blockIdx.x * blocks * (kThreads / 32);
+  if (sweeps) blocks = OfSweep(sweeps, blockIdx.x / slots, 2);
+  const long long warps = blocks * (kThreads / 32);
   double x = 0;
 #pragma unroll 16
-  for (long long k = threadIdx.x; k < warps; k += kThreads) x += partials[blockIdx.x * warps + k];
+  for (long long k = threadIdx.x; k < warps; k += kThreads) x += partials[k];
   x = WarpSum(x, 1);
   if (Lane() == 0) by_warp[threadIdx.x / 32] = x;
   __syncthreads();

@@ -1,8 +1,10 @@
-// Gathers the launches of any number of sums, so that the host waits once for each GPU.
+// Gathers the sweeps of any number of sums, so that those of one program share a launch and the
+// host waits once for each GPU.
 
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,22 +15,21 @@ namespace gradwire::backends::cuda {
 
 // A round of one dataset's chunks, and that dataset's totals, point by point.
 struct Addend {
-  int64_t EventsOn(size_t gpu) const { return gpu < chunks->size() ? (*chunks)[gpu].events : 0; }
-
   const Round* chunks;
   double* totals;
 };
 
-// The most events in any of their chunks.
-int64_t Longest(std::span<const Addend> addends);
-
-// For the length of one call. It keeps references to all that it is given.
+// For the length of one call. It keeps references to all that it is given. It runs what it has
+// gathered whenever that is enough.
 class SumQueue {
  public:
   SumQueue(const Loans& loans, const Cancellation& cancellation)
       : loans_(loans), cancellation_(cancellation) {}
 
-  // `loops` are the program's, by GPU. It runs what it has gathered whenever that is enough.
+  // Fills the stored columns of a chunk on the first GPU, before any sum that is added later.
+  // `loops` are the program's, by GPU.
+  absl::Status AddStore(const std::deque<Loops>& loops, const Chunk& chunk,
+                        std::span<const double> uniforms);
   absl::Status Add(const PlannedProgram& program, const std::deque<Loops>& loops,
                    std::span<const Addend> addends, const Points& points);
 
@@ -36,22 +37,29 @@ class SumQueue {
   absl::Status Finish();
 
  private:
-  struct Launch {
-    const std::deque<Loops>* loops;
-    Addend addend;
-    size_t first, count;    // Of the points.
-    size_t uniforms, sums;  // Where its own start.
+  struct Entry {
+    const Loops* loops;
+    size_t gpu;
+    Sink sink;
+    Sweep sweep;      // Without its uniforms.
+    size_t uniforms;  // Where its own start.
+    double* totals;   // Null unless it is a sum.
+    size_t sums = 0;  // Where its GPU writes them.
   };
 
+  // Adds the sweeps of a round's chunks at one point. `place` is where those uniforms are among the
+  // queue's, or absent if they are not yet.
+  absl::Status AddRound(const std::deque<Loops>& loops, Sink sink, const Addend& addend,
+                        std::span<const double> uniforms, std::optional<size_t>& place);
   absl::Status Start(size_t gpu);
 
   const Loans& loans_;
   const Cancellation& cancellation_;
-  std::vector<Launch> launches_;
+  std::vector<Entry> entries_;  // In the order in which their sums are added.
   std::vector<double> uniforms_;
   bool copies_uniforms_ = false;
-  size_t sum_words_ = 0;
-  double work_ = 0;  // In nodes times events, on the first GPU.
+  size_t pinned_words_ = 0;  // On the first GPU, as is the next.
+  double operations_ = 0;
 };
 
 }  // namespace gradwire::backends::cuda

@@ -119,6 +119,13 @@ void Workspaces::GiveBack::operator()(Workspace* workspace) const {
   owner->changed_.notify_all();
 }
 
+bool Workspaces::FreeIdle() {
+  const std::lock_guard lock(mutex_);
+  const bool any = !idle_.empty();
+  idle_.clear();
+  return any;
+}
+
 int64_t Workspaces::IdleWords() const {
   int64_t words = 0;
   for (const auto& work : idle_) words += WordsOf(*work);

@@ -32,11 +32,16 @@ struct Workspace {
   // Sizes `buffer` for `words`, and queues their copy.
   template <typename Word>
   absl::Status Fill(Buffer& buffer, std::vector<Word> words) {
-    static_assert(sizeof(Word) == sizeof(double));
     GW_RETURN_IF_ERROR(buffer.Reserve(words.size()));
+    return Send(buffer.at(), std::move(words));
+  }
+
+  template <typename Word>
+  absl::Status Send(CUdeviceptr to, std::vector<Word> words) {
+    static_assert(sizeof(Word) == sizeof(double));
     const auto kept = std::make_shared<const std::vector<Word>>(std::move(words));
     in_flight.push_back(kept);
-    return stream.Upload(buffer.at(), kept->data(), kept->size());
+    return stream.Upload(to, kept->data(), kept->size());
   }
 
   absl::Status Finish() {
@@ -78,6 +83,9 @@ class Workspaces {
   // Appends `count` loans, each with room for `needs`. It may wait, so the caller must hold no
   // lock, and no loan of this GPU or a later one.
   absl::Status Lend(const Needs& needs, int count, const Cancellation& cancellation, Loans& loans);
+
+  // Returns whether there were any.
+  bool FreeIdle();
 
  private:
   absl::Status WaitForRoom(int64_t words, Tenant tenant, const Cancellation& cancellation,

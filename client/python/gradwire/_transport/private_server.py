@@ -1,6 +1,8 @@
 """Runs a server that only this process can reach, and that dies with it."""
 
 import contextlib
+import importlib.util
+import json
 import os
 import re
 import selectors
@@ -8,6 +10,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import warnings
 from pathlib import Path
 
 from gradwire._base.errors import UnavailableError
@@ -40,6 +43,23 @@ def _cut(lifeline: int) -> None:
         os.close(lifeline)
 
 
+def _package_folders(name: str) -> list[Path]:
+    """Those of an installed package, which is not imported."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # Something has put a module with no spec in its place.
+        return []
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or []]
+
+
+def _environment() -> dict[str, str]:
+    """This process's, with the folders of NVIDIA's NVRTC wheels for the server to search."""
+    folders = [os.environ.get("GRADWIRE_NVRTC_PATH", "")]
+    for nvidia in _package_folders("nvidia"):
+        folders += sorted({str(path.parent) for path in nvidia.glob("*/lib/libnvrtc.so.*")})
+    return {**os.environ, "GRADWIRE_NVRTC_PATH": ":".join(filter(None, folders))}
+
+
 def find_binary() -> str:
     if named := os.environ.get("GRADWIRE_SERVER_BINARY"):
         return named
@@ -48,13 +68,15 @@ def find_binary() -> str:
         built = source.parents[1] / "build" / "bin" / "gradwire-server"
         if built.exists():
             return str(built)
+    for folder in _package_folders("gradwire_server"):
+        if (installed := folder / "bin" / "gradwire-server").exists():
+            return str(installed)
     if found := shutil.which("gradwire-server"):
         return found
     raise UnavailableError(
-        "gradwire-server was not found, and the Python package does not include it. Install "
-        "gradwire's .deb, or run `scripts/setup gradwire-server` in a checkout (it needs no root "
-        "if you have conda) and set GRADWIRE_SERVER_BINARY to its build/bin/gradwire-server. Or "
-        "use gw.connect to reach a server that is running, such as the container image's"
+        "gradwire-server was not found. Install it with `pip install 'gradwire[server]'`, or set "
+        "GRADWIRE_SERVER_BINARY to one that you have built. Or use gw.connect to reach a server "
+        "that is running"
     )
 
 
@@ -80,6 +102,7 @@ class PrivateServer:
                         stdin=servers_end,
                         stdout=subprocess.PIPE,
                         stderr=log,
+                        env=_environment(),
                         start_new_session=True,  # Ctrl-C is for the call, not for the server.
                     )
             except OSError as cause:
@@ -88,6 +111,7 @@ class PrivateServer:
                 os.close(servers_end)
             cleanup.callback(self._end_process)
             self._await_ready()
+            self._warn_of_unused_gpus()
             self._cleanup = cleanup.pop_all()
 
     def _await_ready(self) -> None:
@@ -101,6 +125,15 @@ class PrivateServer:
             self._process.wait(_STOP_SECONDS)
         self.check_running()
         raise UnavailableError(f"the private server did not become ready: {self._last_words()}")
+
+    def _warn_of_unused_gpus(self) -> None:
+        for line in self._log.read_bytes().splitlines():
+            if b'"unused_gpus":' in line:
+                warnings.warn(
+                    f"a GPU was seen but is not used: {json.loads(line)['unused_gpus']}. To choose "
+                    'for yourself, pass backend="cpu" or "cuda", or set CUDA_VISIBLE_DEVICES',
+                    stacklevel=5,  # The caller of gw.local.
+                )
 
     @property
     def has_ended(self) -> bool:
