@@ -52,10 +52,12 @@ bool CanRecompute(const Graph& body, const LoopLayout& layout, NodeId id, size_t
   using enum compiler::Opcode;
   const compiler::Node& node = body[id];
   if (IsInMemory(node) || (layout.scratch[id] && layout.last_piece[id] >= piece)) return true;
-  const bool cheap = node.opcode == kNeg || node.opcode == kAdd || node.opcode == kSub ||
-                     node.opcode == kMul || node.opcode == kMulAdd;
-  if (!cheap || operations == 0) return false;
-  --operations;
+  if (node.opcode == kAdd || node.opcode == kSub || node.opcode == kMul || node.opcode == kMulAdd) {
+    if (operations == 0) return false;
+    --operations;
+  } else if (node.opcode != kNeg || body[node.operands[0]].opcode == kNeg) {
+    return false;  // A lone negation is free, as a part of the instruction that reads it.
+  }
   return std::ranges::all_of(node.operands, [&](NodeId operand) {
     return CanRecompute(body, layout, operand, piece, operations);
   });

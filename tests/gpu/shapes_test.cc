@@ -66,6 +66,27 @@ TEST_P(Shapes, LongLoopIsCutIntoFunctions) {
   ExpectSumsAgree(model, 133);
 }
 
+// Each resonance keeps its lineshape for the reverse sweep. The adjoints are cheap to make again.
+TEST_P(Shapes, LongLoopRecomputesWhatIsCheapInPlaceOfKeepingIt) {
+  constexpr int kResonances = 100;
+  const Expr x = Column("x");
+  Expr amplitude = 0.0;
+  for (int k = 0; k < kResonances; ++k) {
+    const auto own = [&](const char* name) {
+      return Parameter(name + std::to_string(k), 1 + 0.01 * k);
+    };
+    amplitude = amplitude +
+                Complex(own("re"), own("im")) / Complex(own("mass") - x, own("width") * Sqrt(x));
+  }
+  const Model model = Scalar(Log(NormSqr(amplitude)));
+  const std::string text = SumText(model), mark = "scratch += InTile(Thread(), ";
+  ASSERT_THAT(text, HasSubstr(mark));
+  EXPECT_LT(std::stoi(text.substr(text.rfind(mark) + mark.size())), 3 * kResonances);
+  const Sample sample = Weighted(33);
+  EXPECT_TRUE(Close(engine().Sum(model, sample).parts, Engine::Reference().Sum(model, sample).parts,
+                    1e-12));
+}
+
 TEST_P(Shapes, OnlyALoopThatMustSpillAsksForEveryRegister) {
   Expr sum = 0.0;
   for (int k = 0; k < 60; ++k) {

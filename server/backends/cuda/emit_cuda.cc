@@ -273,7 +273,7 @@ class LoopEmitter {
     return !IsInMemory(body_[id]) && (!layout.scratch[id] || layout.last_piece[id] < piece_);
   }
 
-  // The recursion is no deeper than Cutting::most_recomputed.
+  // Cutting::most_recomputed bounds the recursion.
   std::string Recompute(const Node& node) {
     std::vector<std::string> operands;
     operands.reserve(node.operands.size());
