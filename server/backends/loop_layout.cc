@@ -93,7 +93,7 @@ LoopLayout LayOut(const Graph& body, Cutting cutting) {
     for (const auto& [kind, id, place] : layout.pieces[piece]) {
       if (kind != Statement::kValue || last_piece[id] <= piece) continue;
       int operations = cutting.most_recomputed;
-      if (CanRecompute(body, layout, id, last_piece[id], operations)) continue;
+      if (operations > 0 && CanRecompute(body, layout, id, last_piece[id], operations)) continue;
       if (unused.empty()) unused.push_back(words++);
       layout.scratch[id] = freed_after[last_piece[id]].emplace_back(unused.back());
       unused.pop_back();
