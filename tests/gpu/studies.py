@@ -41,9 +41,8 @@ def whole_fit(report: Report, backend: str, fit: Fit, scale: float) -> None:
         run = partial(fit_one, Reader(served.nll, None, None).sent(), task, None)
         outcome = run()
         seconds = seconds_of(run)
-        result = gw.fit(served.nll, progress=False)
-        if not served.nll(result.point) < served.nll(served.points(1)[0]):
-            raise WrongAnswerError(f"the fit of {fit.name} did not go downhill:\n{result}")
+        if not outcome.objective < served.nll(served.ordered(np.array([*fit.start.values()]))):
+            raise WrongAnswerError(f"the fit of {fit.name} did not go downhill")
         columns = columns_read(client.compile(served.model))
     detail = f"{outcome.steps} steps, {outcome.hessians} with a Hessian"
     figure("a whole fit", seconds * 1e3, "ms", detail)
