@@ -80,7 +80,7 @@ nav:
       - operations/resources.md
       - operations/deployment.md
       - operations/replicas.md
-      - gpu.md
+      - operations/gpu.md
   - Internals:
       - internals/architecture.md
       - internals/ir.md

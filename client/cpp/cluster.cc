@@ -169,7 +169,7 @@ absl::Status Cluster::Persist(absl::FunctionRef<absl::Status(const Roster&)> rou
   if (!replicated_) return round(seats_->roster());
   const Seats::Work work(*seats_);
   Wait outage(restart_wait_), overload(overload_wait_);
-  for (uint64_t changes = 0, crowded_out = 0;;) {
+  for (uint64_t changes = 0, out_of_room = 0;;) {
     GW_RETURN_IF_ERROR(CheckDeadline());
     const Roster roster = seats_->roster();
     const size_t live = std::ranges::count(roster.up, true);
@@ -178,7 +178,7 @@ absl::Status Cluster::Persist(absl::FunctionRef<absl::Status(const Roster&)> rou
     if (!WasInterrupted(status) && room == Room::kNotTheCause) return status;
 
     if (seats_->epoch() != roster.epoch ||
-        (room == Room::kNoneHere && ++crowded_out <= kMostShards)) {
+        (room == Room::kNoneHere && ++out_of_room <= kMostShards)) {
       // The next round sees the change, or moves the shard, so there is nothing to wait for.
     } else if (room == Room::kNotYet || (room == Room::kNoneAnywhere && live == roster.up.size())) {
       GW_RETURN_IF_ERROR(OutlastRefusal(status, overload));

@@ -1,4 +1,4 @@
-// A channel with the rules for trying again: see docs/protocol.md.
+// A channel with the rules for trying again: see docs/internals/protocol.md.
 
 #pragma once
 

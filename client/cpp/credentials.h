@@ -1,4 +1,4 @@
-// What proves who the client is, and who the server is: see docs/connecting.md.
+// What proves who the client is, and who the server is: see docs/reference/connecting.md.
 
 #pragma once
 

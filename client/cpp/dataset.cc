@@ -214,9 +214,9 @@ absl::StatusOr<Dataset> Client::Upload(const Columns& columns, const UploadOptio
 }
 
 // One of the steps of a DeriveRequest.
-struct Dataset::Step {
+struct Dataset::DerivationCall {
   template <typename Message>
-  Step(decltype(&ir::AddColumnsId) id, Message* (v1::DeriveRequest::*field)())
+  DerivationCall(decltype(&ir::AddColumnsId) id, Message* (v1::DeriveRequest::*field)())
       : id(id), write([field](const std::string& kernel_id, const v1::Points& points) {
           v1::DeriveRequest request;
           Message& message = *(request.*field)();
@@ -229,7 +229,7 @@ struct Dataset::Step {
   std::function<v1::DeriveRequest(const std::string& kernel_id, const v1::Points&)> write;
 };
 
-absl::StatusOr<Dataset> Dataset::Take(const Step& step, const Kernel& cache_kernel,
+absl::StatusOr<Dataset> Dataset::Take(const DerivationCall& step, const Kernel& cache_kernel,
                                       const DeriveOptions& options) const {
   const internal::CompiledKernel& compiled = internal::Access::Of(cache_kernel);
   GW_RETURN_IF_ERROR(held_->CheckCluster(compiled.cluster()));

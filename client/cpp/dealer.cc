@@ -14,8 +14,8 @@ constexpr double kMostShares = 1.25;
 void Dealer::DropCopiesThatFoundNoRoom() {
   std::erase_if(copies_, [&](const auto& entry) {
     const Holding& copy = *entry.second;
-    if (copy.crowded_out()) full_.insert(copy.replica().address());
-    return copy.crowded_out();
+    if (copy.out_of_room()) full_.insert(copy.replica().address());
+    return copy.out_of_room();
   });
 }
 

@@ -1,4 +1,4 @@
-// Decides which server runs which fits: see docs/replicas.md.
+// Decides which server runs which fits: see docs/operations/replicas.md.
 //
 // A fit is a pure function of its request, so where it runs changes no bit. Fits of whole datasets
 // are shared out evenly, each where the least must be copied. A fit whose shards cannot be brought

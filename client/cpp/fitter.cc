@@ -38,7 +38,7 @@ void WriteSettings(const Study& study, v1::Likelihood& message) {
   }
 }
 
-// What is left of a header's room: see the limits in docs/protocol.md.
+// What is left of a header's room: see the limits in docs/internals/protocol.md.
 struct HeaderRoom {
   explicit HeaderRoom(const Cluster& cluster) : fits(cluster.Within("fits", kHeaderBytes)) {
     for (const char* limit : {"values", "parameters", "terms"}) {

@@ -1,4 +1,4 @@
-// Which replicas there are, and the watch that is kept on them: see docs/replicas.md.
+// Which replicas there are, and the watch that is kept on them: see docs/operations/replicas.md.
 
 #pragma once
 

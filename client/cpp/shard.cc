@@ -103,7 +103,7 @@ absl::StatusOr<v1::DatasetInfo> Holding::Send() const {
 
 absl::Status Holding::Resend(const Connection&) const {
   const absl::Status status = Send().status();
-  crowded_out_ = RoomIn(status) != Room::kNotTheCause;
+  out_of_room_ = RoomIn(status) != Room::kNotTheCause;
   return CannotResend(*recipe_, status);
 }
 
@@ -135,7 +135,7 @@ std::shared_ptr<const Holding> Shard::HoldingIfSettled(const Roster& roster) con
     return followed == nullptr ? nullptr : followed->HoldingIfSettled(roster);
   }
   const std::lock_guard lock(mutex_);
-  return epoch_ >= roster.epoch && !holding_->crowded_out() ? holding_ : nullptr;
+  return epoch_ >= roster.epoch && !holding_->out_of_room() ? holding_ : nullptr;
 }
 
 absl::StatusOr<std::shared_ptr<const Holding>> Shard::Settle(const Roster& roster) const {
@@ -167,7 +167,7 @@ absl::StatusOr<std::shared_ptr<const Holding>> Shard::Settle(const Roster& roste
       return CannotResend(*recipe_, next.status());
     }
     if (current == nullptr) return WithContext(recipe_->label, next.status());
-    if (current->crowded_out() || !roster.IsLive(current->replica())) {
+    if (current->out_of_room() || !roster.IsLive(current->replica())) {
       return CannotResend(*recipe_, next.status());
     }
     GW_RETURN_IF_ERROR(CheckDeadline());
@@ -203,7 +203,7 @@ absl::StatusOr<std::shared_ptr<const Holding>> Shard::Move(
   GW_ASSIGN_OR_RETURN(const auto choices, Choices(roster));
   absl::Status refusal;
   for (const auto& replica : choices) {
-    if (current != nullptr && !current->crowded_out() && &current->replica() == replica.get()) {
+    if (current != nullptr && !current->out_of_room() && &current->replica() == replica.get()) {
       return current;
     }
     auto holding = std::make_shared<const Holding>(replica, recipe_);

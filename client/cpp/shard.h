@@ -53,13 +53,13 @@ class Holding final : public Resource {
   absl::StatusOr<v1::DatasetInfo> Send() const;
   absl::Status Resend(const Connection& replica) const override;
   // Whether the replica lost the shard, and then had no room for it.
-  bool crowded_out() const { return crowded_out_; }
+  bool out_of_room() const { return out_of_room_; }
 
  private:
   const std::shared_ptr<const Connection> replica_;
   const std::shared_ptr<const Recipe> recipe_;
   v1::DatasetReference reference_;
-  mutable std::atomic<bool> crowded_out_ = false;
+  mutable std::atomic<bool> out_of_room_ = false;
 };
 
 // A user's hold on a shard, which moves as replicas come and go. Safe to share between threads.

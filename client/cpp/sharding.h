@@ -1,4 +1,4 @@
-// The arithmetic of shards, which every client must do alike: see docs/replicas.md.
+// The arithmetic of shards, which every client must do alike: see docs/internals/protocol.md.
 
 #pragma once
 

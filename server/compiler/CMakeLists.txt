@@ -19,7 +19,7 @@ add_library(gradwire_compiler STATIC
   form_blocks.cc
   fuse.cc
   graph.cc
-  hasten.cc
+  list_schedule.cc
   holds.cc
   host_tape.cc
   interleave.cc

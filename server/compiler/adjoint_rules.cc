@@ -91,22 +91,22 @@ class Rules {
       case kAtan2: {
         // By the radius twice, since its square could overflow.
         const NodeId inverse = Inverse(g_.Result(g_.Make(kComplexAbs, {b, a}), 0));
-        const Pair slopes = c_.Scale(c_.Scale({b, g_.Neg(a)}, inverse), inverse);
-        Give(a, g_.Mul(adjoint, slopes.re));
-        return Give(b, g_.Mul(adjoint, slopes.im));
+        const Pair partials = c_.Scale(c_.Scale({b, g_.Neg(a)}, inverse), inverse);
+        Give(a, g_.Mul(adjoint, partials.re));
+        return Give(b, g_.Mul(adjoint, partials.im));
       }
       default:
-        return Give(a, g_.Mul(adjoint, Slope(a)));
+        return Give(a, g_.Mul(adjoint, Derivative(a)));
     }
   }
 
-  // The slope of a^0 is 0 even where a^-1 is not finite. Elsewhere the product must stand, since
-  // its own slope in the exponent is not 0.
+  // The derivative of a^0 is 0 even where a^-1 is not finite. Elsewhere the product must stand,
+  // since its own derivative in the exponent is not 0.
   NodeId Counts(NodeId zero_exponent, NodeId lower) {
     return g_.Or(g_.Not(zero_exponent), g_.IsZero(g_.Sub(lower, lower)));
   }
 
-  NodeId Slope(NodeId x) {
+  NodeId Derivative(NodeId x) {
     const NodeId one = g_.Real(1);
     switch (node_.opcode) {
       case kNeg:
@@ -135,8 +135,8 @@ class Rules {
         return Inverse(g_.Add(one, Square(x)));
       case kAsin:
       case kAcos: {
-        const NodeId slope = Inverse(g_.Call(kSqrt, g_.Mul(g_.Sub(one, x), g_.Add(one, x))));
-        return node_.opcode == kAsin ? slope : g_.Neg(slope);
+        const NodeId derivative = Inverse(g_.Call(kSqrt, g_.Mul(g_.Sub(one, x), g_.Add(one, x))));
+        return node_.opcode == kAsin ? derivative : g_.Neg(derivative);
       }
       case kErf:
       case kErfc:
@@ -189,7 +189,9 @@ class Rules {
     const Pair z = operands.front();
     const Pair w = operands.back();
     const Pair result = c_.Results(id_, 1)[0];
-    const auto times = [&](Pair owed, Pair slope) { return c_.Mul(owed, c_.Conj(slope)); };
+    const auto times = [&](Pair owed, Pair derivative) {
+      return c_.Mul(owed, c_.Conj(derivative));
+    };
     switch (node_.opcode) {
       case kComplexReciprocal:
         return Give(z, c_.Neg(times(times(adjoint, result), result)));
@@ -206,8 +208,8 @@ class Rules {
         return Give(
             z, times(adjoint, SechSquared(c_.Select(g_.Less(z.re, g_.Real(0)), c_.Neg(z), z))));
       case kFaddeeva: {
-        const NodeId slope = g_.Make(kFaddeeva, node_.operands, node_.literal + 1);
-        return Give(z, times(adjoint, c_.Results(slope, 1)[0]));
+        const NodeId derivative = g_.Make(kFaddeeva, node_.operands, node_.literal + 1);
+        return Give(z, times(adjoint, c_.Results(derivative, 1)[0]));
       }
       case kComplexPow: {
         const Pair lower = c_.Compound(kComplexPow, {z, c_.Sub(w, c_.Constant(1))});

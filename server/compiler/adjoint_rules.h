@@ -21,7 +21,7 @@ struct Share {
 // for a select, an entry, a solve, and a product of a value with itself, which has one share.
 std::vector<Share> PassBack(Simplifier& graph, NodeId id, std::span<const NodeId> adjoints);
 
-// The same, but with every slope taken by its magnitude, and that of abs as 1 even at 0. From
+// The same, but with every derivative taken by its magnitude, and that of abs as 1 even at 0. From
 // adjoints that are not negative, a sweep then bounds a derivative's terms, and none can cancel.
 std::vector<Share> PassBackMagnitudes(Simplifier& graph, NodeId id,
                                       std::span<const NodeId> adjoints);

@@ -51,7 +51,7 @@ std::vector<NodeId> LiftFactorsFromSums(Simplifier& graph, std::span<const NodeI
       continue;
     Node node = graph[id];
     if (node.opcode == Opcode::kSum) {
-      const Term term = forms.AsProduct(node.operands[0]);
+      const SeparatedProduct term = forms.AsProduct(node.operands[0]);
       shortened.push_back(graph.Mul(term.event, term.mixed));
       // A new node even if nothing was lifted, so that the sums keep their order.
       const NodeId total = graph.Make(Opcode::kSum, {shortened.back()}, node.literal + 1);

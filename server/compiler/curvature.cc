@@ -110,7 +110,7 @@ class Builder {
     if (free_count_ * in_loop.size() > most_steps_) return false;
     if (free_count_ * g_.size() > kMostVisits) return false;
     for (size_t parameter = 0; parameter < free_count_; ++parameter) {
-      const std::vector<NodeId> slopes = on_host.Run([&](NodeId id) -> Seeded {
+      const std::vector<NodeId> partials = on_host.Run([&](NodeId id) -> Seeded {
         if (g_[id].opcode != kFree) return std::nullopt;
         return g_.Real(g_[id].literal == parameter ? 1 : 0);
       });
@@ -118,7 +118,7 @@ class Builder {
         if (g_[id].opcode == kFree) return zero_;
         if (g_[id].opcode != kHold) return std::nullopt;
         const auto hold = std::ranges::lower_bound(holds_, id);
-        return hold != holds_.end() && *hold == id ? slopes[hold - holds_.begin()] : zero_;
+        return hold != holds_.end() && *hold == id ? partials[hold - holds_.begin()] : zero_;
       });
       const NodeId direction = g_.Leaf(kFree, Type::kReal, free_count_ + parameter);
       for (size_t k = 0; k < uniform_count_; ++k) {
@@ -138,14 +138,14 @@ class Builder {
     const TangentSweep sweep(g_, values);
     if (count * g_.size() > kMostVisits) return false;
 
-    slopes_.resize(count);
+    gradients_.resize(count);
     const NodeId one = g_.Real(1);
     size_t entries = 0;
     for (size_t j = 0; j < count; ++j) {
       if (j < uniform_count_) {
-        slopes_[j][j] = one;
+        gradients_[j][j] = one;
       } else {
-        MaskSlopes(j);
+        MaskGradients(j);
       }
       const std::vector<NodeId> tangents = sweep.Run([&](NodeId id) -> Seeded {
         if (g_[id].opcode != kHold && g_[id].opcode != kFree) return std::nullopt;
@@ -155,7 +155,7 @@ class Builder {
         if (!g_.Is(tangents[i], 0)) elements_.push_back({i, j, tangents[i]});
       }
       for (size_t k = std::max(j + 1, uniform_count_); k < count; ++k) {
-        entries += AddScaled(slopes_[k], tangents[count + k - uniform_count_], slopes_[j]);
+        entries += AddScaled(gradients_[k], tangents[count + k - uniform_count_], gradients_[j]);
       }
       Checkpoint(entries + elements_.size());
     }
@@ -163,23 +163,23 @@ class Builder {
   }
 
   // Returns how many entries it visited.
-  size_t AddScaled(Slopes& sum, NodeId scale, const Slopes& slopes) {
+  size_t AddScaled(SparseGradient& sum, NodeId scale, const SparseGradient& partials) {
     if (g_.Is(scale, 0)) return 0;
-    for (const auto& [uniform, slope] : slopes) {
-      AddProduct(sum.try_emplace(uniform, zero_).first->second, scale, slope);
+    for (const auto& [uniform, derivative] : partials) {
+      AddProduct(sum.try_emplace(uniform, zero_).first->second, scale, derivative);
     }
-    return slopes.size();
+    return partials.size();
   }
 
-  // In a branch that is not taken W is zero, but a form's slopes may be NaN.
-  void MaskSlopes(size_t form) {
+  // In a branch that is not taken W is zero, but a form's derivatives may be NaN.
+  void MaskGradients(size_t form) {
     const NodeId guard = variables_[form].passed.guard;
     if (guard == g_.Bool(true)) return;
     TermMath math(g_);
-    for (auto& [uniform, slope] : slopes_[form]) {
-      Term term = math.Atom(slope);
+    for (auto& [uniform, derivative] : gradients_[form]) {
+      SeparatedProduct term = math.Atom(derivative);
       const NodeId factor = std::exchange(term.factor, g_.Real(1));
-      slope = g_.Mul(factor, g_.Select(guard, math.Value(term), zero_));
+      derivative = g_.Mul(factor, g_.Select(guard, math.Value(term), zero_));
     }
   }
 
@@ -226,13 +226,13 @@ class Builder {
 
     const NodeId inverse = g_.Div(g_.Real(1), norm);
     const NodeId re = g_.Mul(holds_[x], inverse), im = g_.Mul(holds_[y], inverse);
-    Slopes of_size, of_phase;
-    AddScaled(of_size, re, slopes_[x]);
-    AddScaled(of_size, im, slopes_[y]);
-    AddScaled(of_phase, re, slopes_[y]);
-    AddScaled(of_phase, g_.Neg(im), slopes_[x]);
-    slopes_[x] = std::move(of_size);
-    slopes_[y] = std::move(of_phase);
+    SparseGradient of_size, of_phase;
+    AddScaled(of_size, re, gradients_[x]);
+    AddScaled(of_size, im, gradients_[y]);
+    AddScaled(of_phase, re, gradients_[y]);
+    AddScaled(of_phase, g_.Neg(im), gradients_[x]);
+    gradients_[x] = std::move(of_size);
+    gradients_[y] = std::move(of_phase);
     std::erase_if(elements_, [&](const Element& element) {
       return element.column == whole || element.column == x || element.column == y;
     });
@@ -241,7 +241,7 @@ class Builder {
     elements_.push_back({y, y, twice});
   }
 
-  // A uniform that only a branch not taken reads may have a slope of NaN.
+  // A uniform that only a branch not taken reads may have a derivative of NaN.
   void FindChanges() {
     changes_ = Tangents(g_, Uniforms(), free_count_);
     for (size_t k = 0; k < uniform_count_; ++k) {
@@ -252,7 +252,7 @@ class Builder {
   bool TakeOutBlocks() {
     std::vector<FormPair> pairs;
     std::erase_if(elements_, [&](const Element& element) {
-      const Slopes &left = slopes_[element.row], &right = slopes_[element.column];
+      const SparseGradient &left = gradients_[element.row], &right = gradients_[element.column];
       if (std::min(left.size(), right.size()) < kLeastBlockWidth) return false;
       pairs.push_back({element.value, &left, &right});
       return true;
@@ -265,23 +265,23 @@ class Builder {
   }
 
   bool Unroll() {
-    std::vector<Slopes> weighted(variables_.size());  // W Z.
+    std::vector<SparseGradient> weighted(variables_.size());  // W Z.
     size_t steps = 0;
     for (const auto& [row, column, value] : elements_) {
-      steps += AddScaled(weighted[row], value, slopes_[column]);
-      if (row != column) steps += AddScaled(weighted[column], value, slopes_[row]);
+      steps += AddScaled(weighted[row], value, gradients_[column]);
+      if (row != column) steps += AddScaled(weighted[column], value, gradients_[row]);
       if (steps > most_steps_) return false;
     }
     for (size_t k = 0; k < weighted.size(); ++k)
-      steps += slopes_[k].size() * weighted[k].size() / 2;
+      steps += gradients_[k].size() * weighted[k].size() / 2;
     if (steps > most_steps_) return false;
 
     std::map<std::pair<size_t, size_t>, NodeId> triangle;
     for (size_t k = 0; k < weighted.size(); ++k) {
-      for (const auto& [i, slope] : slopes_[k]) {
+      for (const auto& [i, derivative] : gradients_[k]) {
         for (auto right = weighted[k].lower_bound(i); right != weighted[k].end(); ++right) {
           NodeId& sum = triangle.try_emplace({i, right->first}, zero_).first->second;
-          AddProduct(sum, slope, right->second);
+          AddProduct(sum, derivative, right->second);
         }
       }
     }
@@ -307,7 +307,7 @@ class Builder {
   // By variable. The uniforms come first.
   std::vector<NodeId> holds_;
   std::vector<HeldAdjoint> variables_;
-  std::vector<Slopes> slopes_;  // The rows of Z.
+  std::vector<SparseGradient> gradients_;  // The rows of Z.
   size_t uniform_count_ = 0;
 
   std::vector<Element> elements_;  // Those not yet summed.

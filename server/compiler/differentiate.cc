@@ -113,7 +113,7 @@ class Sweep {
     const NodeId counts =
         g_.Make(Opcode::kScatter, {index, Masked({g_.Real(1), each.guard})}, bins);
     for (size_t k = 0; k < entries.size(); ++k) {
-      // A bare parameter has no slope to guard against, so a table of those counts nothing.
+      // A bare parameter has no derivative to guard against, so a table of those counts nothing.
       const bool is_bare = g_[entries[k]].opcode == Opcode::kFree;
       const NodeId guard = is_bare ? g_.Bool(true) : g_.Less(g_.Real(0), g_.Result(counts, k));
       Owe(entries[k], {g_.Result(totals, k), guard}, /*from_event=*/false);
@@ -149,9 +149,9 @@ class Sweep {
   }
 
   void Take(const Shortcut& shortcut, Adjoint adjoint, bool from_event) {
-    for (const Share& slope : shortcut.slopes) {
-      const NodeId value = g_.Mul(adjoint.value, slope.adjoint);
-      Owe(slope.operand, {value, g_.And(adjoint.guard, slope.condition)}, from_event);
+    for (const Share& derivative : shortcut.partials) {
+      const NodeId value = g_.Mul(adjoint.value, derivative.adjoint);
+      Owe(derivative.operand, {value, g_.And(adjoint.guard, derivative.condition)}, from_event);
     }
   }
 
@@ -181,15 +181,15 @@ std::vector<NodeId> DifferentiateHeld(Simplifier& graph, NodeId root, size_t fre
   return gradient;
 }
 
-std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
-                            size_t& visits) {
-  std::vector<Share> slopes;
+std::vector<Share> GradientOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
+                              size_t& visits) {
+  std::vector<Share> partials;
   visits += Sweep(graph, /*summed=*/false, shortcuts, PassBack)
                 .Run(root, {graph.Real(1), graph.Bool(true)}, [&](NodeId leaf, Adjoint adjoint) {
-                  slopes.push_back({leaf, adjoint.value, adjoint.guard});
+                  partials.push_back({leaf, adjoint.value, adjoint.guard});
                 });
   Checkpoint(visits);
-  return slopes;
+  return partials;
 }
 
 }  // namespace gradwire::compiler

@@ -1,9 +1,10 @@
 // Reverse-mode derivatives.
 //
-// A branch that is not taken must add nothing, even if its slopes are NaN, and zero times NaN is
-// NaN. So each adjoint travels with a guard: the condition under which it counts at all. Adjoints
-// under one guard are simply added. A select is needed only where two guards meet, and at the end.
-// A zero that is a true adjoint gets no such shelter, so sqrt(a)^2 at 0 is reported, not guessed.
+// A branch that is not taken must add nothing, even if its derivatives are NaN, and zero times NaN
+// is NaN. So each adjoint travels with a guard: the condition under which it counts at all.
+// Adjoints under one guard are simply added. A select is needed only where two guards meet, and at
+// the end. A zero that is a true adjoint gets no such shelter, so sqrt(a)^2 at 0 is reported, not
+// guessed.
 //
 // In a sum, the sweep stops at each parameter-only value that the event loop read. Its adjoint is
 // summed over events, and the sweep goes on once, after the loop. The guard there is whether any
@@ -26,8 +27,8 @@ struct Adjoint {
 // What a real value passes straight to the free parameters' leaves, in place of what its rule
 // would.
 struct Shortcut {
-  std::vector<Share> slopes;  // For an adjoint of 1.
-  bool at_once = false;       // For each share that it is owed, and not for their sum.
+  std::vector<Share> partials;  // For an adjoint of 1.
+  bool at_once = false;         // For each share that it is owed, and not for their sum.
 };
 using Shortcuts = absl::flat_hash_map<NodeId, Shortcut>;
 
@@ -52,7 +53,7 @@ std::vector<NodeId> DifferentiateHeld(Simplifier& graph, NodeId root, size_t fre
 // What `root` passes back to the free parameters, for an adjoint of 1 and one event. A sweep
 // over what another has swept may make no new node, so the nodes that it visits are added to
 // `visits`, which is held to the limit on nodes.
-std::vector<Share> SlopesOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
-                            size_t& visits);
+std::vector<Share> GradientOf(Simplifier& graph, NodeId root, const Shortcuts& shortcuts,
+                              size_t& visits);
 
 }  // namespace gradwire::compiler

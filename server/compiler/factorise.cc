@@ -32,7 +32,7 @@ class Layout {
     for (const Piece& piece : pieces) {
       const size_t first = Entry(piece, piece.left[0]);
       for (const Terms* terms : {&piece.left, &piece.right}) {
-        for (const Term& term : *terms) {
+        for (const SeparatedProduct& term : *terms) {
           const size_t group = Group(Entry(piece, term));
           parents_[group] = Group(first);
         }
@@ -50,7 +50,9 @@ class Layout {
     for (const Block& block : blocks) starts.push_back(std::exchange(words, words + block.words()));
   }
 
-  Place Find(const Piece& piece, const Term& term) { return entries_.at(KeyOf(piece, term)).place; }
+  Place Find(const Piece& piece, const SeparatedProduct& term) {
+    return entries_.at(KeyOf(piece, term)).place;
+  }
 
   bool Fits() const {
     return words <= kMostWords && std::ranges::none_of(blocks, [](const Block& block) {
@@ -70,12 +72,12 @@ class Layout {
     Place place;
   };
 
-  Key KeyOf(const Piece& piece, const Term& term) {
+  Key KeyOf(const Piece& piece, const SeparatedProduct& term) {
     if (!piece.right.empty()) return {true, piece.scale.event, term.event};
     return {false, g_.Real(1), g_.Mul(piece.scale.event, term.event)};
   }
 
-  size_t Entry(const Piece& piece, const Term& term) {
+  size_t Entry(const Piece& piece, const SeparatedProduct& term) {
     const auto [entry, is_new] = entries_.emplace(KeyOf(piece, term), Known{parents_.size()});
     if (is_new) parents_.push_back(parents_.size());
     return entry->second.number;
@@ -113,7 +115,7 @@ class PieceSum {
     std::optional<NodeId> tuple;
     if (piece_.left.size() * piece_.right.size() > kMostUnrolledPairs) {
       Operands vector(block_.columns.size(), g_.Real(0));
-      for (const Term& term : piece_.right) {
+      for (const SeparatedProduct& term : piece_.right) {
         vector[Index(term)] = g_.Add(vector[Index(term)], math_.Coefficient(term));
       }
       tuple = g_.Make(kGramTimes, std::move(vector), start_);
@@ -130,7 +132,7 @@ class PieceSum {
     NodeId product = Size(piece_.scale);
     for (const Terms* terms : {&piece_.left, &piece_.right}) {
       NodeId sum = g_.Real(terms->empty() ? 1 : 0);
-      for (const Term& term : *terms) {
+      for (const SeparatedProduct& term : *terms) {
         const NodeId word = Word(block_.signed_words() + Index(term));
         const NodeId bound = block_.square ? g_.Add(g_.Call(kSqrt, word), g_.Real(kLeastRoot))
                                            : g_.Add(word, g_.Real(kLeastSum));
@@ -142,16 +144,16 @@ class PieceSum {
   }
 
  private:
-  size_t Index(const Term& term) { return layout_.Find(piece_, term).index; }
+  size_t Index(const SeparatedProduct& term) { return layout_.Find(piece_, term).index; }
   NodeId Word(size_t place) { return g_.Leaf(kProduct, Type::kReal, start_ + place); }
-  NodeId Size(const Term& term) {
+  NodeId Size(const SeparatedProduct& term) {
     return g_.Add(g_.Call(kAbs, math_.Coefficient(term)), g_.Real(kLeastSum));
   }
 
   template <typename Entry>
   NodeId Dot(const Terms& terms, Entry entry) {
     NodeId sum = g_.Real(0);
-    for (const Term& term : terms) {
+    for (const SeparatedProduct& term : terms) {
       const NodeId value = entry(Index(term));
       sum = g_.Add(sum, g_.Mul(math_.Coefficient(term), value));
     }

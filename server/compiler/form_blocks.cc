@@ -24,7 +24,7 @@ struct Scaled {
 
 Scaled Split(Simplifier& graph, NodeId value) {
   TermMath math(graph);
-  const Term term = math.Atom(value);
+  const SeparatedProduct term = math.Atom(value);
   return {math.Coefficient(term), graph.Mul(term.event, term.mixed)};
 }
 
@@ -42,8 +42,9 @@ struct Gram {
 // coherent sum do, and incoherent sums do not.
 size_t Place(Simplifier& graph, const FormPair& pair, std::vector<Gram>& grams) {
   Gram own{Split(graph, pair.scale).column};
-  for (const Slopes* slopes : {pair.left, pair.right}) {
-    for (const auto& [uniform, slope] : *slopes) own.columns.push_back(Split(graph, slope).column);
+  for (const SparseGradient* partials : {pair.left, pair.right}) {
+    for (const auto& [uniform, derivative] : *partials)
+      own.columns.push_back(Split(graph, derivative).column);
   }
   std::ranges::sort(own.columns);
   own.columns.erase(std::ranges::unique(own.columns).begin(), own.columns.end());
@@ -64,13 +65,14 @@ size_t Place(Simplifier& graph, const FormPair& pair, std::vector<Gram>& grams) 
 
 // Adds scale * left * right' * vector to `product`. Returns a bound on right' * vector, such as
 // factorise.h describes.
-NodeId AddProduct(Simplifier& graph, const Gram& gram, NodeId scale, const Slopes& left,
-                  const Slopes& right, std::span<const NodeId> vector, std::span<NodeId> product) {
+NodeId AddProduct(Simplifier& graph, const Gram& gram, NodeId scale, const SparseGradient& left,
+                  const SparseGradient& right, std::span<const NodeId> vector,
+                  std::span<NodeId> product) {
   const size_t size = gram.columns.size();
   Operands gathered(size, graph.Real(0));
   NodeId bound = graph.Real(0);
-  for (const auto& [uniform, slope] : right) {
-    const Scaled scaled = Split(graph, slope);
+  for (const auto& [uniform, derivative] : right) {
+    const Scaled scaled = Split(graph, derivative);
     const size_t index = gram.IndexOf(scaled.column);
     const NodeId element = graph.Mul(scaled.coefficient, vector[uniform]);
     gathered[index] = graph.Add(gathered[index], element);
@@ -78,8 +80,8 @@ NodeId AddProduct(Simplifier& graph, const Gram& gram, NodeId scale, const Slope
     bound = graph.Add(bound, graph.Mul(graph.Call(kAbs, element), graph.Call(kSqrt, diagonal)));
   }
   const NodeId tuple = graph.Make(kGramTimes, std::move(gathered), kAmongTotals + gram.start);
-  for (const auto& [uniform, slope] : left) {
-    const Scaled scaled = Split(graph, slope);
+  for (const auto& [uniform, derivative] : left) {
+    const Scaled scaled = Split(graph, derivative);
     const NodeId element = graph.Result(tuple, gram.IndexOf(scaled.column));
     product[uniform] =
         graph.Add(product[uniform], graph.Mul(graph.Mul(scale, scaled.coefficient), element));

@@ -1,4 +1,4 @@
-// Sums what pairs of wide forms contribute to a Hessian, as Gram matrices of their slopes.
+// Sums what pairs of wide forms contribute to a Hessian, as Gram matrices of their derivatives.
 
 #pragma once
 
@@ -11,12 +11,12 @@
 namespace gradwire::compiler {
 
 // An event's derivatives of one value, by uniform. Those that are missing are zero.
-using Slopes = std::map<size_t, NodeId>;
+using SparseGradient = std::map<size_t, NodeId>;
 
 // scale * left * right', and its transpose too unless `left` and `right` are one object.
 struct FormPair {
   NodeId scale;
-  const Slopes *left, *right;
+  const SparseGradient *left, *right;
 };
 
 // With H the sum of `pairs` over events, adds H times `vector` to `product`, and a bound on the

@@ -110,12 +110,12 @@ HostTape::HostTape(const Graph& graph) {
       stretches_.push_back({node.opcode, 0});
     }
     ++stretches_.back().steps;
-    steps_.push_back(StepOf(node, places));
+    steps_.push_back(PlacesOf(node, places));
   }
   for (const NodeId output : graph.outputs) outputs_.push_back(places[output]);
 }
 
-HostTape::Step HostTape::StepOf(const Node& node, std::span<const Place> places) {
+HostTape::OperandPlaces HostTape::PlacesOf(const Node& node, std::span<const Place> places) {
   if (IsLeaf(node.opcode)) return {static_cast<uint32_t>(node.literal)};
   if (node.opcode == kLookup) {
     return {places[node.operands[0]], node.table().first, node.table().size};
@@ -126,7 +126,8 @@ HostTape::Step HostTape::StepOf(const Node& node, std::span<const Place> places)
     for (NodeId& operand : tuples_.emplace_back(node).operands) operand = places[operand];
     return {static_cast<uint32_t>(tuples_.size() - 1)};
   }
-  Step step{};  // Fold reads three words. Those that it ignores are the first, which is written.
+  OperandPlaces
+      step{};  // Fold reads three words. Those that it ignores are the first, which is written.
   std::ranges::transform(node.operands, step.begin(), [&](NodeId id) { return places[id]; });
   return step;
 }
@@ -136,11 +137,11 @@ template <size_t kLanes>
 void HostTape::RunSteps(const HostInputs& inputs, size_t first, size_t count, double* words) const {
   double* out = words + constants_.size() * kLanes;
   const auto point = [&](size_t lane) { return first + std::min(lane, count - 1); };
-  const Step* next = steps_.data();
+  const OperandPlaces* next = steps_.data();
   for (const Stretch stretch : stretches_) {
     const std::span steps(std::exchange(next, next + stretch.steps), stretch.steps);
     const auto each = [&](auto compute) {
-      for (const Step& step : steps) {
+      for (const OperandPlaces& step : steps) {
         const double *a = words + step[0] * kLanes, *b = words + step[1] * kLanes,
                      *c = words + step[2] * kLanes;
 #pragma omp simd
@@ -151,7 +152,7 @@ void HostTape::RunSteps(const HostInputs& inputs, size_t first, size_t count, do
     const auto read = [&](std::span<const double> source, size_t stride) {
       std::array<size_t, kLanes> starts;
       for (size_t lane = 0; lane < kLanes; ++lane) starts[lane] = point(lane) * stride;
-      for (const Step& step : steps) {
+      for (const OperandPlaces& step : steps) {
 #pragma GCC unroll 4
         for (const size_t start : starts) *out++ = source[start + step[0]];
       }
@@ -192,7 +193,7 @@ void HostTape::RunSteps(const HostInputs& inputs, size_t first, size_t count, do
       case kFactor:
       case kSubstitute:
       case kSubstituteAdjoint:
-        for (const Step& step : steps) {
+        for (const OperandPlaces& step : steps) {
           const Node& node = tuples_[step[0]];
           for (size_t lane = 0; lane < kLanes; ++lane) {
             RunTuple(node, inputs, point(lane), kLanes, words + lane, words + word_count_ * kLanes,

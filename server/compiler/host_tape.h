@@ -42,14 +42,14 @@ class HostTape {
   using Place = uint32_t;
   // The places of the operands. But a leaf has its index, a lookup has its index's place and its
   // TableSlice, and a tuple has its position in `tuples_`.
-  using Step = std::array<uint32_t, 3>;
+  using OperandPlaces = std::array<uint32_t, 3>;
 
   struct Stretch {
     Opcode opcode;
     uint32_t steps;
   };
 
-  Step StepOf(const Node& node, std::span<const Place> places);
+  OperandPlaces PlacesOf(const Node& node, std::span<const Place> places);
   // For the points from `first` to `end`. Each word has a lane for each of kLanes points.
   template <size_t kLanes>
   void RunInLanes(const HostInputs& inputs, size_t first, size_t end, double* outputs) const;
@@ -58,7 +58,7 @@ class HostTape {
 
   std::vector<double> constants_;
   std::vector<Stretch> stretches_;
-  std::vector<Step> steps_;
+  std::vector<OperandPlaces> steps_;
   std::vector<Node> tuples_;  // With places for operands.
   std::vector<Place> outputs_;
   size_t word_count_ = 0;

@@ -58,8 +58,8 @@ class Interleaver {
     for (NodeId id = 0; id < body_.size(); ++id) {
       Checkpoint(regrouped_.size());
       ready_[id] = WhenReady(id);
-      const std::vector<Term> terms =
-          IsLink(body_[id]) && inner_[id] == 0 ? TermsOf(id) : std::vector<Term>();
+      const std::vector<SignedProduct> terms =
+          IsLink(body_[id]) && inner_[id] == 0 ? TermsOf(id) : std::vector<SignedProduct>();
       const bool is_long = terms.size() >= kLeastTerms, in_value = id <= value_end_;
       moved_[id] = is_long && !in_value ? Chain(body_[id], terms) : Copy(id);
       if (in_value && IsLink(body_[id])) steps_.emplace_back(ready_[id], moved_[id]);
@@ -78,7 +78,7 @@ class Interleaver {
   }
 
  private:
-  struct Term {
+  struct SignedProduct {
     Operands factors;  // One, or the two of a multiply-add.
     bool negated;
     NodeId ready;
@@ -98,8 +98,8 @@ class Interleaver {
   }
 
   // In the order that they are ready.
-  std::vector<Term> TermsOf(NodeId root) const {
-    std::vector<Term> terms;
+  std::vector<SignedProduct> TermsOf(NodeId root) const {
+    std::vector<SignedProduct> terms;
     const auto add = [&](Operands factors, bool negated) {
       const NodeId ready = std::max(ready_[factors.front()], ready_[factors.back()]);
       terms.push_back({std::move(factors), negated, ready, terms.size()});
@@ -120,16 +120,16 @@ class Interleaver {
       }
     }
     std::ranges::sort(terms, {},
-                      [](const Term& term) { return std::pair(term.ready, term.place); });
+                      [](const SignedProduct& term) { return std::pair(term.ready, term.place); });
     return terms;
   }
 
-  NodeId Chain(const Node& root, std::span<const Term> terms) {
+  NodeId Chain(const Node& root, std::span<const SignedProduct> terms) {
     const auto make = [&](Opcode opcode, Operands operands) {
       return regrouped_.Append({opcode, root.type, std::move(operands), 0, false, root.dependence});
     };
     std::optional<NodeId> total;
-    for (const Term& term : terms) {
+    for (const SignedProduct& term : terms) {
       NodeId first = moved_[term.factors.front()];
       if (term.negated && (!total || term.factors.size() == 2)) first = make(kNeg, {first});
       if (term.factors.size() == 2) {

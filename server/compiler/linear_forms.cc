@@ -72,7 +72,7 @@ NodeId LinearForms::Value(NodeId id) {
   return *values_[id];
 }
 
-Term LinearForms::AsProduct(NodeId id) {
+SeparatedProduct LinearForms::AsProduct(NodeId id) {
   return forms_[id].terms.size() == 1 ? forms_[id].terms[0] : math_.Atom(Value(id));
 }
 
@@ -128,7 +128,7 @@ LinearForms::Form LinearForms::Make(NodeId id) {
 LinearForms::Form LinearForms::Opaque(NodeId id) {
   Node node = g_[id];
   for (NodeId& operand : node.operands) operand = Value(operand);
-  Term term = math_.One();
+  SeparatedProduct term = math_.One();
   values_[id] = term.mixed = g_.Make(node.opcode, std::move(node.operands), node.literal);
   return {{term}};
 }
@@ -200,7 +200,7 @@ std::optional<LinearForms::Form> LinearForms::Centred(const Node& node) {
   Terms terms = {math_.Atom(g_.Sub(x, *centre))};
   if (node.opcode == kSub && side == 1) math_.Negate(terms);
   terms.push_back(math_.Atom(g_.Make(node.opcode, std::move(shifted))));
-  for (Term& term : terms) term.fragile = true;
+  for (SeparatedProduct& term : terms) term.fragile = true;
   return Form{std::move(terms)};
 }
 
@@ -210,8 +210,8 @@ std::optional<LinearForms::Form> LinearForms::CommonFactor(const Node& node) {
   Terms others = forms_[node.operands[1]].terms;
   if (terms.size() != 1 || others.size() != 1) return std::nullopt;
   if (node.opcode == kSub) math_.Negate(others);
-  Term& term = terms[0];
-  const Term& other = others[0];
+  SeparatedProduct& term = terms[0];
+  const SeparatedProduct& other = others[0];
   const bool opposite = other.factor == g_.Neg(term.factor);
   if (other.free != term.free || (other.factor != term.factor && !opposite)) return std::nullopt;
   const NodeId first = g_.Mul(term.event, term.mixed);
@@ -223,18 +223,18 @@ std::optional<LinearForms::Form> LinearForms::CommonFactor(const Node& node) {
 std::optional<LinearForms::Form> LinearForms::Product(NodeId a, NodeId b) {
   if (!Spend(forms_[a].terms.size() + forms_[b].terms.size())) return std::nullopt;
   // A sum of parameters that was opened is still one factor of another sum.
-  const auto single = [&](NodeId id) -> std::optional<Term> {
+  const auto single = [&](NodeId id) -> std::optional<SeparatedProduct> {
     if (Merged(id).terms.size() == 1) return forms_[id].terms[0];
     return g_[id].mixed() ? std::nullopt : std::optional(math_.Atom(id));
   };
   if (Merged(b).terms.size() > Merged(a).terms.size()) std::swap(a, b);
   if (!single(b)) std::swap(a, b);
-  const std::optional<Term> by = single(b);
+  const std::optional<SeparatedProduct> by = single(b);
   if (!by) return std::nullopt;
 
   Form product = forms_[a];
   if (!Distribute(product, *by)) {
-    Term whole = math_.One();
+    SeparatedProduct whole = math_.One();
     whole.mixed = Value(a);
     return Form{{math_.Times(g_[a].mixed() ? whole : math_.Atom(a), *by)}};
   }
@@ -243,13 +243,13 @@ std::optional<LinearForms::Form> LinearForms::Product(NodeId a, NodeId b) {
 
 // Two routes from one sum can cancel, as in v - a * x * v. Done again and again, that expands a
 // power into a polynomial whose terms are far larger than their total.
-bool LinearForms::Distribute(Form& form, const Term& by) {
+bool LinearForms::Distribute(Form& form, const SeparatedProduct& by) {
   if (form.terms.size() > 1) {
     const bool by_parameters = !g_.Is(by.free, 1);
     const bool fragile = form.shared && by_parameters;
     if (!math_.Separates(by) || (fragile && !guarded_)) return false;
     if (by_parameters) math_.MergeByEvent(form.terms);
-    for (Term& term : form.terms) term.fragile |= fragile;
+    for (SeparatedProduct& term : form.terms) term.fragile |= fragile;
   }
   math_.Scale(form.terms, by);
   form.bare = false;
@@ -272,8 +272,9 @@ std::optional<LinearForms::Form> LinearForms::Expansion(NodeId id) {
   const size_t count = a.size() * b.size();
   if (shorter < 2 || shorter > kMostInShorter || count > kMostTerms || !Spend(count)) return {};
   Form product;
-  for (const Term& left : a) {
-    for (const Term& right : b) product.terms.emplace_back(math_.Times(left, right)).fragile = true;
+  for (const SeparatedProduct& left : a) {
+    for (const SeparatedProduct& right : b)
+      product.terms.emplace_back(math_.Times(left, right)).fragile = true;
   }
   return product;
 }
@@ -307,8 +308,9 @@ std::optional<LinearForms::Form> LinearForms::Function(const Node& node) {
   const auto apply = [&](NodeId x) {
     return math_.Atom(node.opcode == kDiv ? g_.Div(g_.Real(1), x) : g_.Call(node.opcode, x));
   };
-  const Term of_parameters = apply(terms[0].free);
-  Term term = math_.Times(of_parameters, apply(g_.Mul(terms[0].factor, terms[0].event)));
+  const SeparatedProduct of_parameters = apply(terms[0].free);
+  SeparatedProduct term =
+      math_.Times(of_parameters, apply(g_.Mul(terms[0].factor, terms[0].event)));
   term.fragile = terms[0].fragile;
   return Form{{term}};
 }
@@ -324,8 +326,8 @@ std::optional<LinearForms::Form> LinearForms::Exponential(const Node& node) {
   if (g_[free].per_event()) std::swap(free, event);
   if (g_[free].per_event() || !g_[event].event_only()) return std::nullopt;
   const auto factor = [&](NodeId x) { return math_.Atom(g_.Call(kExp, negated ? g_.Neg(x) : x)); };
-  const Term first = factor(free);
-  Term term = math_.Times(first, factor(event));
+  const SeparatedProduct first = factor(free);
+  SeparatedProduct term = math_.Times(first, factor(event));
   term.fragile = true;
   return Form{{term}};
 }
@@ -377,7 +379,7 @@ void LinearForms::ApplyMasks(Form& form) {
     NodeId& mask = math_.MasksEvents(condition) ? of_events : of_parameters;
     mask = g_.And(mask, condition);
     const size_t first = form.masks.size() > 1 ? form.masks.end()[-2].first : 0;
-    const std::span<Term> terms = std::span(form.terms).subspan(first, end - first);
+    const std::span<SeparatedProduct> terms = std::span(form.terms).subspan(first, end - first);
     math_.Mask(terms, of_events);
     math_.Mask(terms, of_parameters);
   }

@@ -40,7 +40,7 @@ class LinearForms {
 
   // These take a value that the roots need.
   NodeId Value(NodeId id);
-  Term AsProduct(NodeId id);
+  SeparatedProduct AsProduct(NodeId id);
   // Nothing unless it separates. It must be a root, or have a reader that does not separate.
   std::optional<Terms> Linear(NodeId id);
 
@@ -71,7 +71,7 @@ class LinearForms {
   std::optional<Form> Solution(const Node& result);
   Form Opaque(NodeId id);
 
-  bool Distribute(Form& form, const Term& by);
+  bool Distribute(Form& form, const SeparatedProduct& by);
   void Append(Form& sum, Form addend);
   void ApplyMasks(Form& form);
   Form& Merged(NodeId id);

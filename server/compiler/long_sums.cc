@@ -58,7 +58,7 @@ std::vector<size_t> TermsByNode(const Graph& graph, std::span<const uint32_t> us
   return terms;
 }
 
-// Of the parameter-only values that the terms read. Their slopes stay out of the event loop.
+// Of the parameter-only values that the terms read. Their derivatives stay out of the event loop.
 Shortcuts LiftedShortcuts(Simplifier& graph, std::span<const NodeId> sums) {
   const std::vector<uint32_t> uses = CountUses(graph.graph(), sums);
   std::vector<bool> read(uses.size());
@@ -73,15 +73,15 @@ Shortcuts LiftedShortcuts(Simplifier& graph, std::span<const NodeId> sums) {
     if (node.per_event() || IsLeaf(node.opcode) || node.type != Type::kReal) continue;
     // One that many others read gets its own too, so that it is swept only once.
     if (!read[id] && uses[id] <= kFewUses) continue;
-    std::vector<Share> slopes = SlopesOf(graph, id, lifted, visits);
-    lifted[id] = {std::move(slopes), /*at_once=*/uses[id] <= kFewUses};
+    std::vector<Share> partials = GradientOf(graph, id, lifted, visits);
+    lifted[id] = {std::move(partials), /*at_once=*/uses[id] <= kFewUses};
   }
   // Conditions are applied once a point too. The map's order would differ from run to run.
   for (NodeId id = 0; id < uses.size(); ++id) {
     if (!read[id] || !lifted.contains(id)) continue;
-    for (Share& slope : lifted[id].slopes) {
-      slope.adjoint = graph.Select(slope.condition, slope.adjoint, graph.Real(0));
-      slope.condition = graph.Bool(true);
+    for (Share& derivative : lifted[id].partials) {
+      derivative.adjoint = graph.Select(derivative.condition, derivative.adjoint, graph.Real(0));
+      derivative.condition = graph.Bool(true);
     }
   }
   return lifted;
@@ -114,7 +114,7 @@ Shortcuts ShortcutsOf(Simplifier& graph, std::span<const NodeId> sums) {
   const Shortcuts lifted = LiftedShortcuts(graph, sums);
   Shortcuts shortcuts;
   size_t visits = 0;
-  for (const NodeId sum : sums) shortcuts[sum].slopes = SlopesOf(graph, sum, lifted, visits);
+  for (const NodeId sum : sums) shortcuts[sum].partials = GradientOf(graph, sum, lifted, visits);
   return shortcuts;
 }
 

@@ -2,8 +2,8 @@
 //
 // A reverse sweep reaches a sum's terms only once all have been computed, so it keeps something of
 // each, and a term that scales a parameter in its own way gets a total over events of its own. Here
-// the sum's slopes in the parameters are found first, with an adjoint of 1. They need nothing that
-// comes after the sum, so interleave.h can add them up beside it.
+// the sum's derivatives in the parameters are found first, with an adjoint of 1. They need nothing
+// that comes after the sum, so interleave.h can add them up beside it.
 //
 // Where the plain sweep is finite these may not be, so a plan that uses them counts as rewritten.
 

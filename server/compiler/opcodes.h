@@ -1,8 +1,8 @@
 // The operations of the scalar form, and the one table that says what each is.
 //
-// A function of the C library needs only a row here and a slope in adjoint_rules.cc: the passes,
-// the host and both emitters take the rest from the row. A compound needs a row, a slope, and a
-// formula in expand.cc.
+// A function of the C library needs only a row here and a derivative in adjoint_rules.cc: the
+// passes, the host and both emitters take the rest from the row. A compound needs a row, a
+// derivative, and a formula in expand.cc.
 
 #pragma once
 

@@ -47,7 +47,7 @@ class Cutter {
 
  private:
   struct Scale {
-    Term term;
+    SeparatedProduct term;
     NodeId mask;  // Where this fails, the value is in a branch not taken, and may be NaN.
   };
   using Scales = std::vector<Scale>;
@@ -96,8 +96,8 @@ class Cutter {
 
   void Pass(const Scales& scales, const Terms& by, NodeId to) {
     for (const Scale& scale : scales) {
-      for (const Term& term : by) {
-        const Term factor = g_.Is(term.event, 1) ? term : Masked({term}, scale.mask)[0];
+      for (const SeparatedProduct& term : by) {
+        const SeparatedProduct factor = g_.Is(term.event, 1) ? term : Masked({term}, scale.mask)[0];
         owed_[to].push_back({math_.Times(scale.term, factor), scale.mask});
       }
     }

@@ -13,7 +13,7 @@ namespace gradwire::compiler {
 // scale * left * right, or with no `right`, scale * left. All their terms separate.
 struct Piece {
   size_t root;
-  Term scale;
+  SeparatedProduct scale;
   Terms left, right;
 };
 

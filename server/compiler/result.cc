@@ -58,13 +58,13 @@ std::vector<NodeId> BuildResult(Simplifier& graph, const ir::Kernel& kernel,
   const size_t sweeps = kernel.derivative_kind().parts();
   std::vector<NodeId> gradient(GradientParts(kernel));
   for (size_t part = 0; part < sweeps; ++part) {
-    std::vector<NodeId> slopes =
+    std::vector<NodeId> partials =
         Gradient(graph, kernel, values.rest, part, seed, use.is_sum(), shortcuts);
     if (factorised) {
       const auto lifted = Gradient(graph, kernel, values.lifted, part, graph.Real(1), false);
-      for (size_t k = 0; k < slopes.size(); ++k) slopes[k] = graph.Add(slopes[k], lifted[k]);
+      for (size_t k = 0; k < partials.size(); ++k) partials[k] = graph.Add(partials[k], lifted[k]);
     }
-    for (size_t k = 0; k < slopes.size(); ++k) gradient[k * sweeps + part] = slopes[k];
+    for (size_t k = 0; k < partials.size(); ++k) gradient[k * sweeps + part] = partials[k];
   }
   result.insert(result.end(), gradient.begin(), gradient.end());
   if (use.order() == 1) return guarded();

@@ -36,17 +36,43 @@ struct Angle {
   NodeId size;  // It reads no event, and bounds the terms of `free`.
 };
 
-// By node: whether it reads a free parameter that a pole or another singularity of the loop does.
+// The operands at whose zero the node has a pole, or has no limit.
+std::span<const NodeId> Denominators(const Node& node) {
+  const std::span<const NodeId> all = node.operands;
+  switch (node.opcode) {
+    case kDiv:
+    case kComplexDivide:
+      return all.last(all.size() / 2);
+    case kSolve:
+    case kSolveAdjoint:
+      return all.first(all.size() - 2 * node.literal);
+    case kPow:
+    case kComplexPow:
+    case kComplexReciprocal:
+    case kLog:
+    case kComplexLog:
+    case kTan:
+    case kAtan2:
+      return all;
+    default:
+      return {};
+  }
+}
+
+// By node: whether it reads a free parameter that places a pole among the events.
 // The split of sin(x - p) is as good as if x had been rounded. That is harmless, except in a
 // ratio such as sin(x - p) / (x - p), whose other part sees the x that was not.
 std::vector<bool> FindSingular(const Graph& graph, std::span<const uint32_t> uses) {
-  std::vector<bool> feeds(uses.size()), reads(uses.size());
+  std::vector<bool> below(uses.size()), feeds(uses.size()), reads(uses.size());
   for (NodeId id = uses.size(); id-- > 0;) {
-    const Opcode opcode = graph[id].opcode;
-    const bool smooth = IsAdditive(opcode) || opcode == kMul || opcode == kSelect ||
-                        opcode == kSin || opcode == kCos || opcode == kExp || opcode == kEntry;
-    if (uses[id] == 0 || !(feeds[id] || (graph[id].mixed() && !smooth))) continue;
-    for (const NodeId operand : graph[id].operands) feeds[operand] = true;
+    const Node& node = graph[id];
+    if (uses[id] == 0) continue;
+    feeds[id] = feeds[id] || (below[id] && node.mixed() && IsAdditive(node.opcode));
+    for (const NodeId operand : node.operands) {
+      below[operand] = below[operand] || below[id];
+      feeds[operand] = feeds[operand] || feeds[id];
+    }
+    for (const NodeId operand : Denominators(node)) below[operand] = true;
   }
   for (NodeId id = 0; id < uses.size(); ++id) {
     reads[id] = feeds[id] && graph[id].opcode == kFree;

@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/compiler/complex_math.h"
 
-// An adjoint rule multiplies by a slope, and so does a tangent's. The same rules therefore serve,
-// applied to each operand's tangent in turn.
+// An adjoint rule multiplies by a derivative, and so does a tangent's. The same rules therefore
+// serve, applied to each operand's tangent in turn.
 
 namespace gradwire::compiler {
 namespace {
@@ -93,7 +93,7 @@ class Sweep {
     if (node.opcode == kSolve || node.opcode == kSolveAdjoint) return OfSolve(id, tangents);
     if (node.opcode == kGramTimes) return Parts(g_.Make(kGramTimes, tangents, node.literal));
 
-    // A holomorphic rule multiplies by the slope's conjugate.
+    // A holomorphic rule multiplies by the derivative's conjugate.
     Pair sum{zero_, zero_};
     for (size_t k = 0; k < tangents.size(); k += 2) {
       if (tangents[k] == zero_ && tangents[k + 1] == zero_) continue;

@@ -19,10 +19,10 @@ Terms TakeOut(Terms& terms, Predicate predicate) {
 
 }  // namespace
 
-Term TermMath::Atom(NodeId id) {
+SeparatedProduct TermMath::Atom(NodeId id) {
   // A longer chain of factors is left whole, which keeps the pass linear.
   constexpr int kMostFactors = 8;
-  Term term = One();
+  SeparatedProduct term = One();
   for (int k = 0; k < kMostFactors && g_[id].dependence != 0; ++k) {
     const Node node = g_[id];
     if (node.opcode == Opcode::kNeg) {
@@ -44,41 +44,44 @@ Term TermMath::Atom(NodeId id) {
   return term;
 }
 
-bool TermMath::Separates(std::span<const Term> terms) const {
-  return std::ranges::all_of(terms, [&](const Term& term) { return Separates(term); });
+bool TermMath::Separates(std::span<const SeparatedProduct> terms) const {
+  return std::ranges::all_of(terms, [&](const SeparatedProduct& term) { return Separates(term); });
 }
 
-Term TermMath::Times(const Term& a, const Term& b) {
+SeparatedProduct TermMath::Times(const SeparatedProduct& a, const SeparatedProduct& b) {
   return {g_.Mul(a.free, b.free), g_.Mul(a.factor, b.factor), g_.Mul(a.event, b.event),
           g_.Mul(a.mixed, b.mixed), a.fragile || b.fragile};
 }
 
-void TermMath::Scale(Terms& terms, const Term& by) {
-  for (Term& term : terms) term = Times(term, by);
+void TermMath::Scale(Terms& terms, const SeparatedProduct& by) {
+  for (SeparatedProduct& term : terms) term = Times(term, by);
 }
 
 void TermMath::Negate(Terms& terms) {
-  for (Term& term : terms) term.factor = g_.Neg(term.factor);
+  for (SeparatedProduct& term : terms) term.factor = g_.Neg(term.factor);
 }
 
-void TermMath::Mask(std::span<Term> terms, NodeId condition) {
-  const auto side = MasksEvents(condition) ? &Term::event : &Term::free;
-  for (Term& term : terms) term.*side = g_.Select(condition, term.*side, g_.Real(0));
+void TermMath::Mask(std::span<SeparatedProduct> terms, NodeId condition) {
+  const auto side = MasksEvents(condition) ? &SeparatedProduct::event : &SeparatedProduct::free;
+  for (SeparatedProduct& term : terms) term.*side = g_.Select(condition, term.*side, g_.Real(0));
 }
 
 // The terms of a group are added in the order of their nodes, and the first one's sign is taken
 // out. The real and imaginary parts of a complex sum then find the same columns, however it was
 // written.
-void TermMath::Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other) {
-  const Terms rest =
-      TakeOut(terms, [&](const Term& term) { return !Separates(term) || term.fragile; });
-  std::ranges::sort(
-      terms, {}, [&](const Term& term) { return std::tuple(term.*key, term.*other, term.factor); });
+void TermMath::Merge(Terms& terms, NodeId SeparatedProduct::* key,
+                     NodeId SeparatedProduct::* other) {
+  const Terms rest = TakeOut(
+      terms, [&](const SeparatedProduct& term) { return !Separates(term) || term.fragile; });
+  std::ranges::sort(terms, {}, [&](const SeparatedProduct& term) {
+    return std::tuple(term.*key, term.*other, term.factor);
+  });
   const auto end = terms.end();
   Terms merged;
   for (auto first = terms.begin(), last = first; first != end; first = last) {
-    last = std::find_if(first, end, [&](const Term& term) { return term.*key != *first.*key; });
-    Term& sum = merged.emplace_back(*first);
+    last = std::find_if(first, end,
+                        [&](const SeparatedProduct& term) { return term.*key != *first.*key; });
+    SeparatedProduct& sum = merged.emplace_back(*first);
     if (last - first == 1) continue;
     if (*first.*other == *(last - 1).*other) {
       while (++first != last) sum.factor = g_.Add(sum.factor, first->factor);
@@ -95,20 +98,22 @@ void TermMath::Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other) {
 }
 
 void TermMath::MergeByFree(Terms& terms) {
-  Terms rest = TakeOut(terms, [&](const Term& term) { return !Separates(term); });
+  Terms rest = TakeOut(terms, [&](const SeparatedProduct& term) { return !Separates(term); });
   if (rest.size() > 1) {
-    Term sum = One();
+    SeparatedProduct sum = One();
     sum.mixed = g_.Real(0);
-    for (const Term& term : rest) sum.mixed = g_.Add(sum.mixed, Value(term));
+    for (const SeparatedProduct& term : rest) sum.mixed = g_.Add(sum.mixed, Value(term));
     rest = {sum};
   }
   terms.insert(terms.end(), rest.begin(), rest.end());
-  Merge(terms, &Term::free, &Term::event);
+  Merge(terms, &SeparatedProduct::free, &SeparatedProduct::event);
 }
 
-void TermMath::MergeByEvent(Terms& terms) { Merge(terms, &Term::event, &Term::free); }
+void TermMath::MergeByEvent(Terms& terms) {
+  Merge(terms, &SeparatedProduct::event, &SeparatedProduct::free);
+}
 
-NodeId TermMath::Value(const Term& term) {
+NodeId TermMath::Value(const SeparatedProduct& term) {
   const NodeId each = g_.Mul(term.event, term.mixed);
   return g_.Mul(Coefficient(term), each);
 }
@@ -117,7 +122,7 @@ NodeId TermMath::Value(Terms terms) {
   MergeByFree(terms);
   MergeByEvent(terms);
   NodeId sum = g_.Real(0);
-  for (const Term& term : terms) sum = g_.Add(sum, Value(term));
+  for (const SeparatedProduct& term : terms) sum = g_.Add(sum, Value(term));
   return sum;
 }
 

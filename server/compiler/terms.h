@@ -10,7 +10,7 @@
 namespace gradwire::compiler {
 
 // free * factor * event * mixed. A slot with nothing in it holds the constant 1.
-struct Term {
+struct SeparatedProduct {
   NodeId free;    // Reads free parameters, and no event.
   NodeId factor;  // Reads neither. It carries the sign.
   NodeId event;   // Reads no free parameter.
@@ -20,24 +20,24 @@ struct Term {
   bool fragile = false;
 };
 
-using Terms = std::vector<Term>;
+using Terms = std::vector<SeparatedProduct>;
 
 class TermMath {
  public:
   explicit TermMath(Simplifier& graph) : g_(graph), one_(graph.Real(1)) {}
 
-  Term One() const { return {one_, one_, one_, one_}; }
+  SeparatedProduct One() const { return {one_, one_, one_, one_}; }
   // The node in the slot where it belongs, less its sign and its constant factors.
-  Term Atom(NodeId id);
+  SeparatedProduct Atom(NodeId id);
 
-  bool Separates(const Term& term) const { return term.mixed == one_; }
-  bool Separates(std::span<const Term> terms) const;
+  bool Separates(const SeparatedProduct& term) const { return term.mixed == one_; }
+  bool Separates(std::span<const SeparatedProduct> terms) const;
 
-  Term Times(const Term& a, const Term& b);
-  void Scale(Terms& terms, const Term& by);
+  SeparatedProduct Times(const SeparatedProduct& a, const SeparatedProduct& b);
+  void Scale(Terms& terms, const SeparatedProduct& by);
   void Negate(Terms& terms);
   // Makes the terms zero where `condition` fails. It must read only one side, events or parameters.
-  void Mask(std::span<Term> terms, NodeId condition);
+  void Mask(std::span<SeparatedProduct> terms, NodeId condition);
 
   bool MasksEvents(NodeId condition) const { return (g_[condition].dependence & kOnFree) == 0; }
 
@@ -46,12 +46,12 @@ class TermMath {
   // a*x + b*x becomes (a + b)*x.
   void MergeByEvent(Terms& terms);
 
-  NodeId Coefficient(const Term& term) { return g_.Mul(term.free, term.factor); }
-  NodeId Value(const Term& term);
+  NodeId Coefficient(const SeparatedProduct& term) { return g_.Mul(term.free, term.factor); }
+  NodeId Value(const SeparatedProduct& term);
   NodeId Value(Terms terms);
 
  private:
-  void Merge(Terms& terms, NodeId Term::* key, NodeId Term::* other);
+  void Merge(Terms& terms, NodeId SeparatedProduct::* key, NodeId SeparatedProduct::* other);
 
   Simplifier& g_;
   const NodeId one_;

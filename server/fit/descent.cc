@@ -163,7 +163,7 @@ class Descent {
     }
     const double noise = kRounding * std::abs(here_.value);
     for (int failures = 0; failures < kMostFailures; ++failures) {
-      QuadraticModel::Step step = model.Within(radius_);
+      QuadraticModel::TrialMove step = model.Within(radius_);
       if (step.point == here_.point) break;
       if (!(step.fall > 0)) {  // Bounds have spoilt it.
         radius_ = kShrink * std::min(radius_, step.length);

@@ -1,4 +1,5 @@
-// The random numbers of a study. Each depends on its Draw alone, as docs/protocol.md specifies.
+// The random numbers of a study. Each depends on its Draw alone, as docs/internals/protocol.md
+// specifies.
 
 #pragma once
 

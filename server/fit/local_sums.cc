@@ -41,7 +41,7 @@ absl::Status LocalSums::Survey(std::span<WantedSurvey* const> surveys) {
 }
 
 absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   std::vector<std::pair<Sum*, const Shard*>> owners;
   terms.reserve(sums.size());
   owners.reserve(sums.size());
@@ -68,7 +68,7 @@ absl::Status LocalSums::AddShards(std::span<Sum* const> sums) {
   }
 
   size_t next = 0;
-  const auto take = [&](const runtime::Term& term,
+  const auto take = [&](const runtime::SumTask& term,
                         std::span<const runtime::PointSum> points) -> absl::Status {
     GW_ASSIGN_OR_RETURN(const double weights, runtime::WeightSum(runtime_, caller_, term));
     const auto [sum, shard] = owners[next++];

@@ -16,16 +16,16 @@ using ir::ValueId;
 
 constexpr double kSame = 1e-9;  // Of a derivative.
 
-struct Term {
+struct ScaledValue {
   ValueId id;
   double factor;
 };
 
 // The addends of a kernel's root.
 struct Terms {
-  std::vector<Term> pulls;     // Each is squared.
-  std::vector<ValueId> means;  // Each has its logarithm taken.
-  std::vector<Term> recounted, others;
+  std::vector<ScaledValue> pulls;  // Each is squared.
+  std::vector<ValueId> means;      // Each has its logarithm taken.
+  std::vector<ScaledValue> recounted, others;
 };
 
 class Splitter {
@@ -69,9 +69,9 @@ class Splitter {
   }
 
   // Empty unless the value is a sum of others, or a multiple of one.
-  std::vector<Term> Addends(const ir::Value& value, double factor) const {
+  std::vector<ScaledValue> Addends(const ir::Value& value, double factor) const {
     const std::vector<ValueId>& operands = value.operands;
-    std::vector<Term> addends;
+    std::vector<ScaledValue> addends;
     if (value.op == Op::kNeg) return {{operands[0], -factor}};
     if (value.op == Op::kSub) return {{operands[0], factor}, {operands[1], -factor}};
     if (value.op == Op::kDiv && Constant(operands[1]) != nullptr) {
@@ -85,20 +85,20 @@ class Splitter {
         addends.push_back({operand});
       }
     }
-    for (Term& addend : addends) addend.factor = factor;
-    return value.op == Op::kAdd || addends.size() == 1 ? addends : std::vector<Term>();
+    for (ScaledValue& addend : addends) addend.factor = factor;
+    return value.op == Op::kAdd || addends.size() == 1 ? addends : std::vector<ScaledValue>();
   }
 
   Terms Split(const std::set<ValueId>& whole) const {
     Terms terms;
-    std::vector<Term> waiting = {{kernel_.root(), 1}};
+    std::vector<ScaledValue> waiting = {{kernel_.root(), 1}};
     // Sums that share their terms have more paths than could be walked.
     for (size_t left = 16 * kernel_.values().size(); !waiting.empty();) {
-      const Term term = waiting.back();
+      const ScaledValue term = waiting.back();
       waiting.pop_back();
       const ir::Value& value = kernel_.values()[term.id];
       const bool may_split = !whole.contains(term.id);
-      const std::vector<Term> addends = Addends(value, term.factor);
+      const std::vector<ScaledValue> addends = Addends(value, term.factor);
       if (may_split && IsSquare(value) && term.factor > 0) {
         terms.pulls.push_back({value.operands[0], term.factor});
       } else if (may_split && value.op == Op::kLog && term.factor <= 0) {
@@ -125,7 +125,7 @@ ValueId AddUp(KernelWriter& writer, const std::vector<ValueId>& addends) {
 }
 
 void AddMultiples(KernelWriter& writer, const std::vector<ValueId>& copies,
-                  const std::vector<Term>& terms, std::vector<ValueId>& addends) {
+                  const std::vector<ScaledValue>& terms, std::vector<ValueId>& addends) {
   for (const auto& [id, factor] : terms) {
     addends.push_back(writer.Push(Op::kMul, {writer.Real(factor), copies[id]}));
   }
@@ -138,7 +138,7 @@ ValueId WriteInquiry(KernelWriter& writer, const ir::Kernel& kernel, const Terms
   std::vector<ValueId> others;
   AddMultiples(writer, copies, terms.others, others);
   std::vector<ValueId> addends = {AddUp(writer, others)};
-  for (const Term& pull : terms.pulls) addends.push_back(copies[pull.id]);
+  for (const ScaledValue& pull : terms.pulls) addends.push_back(copies[pull.id]);
   for (const ValueId mean : terms.means) addends.push_back(copies[mean]);
   for (ValueId& addend : addends) addend = writer.Push(Op::kMul, {writer.Parameter(false), addend});
   return AddUp(writer, addends);
@@ -169,7 +169,7 @@ ValueId WriteRemeasured(KernelWriter& writer, const ir::Kernel& kernel, const Te
 // The made kernels depend on which of the part's arguments are integrals over counts.
 std::string KeyOf(const Binding& binding, const Terms& terms) {
   std::string key = binding.kernel.id;
-  for (const Term& term : terms.recounted) absl::StrAppend(&key, "/", term.id);
+  for (const ScaledValue& term : terms.recounted) absl::StrAppend(&key, "/", term.id);
   return key;
 }
 

@@ -260,7 +260,7 @@ absl::StatusOr<std::unique_ptr<Experiment>> Hypothesis::Run(Sums& sums, const v1
   GW_RETURN_IF_ERROR(query.refusal);
   if (!local.valid()) return experiment;
   experiment->origin = true_point_;
-  for (const double slope : local.gradient) experiment->tilt.push_back(-slope);
+  for (const double derivative : local.gradient) experiment->tilt.push_back(-derivative);
   return experiment;
 }
 

@@ -155,8 +155,8 @@ Task<bool> Scrutiny::LookForRipples(const Local& centre, Axis axis, double scale
       const Local far = co_await Beside(centre, axis.k, side * kErrors[k] * axis.length);
       if (!far.valid()) break;
       const double rise = (far.value - centre.value) / scale;
-      const double slope = side * far.gradient[axis.k] * axis.length / scale;
-      if (rise < highest - kSetback || slope < -kSetback) co_return true;
+      const double derivative = side * far.gradient[axis.k] * axis.length / scale;
+      if (rise < highest - kSetback || derivative < -kSetback) co_return true;
       if (rise < kShallow * 0.5 * kErrors[k] * kErrors[k] && k < 2) {
         const bool kinked = co_await HasKink(centre, far, axis);
         if (kinked) co_return true;

@@ -151,7 +151,7 @@ double QuadraticModel::Furthest(size_t k, double value, double direction) const 
 // The first parameter that would go too far is pinned, and the others are found again. If the model
 // needed a shift they get a larger one, since their curvature is stale once the pinned have moved:
 // that of a phase goes with its magnitude.
-QuadraticModel::Step QuadraticModel::Within(double radius) {
+QuadraticModel::TrialMove QuadraticModel::Within(double radius) {
   loose_.shift = 0;
   Solve(loose_, radius);
   Vector point = here_.point, moves;
@@ -191,7 +191,7 @@ QuadraticModel::Step QuadraticModel::Within(double radius) {
   }
 }
 
-QuadraticModel::Step QuadraticModel::Describe(Vector point, bool whole) const {
+QuadraticModel::TrialMove QuadraticModel::Describe(Vector point, bool whole) const {
   Vector moves = point;
   AddScaled(moves, -1, here_.point);
   double rise = Dot(moves, here_.gradient), squares = 0;

@@ -24,7 +24,7 @@ Metric CurvatureMetric(const Local& here);
 // Keeps references to its arguments. `here` may have no Hessian, which then counts as zero.
 class QuadraticModel {
  public:
-  struct Step {
+  struct TrialMove {
     Vector point;
     double fall;    // That the model predicts.
     double length;  // In the metric.
@@ -36,7 +36,7 @@ class QuadraticModel {
 
   double gradient_length() const { return gradient_length_; }
 
-  Step Within(double radius);
+  TrialMove Within(double radius);
 
   // Multiplies a gradient by the inverse of the shifted Hessian that the last step was made with.
   // The parameters that were held at their bounds get 0.
@@ -64,7 +64,7 @@ class QuadraticModel {
   // `moves` has the steps of the parameters that are not among the system's.
   void Fill(System& system, const Vector& moves) const;
   static void Solve(System& system, double radius);
-  Step Describe(Vector point, bool whole) const;
+  TrialMove Describe(Vector point, bool whole) const;
 
   const Local& here_;
   const Box& box_;

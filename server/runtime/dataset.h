@@ -47,7 +47,7 @@ class Column {
   mutable backends::SharedPlane widened_;
 };
 
-// A row as a message names it, in the form that docs/protocol.md promises.
+// A row as a message names it, in the form that docs/internals/protocol.md promises.
 std::string NameRow(uint64_t row, const std::string& dataset_id);
 
 // A resident dataset, or one batch of a stream. Those of the same events share their columns.

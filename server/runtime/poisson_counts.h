@@ -1,4 +1,5 @@
-// The counts of a bootstrap. They are part of the wire contract: docs/protocol.md specifies them.
+// The counts of a bootstrap. They are part of the wire contract: docs/internals/protocol.md
+// specifies them.
 
 #pragma once
 

@@ -38,7 +38,7 @@ bool SamePoints(const backends::Points& a, const backends::Points& b) {
 bool IsDevice(const backends::Backend& backend) { return backend.host_threads() == 0; }
 
 // At most, of the weights and supplied inputs that are made for a term.
-uint64_t BytesOfMadePlanes(const Term& term) {
+uint64_t BytesOfMadePlanes(const SumTask& term) {
   const auto supplied = [](const ir::Input& input) { return ir::IsSupplied(input.name); };
   const uint64_t planes = std::ranges::count_if(term.kernel.kernel->inputs(), supplied) +
                           (term.bootstrap || term.weighting != Weighting::kPlain ? 1 : 0);
@@ -47,7 +47,7 @@ uint64_t BytesOfMadePlanes(const Term& term) {
 
 // A pass holds the made planes of all its terms at once. That pays only for small ones on a device,
 // where each would otherwise cost a launch and a wait.
-bool MayShare(const backends::Backend& backend, const Term& term) {
+bool MayShare(const backends::Backend& backend, const SumTask& term) {
   constexpr uint64_t kSmallBytes = 256 << 10;
   return !term.moments && BytesOfMadePlanes(term) <= (IsDevice(backend) ? kSmallBytes : 0);
 }
@@ -64,7 +64,7 @@ class SharedPass {
   // Takes in the first term, and as many after it as fit. One that fails is left out, so that it
   // fails in its own turn if it does so alone. So is one that has yet to be compiled, since nothing
   // should be held for that long.
-  absl::Status Gather(std::span<const Term> terms, uint64_t most_rows) {
+  absl::Status Gather(std::span<const SumTask> terms, uint64_t most_rows) {
     Member& first = members_.emplace_back(runtime_, caller_, terms[0], began_);
     GW_RETURN_IF_ERROR(first.sum.Check());
     GW_ASSIGN_OR_RETURN(first.prepared,
@@ -74,7 +74,7 @@ class SharedPass {
         std::min(kMostSharedBytes, memory_.share().capacity() / kPassesInShare);
     const size_t most_terms = IsDevice(runtime_.backend) ? kMostTermsOnDevice : kMostTermsOnHost;
     for (size_t k = 1; k < std::min(terms.size(), most_terms); ++k) {
-      const Term& term = terms[k];
+      const SumTask& term = terms[k];
       if (!MayShare(runtime_.backend, term) || bytes_ > most_bytes) break;
       const bool same = term.kernel.id == terms[k - 1].kernel.id && term.use == terms[k - 1].use;
       std::optional<Prepared> prepared =
@@ -112,12 +112,12 @@ class SharedPass {
 
  private:
   struct Member {
-    Member(Runtime& runtime, const Caller& caller, const Term& term, TermSum::Time began)
+    Member(Runtime& runtime, const Caller& caller, const SumTask& term, TermSum::Time began)
         : term(term), sum(runtime, caller, term, began) {}
 
     bool LoopsOnce() const { return sum.LoopsOnce(prepared); }
 
-    const Term& term;
+    const SumTask& term;
     TermSum sum;
     Prepared prepared{};
     size_t part = 0, input = 0;  // If it loops once.
@@ -163,7 +163,7 @@ class SharedPass {
 };
 
 absl::StatusOr<std::vector<PointSum>> SumAlone(Runtime& runtime, const Caller& caller,
-                                               const Term& term, TermSum::Time began) {
+                                               const SumTask& term, TermSum::Time began) {
   TermSum sum(runtime, caller, term, began);
   GW_RETURN_IF_ERROR(sum.Check());
   return sum.Run();
@@ -171,7 +171,7 @@ absl::StatusOr<std::vector<PointSum>> SumAlone(Runtime& runtime, const Caller& c
 
 }  // namespace
 
-absl::Status CheckTerm(const Term& term, const CallLimits& limits) {
+absl::Status CheckTerm(const SumTask& term, const CallLimits& limits) {
   const ir::Kernel& kernel = *term.kernel.kernel;
   if (kernel.form() == ir::Form::kCache) {
     return absl::InvalidArgumentError("a cache kernel cannot be summed");
@@ -201,7 +201,7 @@ absl::Status CheckTerm(const Term& term, const CallLimits& limits) {
   return absl::OkStatus();
 }
 
-uint64_t NumbersPerPoint(const Term& term) {
+uint64_t NumbersPerPoint(const SumTask& term) {
   const ir::Kernel& kernel = *term.kernel.kernel;
   const uint64_t row = compiler::GradientParts(kernel);
   const uint64_t rows = RowsOf(term).count;
@@ -215,17 +215,17 @@ absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
   return cost.Over(rows);
 }
 
-absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term) {
+absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const SumTask& term) {
   return EventSource(runtime, caller, *term.dataset, term.first_row, term.bootstrap, term.weighting)
       .WeightSum();
 }
 
 absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
-                                          const Term& term) {
+                                          const SumTask& term) {
   return SumAlone(runtime, caller, term, SharedCache::Clock::now());
 }
 
-absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
+absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const SumTask> terms,
                      TakeSums take) {
   const std::optional<uint64_t> most_rows = runtime.backend.shared_pass_rows();
   const TermSum::Time began = SharedCache::Clock::now();

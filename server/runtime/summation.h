@@ -19,7 +19,7 @@ namespace gradwire::runtime {
 using backends::MatrixRows;
 
 // With Yield::kHessianProduct it asks for the Hessian itself, and its points have no directions.
-struct Term {
+struct SumTask {
   KnownKernel kernel;
   std::shared_ptr<const Dataset> dataset;
   backends::Points points;
@@ -43,9 +43,9 @@ struct PointSum {
 };
 
 // Fails if the term asks for what its kernel does not have, or is past a limit.
-absl::Status CheckTerm(const Term& term, const CallLimits& limits);
+absl::Status CheckTerm(const SumTask& term, const CallLimits& limits);
 // How many numbers a PointSum of a checked term holds.
-uint64_t NumbersPerPoint(const Term& term);
+uint64_t NumbersPerPoint(const SumTask& term);
 
 // Roughly the nanoseconds of one core that a point of a sum takes over `rows` events, with the
 // whole Hessian if the use has one. It is counted from the plan's operations, so on one kind of
@@ -54,15 +54,16 @@ absl::StatusOr<double> CountedCost(Runtime& runtime, const Caller& caller,
                                    const KnownKernel& kernel, backends::Use use, uint64_t rows);
 
 // After any bootstrap and weighting.
-absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const Term& term);
+absl::StatusOr<double> WeightSum(Runtime& runtime, const Caller& caller, const SumTask& term);
 
 // One for each of the term's points.
-absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller, const Term& term);
+absl::StatusOr<std::vector<PointSum>> Sum(Runtime& runtime, const Caller& caller,
+                                          const SumTask& term);
 
 // Hands `take` what Sum gives for each term in turn, and stops at the first that fails. Neighbours
 // share one pass where they can, whatever their kernels and points.
-using TakeSums = absl::FunctionRef<absl::Status(const Term&, std::span<const PointSum>)>;
-absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const Term> terms,
+using TakeSums = absl::FunctionRef<absl::Status(const SumTask&, std::span<const PointSum>)>;
+absl::Status SumEach(Runtime& runtime, const Caller& caller, std::span<const SumTask> terms,
                      TakeSums take);
 
 }  // namespace gradwire::runtime

@@ -34,7 +34,7 @@ struct Reduced : backends::StoredColumns {
 };
 
 // With the rows that it wants of a Hessian.
-Points PointsOf(const Term& term) {
+Points PointsOf(const SumTask& term) {
   Points points = term.points;
   if (term.use.order() == 2) points.hessian_rows = RowsOf(term);
   return points;
@@ -69,11 +69,11 @@ void AppendRows(const ir::Kernel& kernel, Use use, const Points& points, size_t 
 
 }  // namespace
 
-MatrixRows RowsOf(const Term& term) {
+MatrixRows RowsOf(const SumTask& term) {
   return term.matrix_rows.value_or(MatrixRows{0, term.kernel.kernel->free_count()});
 }
 
-TermSum::TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time began)
+TermSum::TermSum(Runtime& runtime, const Caller& caller, const SumTask& term, Time began)
     : runtime_(runtime),
       caller_(caller),
       term_(term),

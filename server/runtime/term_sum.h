@@ -12,7 +12,7 @@
 
 namespace gradwire::runtime {
 
-MatrixRows RowsOf(const Term& term);
+MatrixRows RowsOf(const SumTask& term);
 
 // For the length of one call. It keeps references to all that it is given.
 class TermSum {
@@ -23,7 +23,7 @@ class TermSum {
 
   // Its stored columns evict none that its tenant has used since its request `began`. Otherwise
   // terms that do not fit together would evict each other at every step.
-  TermSum(Runtime& runtime, const Caller& caller, const Term& term, Time began);
+  TermSum(Runtime& runtime, const Caller& caller, const SumTask& term, Time began);
 
   // Comes first, so that a missing column is refused before anything is compiled.
   absl::Status Check();
@@ -70,7 +70,7 @@ class TermSum {
 
   Runtime& runtime_;
   const Caller& caller_;
-  const Term& term_;
+  const SumTask& term_;
   const Time began_;
   const ir::Kernel& kernel_;
   const EventSource source_;

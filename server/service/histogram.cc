@@ -40,12 +40,12 @@ class Axis {
   double density_ = 0;
 };
 
-size_t PartCount(const runtime::Term& term) {
+size_t PartCount(const runtime::SumTask& term) {
   const bool derivatives = term.kernel.kernel != nullptr && term.use.order() > 0;
   return 1 + (derivatives ? term.kernel.kernel->free_count() : 0);
 }
 
-absl::Status Check(const runtime::Term& term, const ir::Kernel& places,
+absl::Status Check(const runtime::SumTask& term, const ir::Kernel& places,
                    const v1::HistogramRequest& request) {
   if (term.use.reduction != backends::Reduction::kSum || term.use.order() > 1 || term.moments ||
       term.bootstrap || term.weighting != runtime::Weighting::kPlain) {
@@ -93,7 +93,7 @@ class Parts {
 
 class Filler {
  public:
-  Filler(const v1::HistogramRequest& request, const runtime::Term& term)
+  Filler(const v1::HistogramRequest& request, const runtime::SumTask& term)
       : term_(term), counts_(request.counts()), part_count_(PartCount(term)) {
     axes_.reserve(request.axes_size());
     for (const v1::HistogramAxis& axis : request.axes()) size_ *= axes_.emplace_back(axis).size();
@@ -158,7 +158,7 @@ class Filler {
     events.set_count(events.count() + 1);
   }
 
-  const runtime::Term& term_;
+  const runtime::SumTask& term_;
   const bool counts_;
   const size_t part_count_;
   std::vector<Axis> axes_;
@@ -171,7 +171,7 @@ class Filler {
 
 }  // namespace
 
-double HistogramBytes(const v1::HistogramRequest& request, const runtime::Term& term) {
+double HistogramBytes(const v1::HistogramRequest& request, const runtime::SumTask& term) {
   constexpr double kOtherBytes = 256;
   double bins = 1;
   for (const v1::HistogramAxis& axis : request.axes()) bins *= axis.edges_size() + 1.0;
@@ -180,7 +180,7 @@ double HistogramBytes(const v1::HistogramRequest& request, const runtime::Term& 
 
 absl::StatusOr<v1::Histogram> FillHistogram(runtime::Runtime& runtime,
                                             const runtime::Caller& caller,
-                                            const runtime::Term& term,
+                                            const runtime::SumTask& term,
                                             const runtime::KnownKernel& places,
                                             const v1::HistogramRequest& request) {
   GW_RETURN_IF_ERROR(Check(term, *places.kernel, request));

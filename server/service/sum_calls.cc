@@ -19,7 +19,8 @@ namespace {
 constexpr double kResultCopies = 3;
 
 // A few bytes can ask for billions of numbers, so this is in floating point, which cannot wrap.
-absl::Status ReserveResults(const v1::SumRequest& request, const std::vector<runtime::Term>& terms,
+absl::Status ReserveResults(const v1::SumRequest& request,
+                            const std::vector<runtime::SumTask>& terms,
                             const runtime::CallLimits& limits, runtime::Reservation& memory) {
   constexpr double kFramingBytes = 96;  // Of a term, or of a point.
   double bytes = 0;
@@ -45,15 +46,15 @@ absl::Status ReserveResults(const v1::SumRequest& request, const std::vector<run
 bool IsPlainSum(const v1::Term& term) { return !term.has_survey() && !term.has_histogram(); }
 
 // That of a survey has no kernel, and that of a histogram need not.
-absl::StatusOr<runtime::Term> ReadTerm(const Call& call, const v1::Term& sent, Lookup& lookup) {
-  runtime::Term term{.points = ReadPoints(sent.points()),
-                     .use = ReadSumUse(sent.summand(), sent.derivatives()),
-                     .first_row = sent.first_row(),
-                     .moments = sent.moments(),
-                     .skip_invalid_search = sent.skip_invalid_search(),
-                     .weighting = static_cast<runtime::Weighting>(sent.weighting()),
-                     .once = sent.once(),
-                     .only_moments = sent.only_moments()};
+absl::StatusOr<runtime::SumTask> ReadTerm(const Call& call, const v1::Term& sent, Lookup& lookup) {
+  runtime::SumTask term{.points = ReadPoints(sent.points()),
+                        .use = ReadSumUse(sent.summand(), sent.derivatives()),
+                        .first_row = sent.first_row(),
+                        .moments = sent.moments(),
+                        .skip_invalid_search = sent.skip_invalid_search(),
+                        .weighting = static_cast<runtime::Weighting>(sent.weighting()),
+                        .once = sent.once(),
+                        .only_moments = sent.only_moments()};
   if (sent.has_kernel() + sent.has_survey() + !sent.kernel_id().empty() > 1) {
     return absl::InvalidArgumentError("a term has only one of kernel_id, kernel and survey");
   }
@@ -73,7 +74,7 @@ absl::StatusOr<runtime::Term> ReadTerm(const Call& call, const v1::Term& sent, L
   return term;
 }
 
-void WriteSum(const runtime::Term& term, const runtime::PointSum& sum, v1::PointSum& out) {
+void WriteSum(const runtime::SumTask& term, const runtime::PointSum& sum, v1::PointSum& out) {
   const ir::Kernel& kernel = *term.kernel.kernel;
   auto part = sum.parts.begin();
   out.set_value(*part++);
@@ -107,14 +108,14 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
                                                      " (--max_terms)"));
   }
   Lookup lookup(call.runtime, call.caller);
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   const auto blame = [&](size_t term, const absl::Status& status) {
     if (request.terms_size() == 1 || status.ok()) return status;
     const std::string message = absl::StrCat("term ", term, ": ", status.message());
     return WaitingMayHelp(status) ? Overloaded(message) : absl::Status(status.code(), message);
   };
   for (const v1::Term& sent : request.terms()) {
-    absl::StatusOr<runtime::Term> term = ReadTerm(call, sent, lookup);
+    absl::StatusOr<runtime::SumTask> term = ReadTerm(call, sent, lookup);
     GW_RETURN_IF_ERROR(blame(terms.size(), term.status()));
     terms.push_back(*std::move(term));
   }
@@ -126,14 +127,14 @@ absl::Status Answer(const Call& call, const v1::SumRequest& request, v1::SumResp
   GW_RETURN_IF_ERROR(ReserveResults(request, terms, limits, memory));
 
   const runtime::Work work(call.runtime.backend, call.caller);
-  const auto add_result = [&](const runtime::Term& term, double weights) -> v1::TermResult& {
+  const auto add_result = [&](const runtime::SumTask& term, double weights) -> v1::TermResult& {
     v1::TermResult& result = *response.add_terms();
     result.set_first_row(term.first_row);
     result.set_row_count(term.dataset->row_count);
     result.set_weight_sum(weights);
     return result;
   };
-  const auto write = [&](const runtime::Term& term,
+  const auto write = [&](const runtime::SumTask& term,
                          std::span<const runtime::PointSum> sums) -> absl::Status {
     GW_ASSIGN_OR_RETURN(const double weights,
                         runtime::WeightSum(call.runtime, work.caller(), term));

@@ -107,7 +107,7 @@ TEST_P(Factorising, CancellationSendsOnlyItsOwnPointToTheLoop) {
 
 TEST_P(Factorising, CancellationIsSeenHoweverItComesAbout) {
   const Expr m = Parameter("m", 1e8), u = Sin(x_) + 2;
-  ExpectSum(NormSqr((x_ - m) * u - (y_ - m) * u), Around(1e8), /*falls_back=*/true);
+  ExpectSum(NormSqr(x_ * u * Parameter("one", 1) - y_ * u), Around(1e8), /*falls_back=*/true);
   ExpectSum((x_ - m) * u, Around(1e8), true);
   ExpectSum(Sin(x_ - Parameter("phase", 2)), Sample().Reals("x", {2 + 1e-9}), true);
   // Between weights: the magnitude is taken under their absolute values.
@@ -145,6 +145,7 @@ TEST_P(Factorising, PowersOfADifferenceAreCentredAndKeepTheirDigits) {
     ExpectSum(root, Around(1e8), /*falls_back=*/false);
   }
   ExpectSum(IntegerPower(x_ + Parameter("m", 1e8), 2), Around(-1e8), false);
+  ExpectSum(NormSqr(u * Sin(x_) + v * Sin(x_)), Around(1e8), false);
   // Neither weights of both signs, nor a value in a branch that is not taken, moves the centre.
   ExpectSum(u * u, Sample().Reals("x", {1e8 + 4, 1e8 + 1}).Weights({1, -0.999999}), false);
   ExpectSum(Where(x_ > 0, u * u, 0.0), Sample().Reals("x", {1e8 + 4, std::nan("")}), false);
@@ -160,7 +161,7 @@ TEST_P(Factorising, ModuliPhasesAndCasesLeaveTheLoop) {
   const std::vector<Expr> roots = {e * Abs(one) * Abs(one),
                                    IntegerPower(Abs(one) / e, 2),
                                    Abs(one * Conj(one)),
-      IntegerPower(Where(y_ > 0, Abs(one), e * Abs(two)), 2),
+                                   IntegerPower(Where(y_ > 0, Abs(one), e * Abs(two)), 2),
                                    Abs(-(e * one)) * Abs(one),
                                    Sqrt(e * NormSqr(one)) * Sqrt(NormSqr(one)),
                                    Pow(Sqrt(NormSqr(one) + NormSqr(two)), 2.0),
@@ -260,7 +261,7 @@ TEST_P(Factorising, LaterPointsReadNoEvent) {
   const Model model = Scalar(NormSqr(a_ * Sqrt(x_) + b_ * Log(x_)));
   const auto dataset = engine().Upload(Sample().Reals("x", {1, 1, 1}));
   const auto sum = [&](const Numbers& point) {
-    const runtime::Term term{engine().Add(model), dataset, {1, point}, {Reduction::kSum}};
+    const runtime::SumTask term{engine().Add(model), dataset, {1, point}, {Reduction::kSum}};
     return Unwrap(runtime::Sum(engine().runtime(), {}, term))[0].parts;
   };
   EXPECT_THAT(sum({1, 5}), ElementsAre(3));

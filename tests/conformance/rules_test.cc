@@ -1,4 +1,4 @@
-// The numerical rules of docs/ir.md, on every backend.
+// The numerical rules of docs/reference/numerical-rules.md, on every backend.
 
 #include <cmath>
 #include <limits>

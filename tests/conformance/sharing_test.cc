@@ -11,7 +11,7 @@ namespace {
 class Sharing : public OnBackend {
  protected:
   // Tenants may share these here, since only looking them up is by tenant.
-  runtime::Term TermAt(const Numbers& points) {
+  runtime::SumTask TermAt(const Numbers& points) {
     Numbers xs(3000);
     for (size_t row = 0; row < xs.size(); ++row) xs[row] = std::sin(row);
     return {engine().Add(Scalar(Sin(Parameter("a") * Exp(Column("x"))))),
@@ -21,7 +21,7 @@ class Sharing : public OnBackend {
   }
 
   absl::StatusOr<std::vector<runtime::PointSum>> Sum(const runtime::Caller& caller,
-                                                     const runtime::Term& term) {
+                                                     const runtime::SumTask& term) {
     const runtime::Work work(engine().runtime().backend, caller);
     return runtime::Sum(engine().runtime(), work.caller(), term);
   }
@@ -29,7 +29,7 @@ class Sharing : public OnBackend {
 
 TEST_P(Sharing, SmallSumsEndWithTheSameBitsBesideALargeOneThatIsThenCancelled) {
   const Numbers few = {1, 2, 3}, many(100'000, 0.5);
-  const runtime::Term small = TermAt(few), large = TermAt(many);
+  const runtime::SumTask small = TermAt(few), large = TermAt(many);
   runtime::Usage usage;
   const auto alone = Unwrap(Sum({.usage = &usage}, small));
   EXPECT_EQ(usage.events, 3 * 3000);

@@ -18,7 +18,7 @@ GW_TEST_ON(CudaBackends, Batches);
 TEST_P(Batches, SumsOfUnlikeLengthsKeepTheBitsThatTheyHaveAlone) {
   const Model models[] = {Fractions(2), Fractions(5)};
   std::deque<Numbers> points;
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   for (const size_t rows : {1, 3000, 129, 0, 128, 700, 31, 700, 2, 257}) {
     const Model& model = models[terms.size() % 2];
     const runtime::KnownKernel kernel = engine().Add(model);
@@ -31,7 +31,7 @@ TEST_P(Batches, SumsOfUnlikeLengthsKeepTheBitsThatTheyHaveAlone) {
   terms[6].bootstrap = {3};
 
   size_t taken = 0;
-  const auto check = [&](runtime::Term term, std::span<const runtime::PointSum> sums) {
+  const auto check = [&](runtime::SumTask term, std::span<const runtime::PointSum> sums) {
     term.once = true;  // So its events pass through, and owe nothing to what the pass stored.
     EXPECT_EQ(sums[0].parts, Unwrap(runtime::Sum(engine().runtime(), {}, term))[0].parts) << taken;
     term.kernel = Engine::Reference().Add(models[taken++ % 2]);
@@ -50,12 +50,12 @@ TEST_P(Batches, HessiansThatGoByRowsKeepTheBitsThatTheyHaveAlone) {
   ASSERT_FALSE(
       Unwrap(engine().runtime().kernels.Prepare({}, kernel, use)).program->whole_hessian());
   const Numbers points = {1, 2, 3, 0.5};
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   for (const size_t rows : {40, 300, 7}) {
     terms.push_back({kernel, engine().Upload(Weighted(rows)), {2, points}, use});
   }
   terms[1].matrix_rows = {1, 1};
-  const auto check = [&](const runtime::Term& term, std::span<const runtime::PointSum> sums) {
+  const auto check = [&](const runtime::SumTask& term, std::span<const runtime::PointSum> sums) {
     const auto alone = Unwrap(runtime::Sum(engine().runtime(), {}, term));
     for (size_t k = 0; k < 2; ++k) {
       EXPECT_EQ(sums[k].parts, alone[k].parts);

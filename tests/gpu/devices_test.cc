@@ -59,10 +59,10 @@ TEST(Devices, BootstrapWeightsOnTheHostHaveACapOfTheirOwn) {
   Engine engine(Unwrap(Engine::MakeBackend("cuda_emulated")),
                 {.stored_column_bytes = 9 << 20, .host_column_bytes = 20'000});
   const Numbers point = {2, 3};
-  runtime::Term term{engine.Add(Fractions(2)),
-                     engine.Upload(Weighted(1000)),
-                     {1, point},
-                     {Reduction::kSum, Yield::kValue}};
+  runtime::SumTask term{engine.Add(Fractions(2)),
+                        engine.Upload(Weighted(1000)),
+                        {1, point},
+                        {Reduction::kSum, Yield::kValue}};
   for (uint64_t seed = 0; seed < 5; ++seed) {
     term.bootstrap = {seed};
     ASSERT_TRUE(runtime::Sum(engine.runtime(), {}, term).ok());
@@ -121,16 +121,16 @@ TEST(Devices, TermsWhoseColumnsLeaveNoRoomToSumThemPassThrough) {
   const Numbers point = {2, 2};
   for (const size_t count : {1, 2}) {
     Engine engine = WithRoomFor(9 << 20);
-    const runtime::Term term{engine.Add(Fractions(2)),
-                             engine.Upload(Weighted(30'000)),
-                             {1, point},
-                             {Reduction::kSum, Yield::kGradient}};
+    const runtime::SumTask term{engine.Add(Fractions(2)),
+                                engine.Upload(Weighted(30'000)),
+                                {1, point},
+                                {Reduction::kSum, Yield::kGradient}};
     const Numbers many(2 * 3, 2);  // Whose partial sums need a larger workspace.
     std::vector terms(count, term);
-    for (runtime::Term& each : terms) each.points = {3, many};
+    for (runtime::SumTask& each : terms) each.points = {3, many};
     const Numbers expected = Unwrap(runtime::Sum(engine.runtime(), {}, term))[0].parts;
     const Neighbour neighbour(0);
-    const auto check = [&](const runtime::Term& /*term*/, auto sums) {
+    const auto check = [&](const runtime::SumTask& /*term*/, auto sums) {
       EXPECT_EQ(sums[2].parts, expected);
       return absl::OkStatus();
     };
@@ -168,10 +168,10 @@ TEST(Devices, BesideAnotherTenantASumQueuesOneSliceAtATime) {
   const SlowClock clock(2000);
   Engine engine = WithRoomFor(9 << 20);
   const Numbers point = {2, 3};
-  const runtime::Term term{engine.Add(Fractions(2)),
-                           engine.Upload(Weighted(kRows)),
-                           {1, point},
-                           {Reduction::kSum, Yield::kGradient}};
+  const runtime::SumTask term{engine.Add(Fractions(2)),
+                              engine.Upload(Weighted(kRows)),
+                              {1, point},
+                              {Reduction::kSum, Yield::kGradient}};
   const Numbers expected = Unwrap(runtime::Sum(engine.runtime(), {}, term))[0].parts;
   const runtime::Caller caller, other{"other"};
   const auto waits = [&](bool shared) {

@@ -50,10 +50,10 @@ int Run(const std::string& backend) {
 
   Engine engine(Unwrap(backends::ChooseBackend(backend, 0)).backend);
   Numbers free = model.start_values();
-  const runtime::Term term{engine.Add(model),
-                           engine.Upload(sample),
-                           {1, free},
-                           {Reduction::kSumOfLogs, backends::Yield::kGradient}};
+  const runtime::SumTask term{engine.Add(model),
+                              engine.Upload(sample),
+                              {1, free},
+                              {Reduction::kSumOfLogs, backends::Yield::kGradient}};
   const runtime::Caller caller;
   Numbers microseconds(2000);
   Numbers last;

@@ -28,7 +28,7 @@ TEST(Launches, ThousandNewDatasetsAtTheirOwnPointsShareThreeLaunchesAndOneWait) 
   const runtime::KnownKernel kernel = engine.Add(Simple());
   Unwrap(engine.runtime().kernels.Prepare({}, kernel, kValue));
   Numbers points(1000);
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   for (size_t k = 0; k < points.size(); ++k) {
     points[k] = k;
     runtime::Dataset own = *engine.Upload(Zeros(1 + k % 150));
@@ -37,7 +37,7 @@ TEST(Launches, ThousandNewDatasetsAtTheirOwnPointsShareThreeLaunchesAndOneWait) 
         {kernel, std::make_shared<runtime::Dataset>(own), {1, {&points[k], 1}}, kValue});
   }
   const auto round = [&] {
-    const auto check = [](const runtime::Term& term, auto sums) {
+    const auto check = [](const runtime::SumTask& term, auto sums) {
       const double expected = term.dataset->row_count / (1 + term.points.free[0]);
       EXPECT_TRUE(Close(sums[0].parts, {expected}, 1e-14));
       return absl::OkStatus();
@@ -69,7 +69,7 @@ TEST(Launches, ThousandPointsOnOneDatasetShareTwoLaunchesAndOneWait) {
 TEST(Launches, DatasetThatAnotherCallIsFillingPassesThrough) {
   Engine engine = WithRoomFor(48 << 20);
   const Numbers point = {1};
-  const runtime::Term term{engine.Add(Simple()), engine.Upload(Zeros(300)), {1, point}, kValue};
+  const runtime::SumTask term{engine.Add(Simple()), engine.Upload(Zeros(300)), {1, point}, kValue};
   Unwrap(engine.runtime().kernels.Prepare({}, term.kernel, kValue));
   for (int stop = 1;; ++stop) {
     engine.runtime().stored_columns.EraseWithPrefix("");

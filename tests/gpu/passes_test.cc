@@ -33,7 +33,7 @@ class Request {
 
   absl::StatusOr<std::vector<Numbers>> Together(const runtime::Caller& caller = {}) const {
     std::vector<Numbers> all;
-    const auto take = [&](const runtime::Term& /*term*/, auto sums) {
+    const auto take = [&](const runtime::SumTask& /*term*/, auto sums) {
       for (const runtime::PointSum& sum : sums) all.push_back(sum.parts);
       return absl::OkStatus();
     };
@@ -43,7 +43,7 @@ class Request {
 
   std::vector<Numbers> Alone() const {
     std::vector<Numbers> all;
-    for (const runtime::Term& term : terms_) {
+    for (const runtime::SumTask& term : terms_) {
       for (const auto& sum : Unwrap(runtime::Sum(engine_.runtime(), {}, term))) {
         all.push_back(sum.parts);
       }
@@ -64,7 +64,7 @@ class Request {
  private:
   Engine& engine_;
   std::deque<Numbers> points_;
-  std::vector<runtime::Term> terms_;
+  std::vector<runtime::SumTask> terms_;
 };
 
 // So many values, of which no two are alike.
@@ -167,10 +167,10 @@ TEST(Passes, TermsShareAWaitUntilTheyTakeTooMuchPinnedMemory) {
   constexpr size_t kWords = 64 * 70;
   const Numbers points = Ramp(64 * kWords);
   for (const auto& [count, waits] : {std::pair(3, 1), std::pair(64, 2)}) {
-    std::vector<runtime::Term> terms(
+    std::vector<runtime::SumTask> terms(
         count, {engine.Add(model), engine.Upload(sample), {}, {Reduction::kSum, Yield::kValue}});
     for (int k = 0; k < count; ++k) terms[k].points = {64, {&points[k * kWords], kWords}};
-    const auto check = [&](const runtime::Term& term, auto sums) {
+    const auto check = [&](const runtime::SumTask& term, auto sums) {
       const std::span last = term.points[63].free;
       const SumCall call{.yield = Yield::kValue, .points = {{last.begin(), last.end()}}};
       EXPECT_TRUE(Close(sums[63].parts, Engine::Reference().Sum(model, sample, call).parts, 1e-14));

@@ -10,19 +10,19 @@ using Limits = std::numeric_limits<double>;
 
 class Reciprocals : public OnBackend {
  protected:
-  // Evaluates `value` in a loop that is crowded by a branch which no event takes.
-  Numbers InCrowdedLoop(const Expr& value, const Numbers& xs, const Numbers& ys) {
-    const Expr crowded = Column("crowded");
-    Expr crowd = 1.0;
+  // Evaluates `value` in a loop whose registers are filled by a branch which no event takes.
+  Numbers UnderRegisterPressure(const Expr& value, const Numbers& xs, const Numbers& ys) {
+    const Expr untaken = Column("untaken");
+    Expr ballast = 1.0;
     for (int k = 0; k < 60; ++k) {
-      crowd = crowd + 1.0 / (Parameter("p" + std::to_string(k), 1) + crowded);
+      ballast = ballast + 1.0 / (Parameter("p" + std::to_string(k), 1) + untaken);
     }
-    const Model model = Scalar(Where(crowded > 0.0, Sqrt(crowd), value));
+    const Model model = Scalar(Where(untaken > 0.0, Sqrt(ballast), value));
     const backends::Use use{.yield = Yield::kGradient};
     const auto draft = Unwrap(engine().runtime().backend.Generate(engine().Add(model).kernel, use));
     EXPECT_THAT(draft.job->source, ::testing::HasSubstr("= Reciprocal(v"));
     const Sample sample =
-        Sample().Reals("x", xs).Reals("y", ys).Reals("crowded", Numbers(xs.size()));
+        Sample().Reals("x", xs).Reals("y", ys).Reals("untaken", Numbers(xs.size()));
     Numbers values;
     for (const Numbers& result : engine().Evaluate(model, sample)) values.push_back(result[0]);
     return values;
@@ -42,7 +42,7 @@ TEST_P(Reciprocals, HaveTheHostsBitsAtEveryExponentUnlessTheyAreSubnormal) {
       xs.push_back(std::ldexp(mantissa, exponent));
     }
   }
-  const Numbers actual = InCrowdedLoop(reciprocal_, xs, xs);
+  const Numbers actual = UnderRegisterPressure(reciprocal_, xs, xs);
   for (size_t row = 0; row < xs.size(); ++row) {
     const double expected = 1 / xs[row];
     const int64_t ulps = std::bit_cast<int64_t>(actual[row]) - std::bit_cast<int64_t>(expected);
@@ -51,7 +51,7 @@ TEST_P(Reciprocals, HaveTheHostsBitsAtEveryExponentUnlessTheyAreSubnormal) {
 }
 
 TEST_P(Reciprocals, OfNanIsNan) {
-  EXPECT_TRUE(std::isnan(InCrowdedLoop(reciprocal_, {Limits::quiet_NaN()}, {0})[0]));
+  EXPECT_TRUE(std::isnan(UnderRegisterPressure(reciprocal_, {Limits::quiet_NaN()}, {0})[0]));
 }
 
 TEST_P(Reciprocals, AreRoundedCorrectlyIfTheyFeedAComparison) {
@@ -60,7 +60,8 @@ TEST_P(Reciprocals, AreRoundedCorrectlyIfTheyFeedAComparison) {
     xs[row] = std::ldexp(Mantissa(), 1022);
     ys[row] = 1 / xs[row];
   }
-  EXPECT_EQ(InCrowdedLoop(ToReal(reciprocal_ == Column("y")), xs, ys), Numbers(xs.size(), 1));
+  EXPECT_EQ(UnderRegisterPressure(ToReal(reciprocal_ == Column("y")), xs, ys),
+            Numbers(xs.size(), 1));
 }
 
 }  // namespace

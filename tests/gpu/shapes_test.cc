@@ -107,7 +107,7 @@ TEST_P(Shapes, UnlikeTermsShareAPassOverMoreEventsThanThreads) {
                                             {Fractions(3), Weighted(rows / 3)}};
   std::vector<Numbers> points;
   points.reserve(std::size(cases));
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   std::vector<Numbers> alone;
   for (const auto& [model, sample] : cases) {
     terms.push_back({engine().Add(model),
@@ -118,7 +118,7 @@ TEST_P(Shapes, UnlikeTermsShareAPassOverMoreEventsThanThreads) {
     EXPECT_TRUE(Close(alone.back(), Engine::Reference().Sum(model, sample).parts, 1e-12));
   }
   std::vector<Numbers> together;
-  const auto take = [&](const runtime::Term& /*term*/, auto sums) {
+  const auto take = [&](const runtime::SumTask& /*term*/, auto sums) {
     together.push_back(sums[0].parts);
     return absl::OkStatus();
   };

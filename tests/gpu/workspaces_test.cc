@@ -176,10 +176,10 @@ TEST(Steps, AsManyAtOnceAsTheServerHasSlotsAllocateNothing) {
   constexpr int kSlots = 2 * 4;
   Engine engine = WithRoomFor(4 << 20);
   const Numbers point = {2, 3};
-  const runtime::Term term{engine.Add(Fractions(2)),
-                           engine.Upload(Weighted(100)),
-                           {1, point},
-                           {Reduction::kSum, Yield::kGradient}};
+  const runtime::SumTask term{engine.Add(Fractions(2)),
+                              engine.Upload(Weighted(100)),
+                              {1, point},
+                              {Reduction::kSum, Yield::kGradient}};
   const Numbers alone = Unwrap(runtime::Sum(engine.runtime(), {}, term))[0].parts;
 
   const auto allocations_of_a_round = [&] {
@@ -204,7 +204,7 @@ TEST(Steps, AsManyAtOnceAsTheServerHasSlotsAllocateNothing) {
 TEST_F(Crowds, CallsThatOutgrowAGpuTogetherTakeTurnsAndKeepTheirBits) {
   Engine engine(Unwrap(Engine::MakeBackend("cuda_emulated")), {.stored_column_bytes = 0});
   const Numbers point = {2, 3};
-  std::vector<runtime::Term> terms;
+  std::vector<runtime::SumTask> terms;
   std::vector<runtime::PointSum> alone;
   for (const size_t rows : {33'000, 4'000, 100}) {
     for (const bool moments : {false, true}) {

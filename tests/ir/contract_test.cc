@@ -162,7 +162,7 @@ TEST(Listing, ALongNameIsCutBetweenCharacters) {
   EXPECT_EQ(Quoted(start + "μ"), "\"" + start + "\"...");
 }
 
-// The expected ids are the test vectors of docs/protocol.md.
+// The expected ids are the test vectors of docs/internals/protocol.md.
 constexpr char kProduct[] = R"(
   inputs { name: "x" kind { base: BASE_KIND_REAL } }
   parameters { name: "a" }

@@ -136,7 +136,7 @@ TEST_F(Factorise, RootOfAProductLeavesTheLoop) {
 TEST_F(Factorise, ProductsOfFewColumnsAreRecomputedUnlessReadingIsFree) {
   const Expr root = Sum(0, 16, [&](int k) {
     const int row = k / 4;
-    return Sin(Free("p", k) + Cos(x_ + row) * Cos(y_ + k % 4));
+    return Atan(Free("p", k) + Cos(x_ + row) * Cos(y_ + k % 4));
   });
   EXPECT_EQ(PlanOf(root, kLogs).stored_count(), 8);
   EXPECT_EQ(compiler::Lower(Scalar(root).kernel(), kLogs, {.column = -1}).stored_count(), 16);

@@ -9,7 +9,7 @@
 namespace gradwire::testing {
 namespace {
 
-using runtime::Term;
+using runtime::SumTask;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Words = std::vector<uint64_t>;
@@ -76,9 +76,9 @@ class SharedPass : public ::testing::Test {
     return Engine(std::make_unique<Watched>(passes_), options);
   }
 
-  static std::vector<Term> TermsOf(Engine& engine, const Model& model, const Numbers& points,
-                                   const std::vector<Sample>& samples) {
-    std::vector<Term> terms;
+  static std::vector<SumTask> TermsOf(Engine& engine, const Model& model, const Numbers& points,
+                                      const std::vector<Sample>& samples) {
+    std::vector<SumTask> terms;
     terms.reserve(samples.size());
     for (const Sample& sample : samples) {
       terms.push_back({engine.Add(model),
@@ -90,17 +90,17 @@ class SharedPass : public ::testing::Test {
   }
 
   // Leaves in `taken_` those that came before any failure.
-  absl::Status Together(Engine& engine, const std::vector<Term>& terms) {
+  absl::Status Together(Engine& engine, const std::vector<SumTask>& terms) {
     taken_.clear();
     passes_.clear();
-    return runtime::SumEach(engine.runtime(), {}, terms, [&](const Term& term, auto sums) {
+    return runtime::SumEach(engine.runtime(), {}, terms, [&](const SumTask& term, auto sums) {
       EXPECT_EQ(&term, &terms.at(taken_.size()));
       taken_.push_back(WordsOf(sums));
       return absl::OkStatus();
     });
   }
 
-  void ExpectAsAlone(Engine& engine, const std::vector<Term>& terms) {
+  void ExpectAsAlone(Engine& engine, const std::vector<SumTask>& terms) {
     ASSERT_EQ(Together(engine, terms), absl::OkStatus());
     ASSERT_EQ(taken_.size(), terms.size());
     for (size_t k = 0; k < terms.size(); ++k) {
@@ -134,7 +134,7 @@ TEST_F(SharedPass, TakesInOtherKernelsUsesAndPointsOnceTheyAreCompiled) {
   const Numbers many = ManyPoints(), three = {0.3, 0.2, 0.1};
   for (const uint64_t room : {0, 200'000, 1 << 30}) {
     Engine engine = OnCpu({.stored_column_bytes = room});
-    std::vector<Term> terms;
+    std::vector<SumTask> terms;
     const auto add = [&](const Model& model, const Numbers& points, size_t rows) {
       terms.push_back(TermsOf(engine, model, points, {Wave(rows)})[0]);
     };
@@ -177,8 +177,8 @@ TEST_F(SharedPass, GivesNoTermWhatItsNeighbourAskedFor) {
   const Expr b = Parameter("b", 0, {.fixed = true});
   const Model model = Scalar(4 + Atan2(a_ * x_, -x_) * 0.1 + Atan2(b * x_, -x_) * Cos(a_));
   const Numbers zero = {0.0}, minus_zero = {-0.0}, two = {0.0, 1.0};
-  const Term plain = TermsOf(engine, model, zero, {Wave(100)})[0];
-  std::vector<Term> others(9, plain);
+  const SumTask plain = TermsOf(engine, model, zero, {Wave(100)})[0];
+  std::vector<SumTask> others(9, plain);
   others[0].kernel = engine.Add(Scalar(Sin(a_ * x_) + b));
   others[1].points.free = minus_zero;
   others[2].points.fixed = minus_zero;
@@ -188,7 +188,7 @@ TEST_F(SharedPass, GivesNoTermWhatItsNeighbourAskedFor) {
   others[6].use.yield = Yield::kHessianProduct;
   others[7].moments = true;
   others[8].bootstrap = {1};
-  for (const Term& other : others) {
+  for (const SumTask& other : others) {
     for (int compiled = 0; compiled < 2; ++compiled) {
       ExpectAsAlone(engine, {plain, other, other, plain, plain});
       EXPECT_NE(taken_[0], taken_[1]);
@@ -200,10 +200,10 @@ TEST_F(SharedPass, TakesInHessiansThatNeedOneLoopWhateverTheirRows) {
   Engine engine = OnCpu();
   const Numbers two = {0.5, 0.3};
   const Model model = Scalar(Sin(a_ * Exp(x_)) * Cos(Parameter("b") + Tanh(x_)));
-  std::vector<Term> terms = TermsOf(engine, model, two, {Wave(700), Wave(9), Wave(9), Wave(9)});
+  std::vector<SumTask> terms = TermsOf(engine, model, two, {Wave(700), Wave(9), Wave(9), Wave(9)});
   terms[2].matrix_rows = {1, 1};
   terms[3].use.as_written = true;  // So it takes a loop for each row.
-  for (Term& term : terms) {
+  for (SumTask& term : terms) {
     term.points.count = 1;
     term.use.yield = Yield::kHessianProduct;
   }
@@ -234,7 +234,7 @@ TEST_F(SharedPass, StopsAtTheTermThatIsAtFault) {
 
 TEST_F(SharedPass, StopsAtTheTermThatCannotBeCompiled) {
   Engine engine = OnCpu();
-  std::vector<Term> terms = TermsOf(engine, stores_, point_, {Wave(5), Wave(6), Wave(7)});
+  std::vector<SumTask> terms = TermsOf(engine, stores_, point_, {Wave(5), Wave(6), Wave(7)});
   terms[1].kernel = engine.Add(Scalar(Complex(a_, x_)));
   terms[1].use.reduction = Reduction::kSumOfLogs;
   EXPECT_THAT(Together(engine, terms).ToString(), HasSubstr("needs a real root"));

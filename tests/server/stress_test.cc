@@ -57,7 +57,7 @@ class Clients {
                         server.kernels.Add(caller, models_[task.model].kernel()));
     Numbers points(8);
     std::iota(points.begin(), points.end(), 1);
-    runtime::Term term{
+    runtime::SumTask term{
         kernel, dataset, {points.size(), points}, {Reduction::kSum, Yield::kGradient}};
     if (task.bootstrap) term.bootstrap = {5};
     GW_ASSIGN_OR_RETURN(const auto sums, runtime::Sum(server, caller, term));

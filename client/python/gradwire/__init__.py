@@ -1,4 +1,4 @@
-"""Likelihoods and exact gradients from a gradwire server. docs/python.md is the manual."""
+"""Likelihoods and exact gradients from a gradwire server. docs/index.md is the manual."""
 
 from gradwire import pdf, physics
 from gradwire._base.errors import (

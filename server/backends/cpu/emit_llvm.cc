@@ -8,7 +8,7 @@
 #include "server/backends/loop_layout.h"
 #include "server/compiler/accumulate.h"
 #include "server/compiler/checkpoint.h"
-#include "server/compiler/hasten.h"
+#include "server/compiler/list_schedule.h"
 
 namespace gradwire::backends::cpu {
 namespace {
@@ -193,7 +193,7 @@ Source EmitLlvm(const compiler::Plan& plan, Use use, Widths widths) {
   Source source{VectorText(widths).Declarations()};
   for (const auto& [sink, body] : LoopsOf(plan, use)) {
     const Graph ordered =
-        Hasten(sink == Sink::kSum ? FoldIntoTotals(*body, plan.sum_count()) : *body);
+        ListSchedule(sink == Sink::kSum ? FoldIntoTotals(*body, plan.sum_count()) : *body);
     LoopEmitter(ordered, sink, widths, plan).AppendTo(source);
   }
   return source;

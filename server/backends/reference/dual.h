@@ -11,7 +11,7 @@ namespace gradwire::backends::reference {
 using Complex = std::complex<double>;
 
 // A parameter that played no part in the value has no entry. That is not the same as an entry of
-// zero, which an infinite slope further on would turn into NaN.
+// zero, which an infinite derivative further on would turn into NaN.
 template <typename T>
 struct Dual {
   T value{};
@@ -30,10 +30,10 @@ Dual<T> Propagate(Dual<T> result, const Dual<U>& operand, Rule rule) {
   return result;
 }
 
-// The chain rule, for an operand in which `result` has this slope.
+// The chain rule, for an operand in which `result` has this derivative.
 template <typename T>
-Dual<T> Chain(Dual<T> result, const Dual<T>& operand, T slope) {
-  return Propagate(std::move(result), operand, [&](T derivative) { return slope * derivative; });
+Dual<T> Chain(Dual<T> result, const Dual<T>& operand, T derivative) {
+  return Propagate(std::move(result), operand, [&](T inner) { return derivative * inner; });
 }
 
 inline ComplexDual Widen(const RealDual& x) {

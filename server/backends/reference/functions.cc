@@ -26,9 +26,9 @@ long double Digamma(long double x) {
 
 using LongComplex = std::complex<long double>;
 
-// The Faddeeva function and its slope. Above the real axis it is (i / pi) times the integral of
-// exp(-t^2) / (z - t). The trapezoid rule gives that but for the pole's share, which is known, and
-// is least if the pole lies midway between two nodes.
+// The Faddeeva function and its derivative. Above the real axis it is (i / pi) times the integral
+// of exp(-t^2) / (z - t). The trapezoid rule gives that but for the pole's share, which is known,
+// and is least if the pole lies midway between two nodes.
 std::pair<LongComplex, LongComplex> Faddeeva(LongComplex z) {
   constexpr long double kPi = std::numbers::pi_v<long double>, kStep = 0.375, kFar = 30;
   constexpr int kNodes = 20;
@@ -37,8 +37,8 @@ std::pair<LongComplex, LongComplex> Faddeeva(LongComplex z) {
     return z.real() == 0 ? LongComplex(size) : size * std::polar(1.0L, -2 * z.real() * z.imag());
   };
   if (z.imag() < 0) {
-    const auto [value, slope] = Faddeeva(-z);
-    return {twice_gaussian() - value, slope - 2.0L * z * twice_gaussian()};
+    const auto [value, derivative] = Faddeeva(-z);
+    return {twice_gaussian() - value, derivative - 2.0L * z * twice_gaussian()};
   }
   LongComplex value, far_slope;
   for (int k = -kNodes; k <= kNodes; ++k) {
@@ -63,7 +63,7 @@ T InverseSquare(T c) {
 template <typename T>
 Dual<T> ApplyRealOrComplex(Op op, const Dual<T>& operand) {
   const T x = operand.value;
-  const auto result = [&](T value, T slope) { return Chain<T>({value}, operand, slope); };
+  const auto result = [&](T value, T derivative) { return Chain<T>({value}, operand, derivative); };
   switch (op) {
     case Op::kNeg:
       return -operand;
@@ -120,7 +120,9 @@ Dual<T> PowOf(const Dual<T>& x, const Dual<T>& p) {
 
 RealDual Apply(Op op, const RealDual& operand) {
   const double x = operand.value;
-  const auto result = [&](double value, double slope) { return Chain({value}, operand, slope); };
+  const auto result = [&](double value, double derivative) {
+    return Chain({value}, operand, derivative);
+  };
   constexpr double kErfScale = 2 * std::numbers::inv_sqrtpi;
   switch (op) {
     case Op::kConj:
@@ -141,8 +143,8 @@ RealDual Apply(Op op, const RealDual& operand) {
       return result(std::erfc(x), -kErfScale * std::exp(-x * x));
     case Op::kErfcx: {
       if (std::isinf(x) && x > 0) return result(0, 0);
-      const auto [value, slope] = Faddeeva({0, x});
-      return result(static_cast<double>(value.real()), static_cast<double>(-slope.imag()));
+      const auto [value, derivative] = Faddeeva({0, x});
+      return result(static_cast<double>(value.real()), static_cast<double>(-derivative.imag()));
     }
     case Op::kLgamma: {
       int sign = 0;  // std::lgamma would write it to a global.
@@ -157,8 +159,8 @@ RealDual Apply(Op op, const RealDual& operand) {
 
 ComplexDual Apply(Op op, const ComplexDual& z) {
   if (op == Op::kFaddeeva) {
-    const auto [value, slope] = Faddeeva(z.value);
-    return Chain({Complex(value)}, z, Complex(slope));
+    const auto [value, derivative] = Faddeeva(z.value);
+    return Chain({Complex(value)}, z, Complex(derivative));
   }
   if (op != Op::kConj) return ApplyRealOrComplex(op, z);
   return Propagate(ComplexDual{std::conj(z.value)}, z, [](Complex d) { return std::conj(d); });

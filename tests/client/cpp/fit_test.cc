@@ -23,7 +23,7 @@ using testing::IsNan;
 using testing::Pair;
 using testing::Pointwise;
 
-// A fit ends within this many errors of its minimum: see docs/fitting.md.
+// A fit ends within this many errors of its minimum: see docs/reference/fits.md.
 constexpr double kReach = 0.014;
 
 const Expr& Mean() {

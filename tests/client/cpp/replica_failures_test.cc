@@ -200,7 +200,7 @@ TEST(ReplicaMemory, ADatasetLargerThanAnyOneIsSummedWholeOrNotAtAll) {
   EXPECT_EQ(kernel.Sum(dataset, {}).value().value, kSum);
 }
 
-TEST(ReplicaMemory, ShardsThatAreCrowdedOutMoveWithoutWaitingForARestart) {
+TEST(ReplicaMemory, ShardsThatFindNoRoomMoveWithoutWaitingForARestart) {
   ServerProcess small({"--dataset_memory_mib=3"});
   const ServerProcess large;
   const Client client =
@@ -211,7 +211,7 @@ TEST(ReplicaMemory, ShardsThatAreCrowdedOutMoveWithoutWaitingForARestart) {
   small.Restart();
   const Dataset squatter =
       Client::Connect(small.address()).value().Upload({{"y", Counting(380'000)}}).value();
-  // A client that saw it go would move the shards for that reason, and never find it crowded.
+  // A client that saw it go would move the shards for that reason, and never find it full.
   ASSERT_TRUE(Eventually([&] { return std::ranges::count(ShardCounts(client), 1) == 1; }));
   EXPECT_EQ(kernel.Sum(dataset, {}).value().value, 300'000.0 * 599'999);
   EXPECT_THAT(ShardCounts(client), testing::UnorderedElementsAre(1, 12));

@@ -1,4 +1,4 @@
-// The way in to a gradwire server, or to many replicas. docs/cpp.md is the manual.
+// The way in to a gradwire server, or to many replicas. docs/reference/cpp.md is the manual.
 //
 // Every call blocks until it is answered. It sends again whatever the server has lost, and waits
 // for a server that is restarting or overloaded, so those cost only time.
@@ -31,7 +31,7 @@ struct Access;
 
 struct ConnectOptions {
   // Each of these that is left out is read from its variable, such as GRADWIRE_TOKEN: see
-  // docs/connecting.md.
+  // docs/reference/connecting.md.
   std::optional<std::string> token;  // Says who is calling. An empty one means none.
   std::string token_file;
   std::optional<bool> tls;        // Any of the PEM files below turns it on too.
@@ -46,7 +46,8 @@ struct ConnectOptions {
   std::chrono::milliseconds restart_wait = std::chrono::seconds(60);
   // How long a call is repeated while the server is too busy or too full: see WaitingMayHelp.
   std::chrono::milliseconds overload_wait = std::chrono::seconds(60);
-  // How long a replica may be silent before its work goes to the others: see docs/replicas.md.
+  // How long a replica may be silent before its work goes to the others: see
+  // docs/operations/replicas.md.
   std::chrono::milliseconds replica_timeout = std::chrono::seconds(10);
 };
 
@@ -102,7 +103,7 @@ class Client {
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ConnectOptions& options = {});
   // Connects to replicas, of which one must answer. Datasets are sharded even if there is just one,
-  // so that no result depends on their number: see docs/replicas.md.
+  // so that no result depends on their number: see docs/operations/replicas.md.
   static absl::StatusOr<Client> Connect(const std::vector<std::string>& addresses,
                                         const ConnectOptions& options = {});
   // Without this, {"a:1", "b:1"} could also be a string's two iterators.

@@ -36,7 +36,7 @@ struct UploadOptions {
   // How long the server keeps the dataset unused. Zero means for as long as this process holds it.
   std::chrono::seconds idle_time{0};
   // How many shards to cut it into, up to 65,536. Zero leaves it whole on a single server, and on
-  // replicas goes by the number of events: see docs/replicas.md.
+  // replicas goes by the number of events: see docs/operations/replicas.md.
   uint32_t shards = 0;
 };
 
@@ -85,8 +85,8 @@ class Dataset {
   friend struct internal::Access;
   explicit Dataset(std::shared_ptr<const internal::HeldDataset> held) : held_(std::move(held)) {}
 
-  struct Step;
-  absl::StatusOr<Dataset> Take(const Step& step, const Kernel& cache_kernel,
+  struct DerivationCall;
+  absl::StatusOr<Dataset> Take(const DerivationCall& step, const Kernel& cache_kernel,
                                const DeriveOptions& options) const;
 
   std::shared_ptr<const internal::HeldDataset> held_;

@@ -1,4 +1,4 @@
-// Fits, which run whole in the server. docs/fitting.md explains the statuses and the errors.
+// Fits, which run whole in the server. docs/reference/fits.md explains the statuses and the errors.
 //
 // A fit depends on its likelihood, its start and its seed alone. Its bits are the same alone or
 // among others, on any number of replicas, after a restart, and from Python.

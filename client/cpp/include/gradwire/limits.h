@@ -1,4 +1,4 @@
-// Significances and CLs upper limits. docs/toys.md has the method.
+// Significances and CLs upper limits. docs/reference/toys.md has the method.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Reads the models that Python's `model.save` writes. docs/models.md describes the file.
+// Reads the models that Python's `model.save` writes. docs/internals/ir.md describes the file.
 
 #pragma once
 

@@ -1,5 +1,5 @@
-// Experiments that the server generates and fits. docs/toys.md says which likelihoods can have
-// them.
+// Experiments that the server generates and fits. docs/reference/toys.md says which likelihoods can
+// have them.
 
 #pragma once
 

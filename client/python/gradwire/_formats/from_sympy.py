@@ -1,4 +1,4 @@
-"""Imports SymPy expressions and AmpForm models. docs/ampform.md is the manual."""
+"""Imports SymPy expressions and AmpForm models. docs/guide/ampform.md is the manual."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

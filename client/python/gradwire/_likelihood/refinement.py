@@ -69,10 +69,12 @@ def refined(
             continue
         settled.add(name)
         with contextlib.suppress(RuleTooLargeError, ResourceExhaustedError):
-            right, slopes = measured(part.refined(part.refinement.finer(name, is_probe=True)))
+            right, finer_gradient = measured(
+                part.refined(part.refinement.finer(name, is_probe=True))
+            )
             change = 0.0 if value == right else abs(right - value)
             size = part.scale * abs(data.weight_sum) + (abs(value) if value < np.inf else 0)
-            moved = shift(part.kernel.parameter_names, slopes - gradient) if shift else 0.0
+            moved = shift(part.kernel.parameter_names, finer_gradient - gradient) if shift else 0.0
             same = change <= _SAME_VALUE * unit + _ROUNDING * size and moved <= _SAME_MINIMUM
             tolerable[name] = same or (
                 change <= _TOLERABLE_CHANGE * size and moved <= _TOLERABLE_SHIFT

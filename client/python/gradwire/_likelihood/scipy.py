@@ -51,12 +51,12 @@ class ScipyObjective:
             raise InvalidArgumentError(f"the minimisation starts at an invalid point: {why}")
 
         self.invalid_steps += 1
-        lowest, anchor, slope = min(self._recent, key=lambda seen: seen[0])
+        lowest, anchor, anchor_gradient = min(self._recent, key=lambda seen: seen[0])
         highest = max(seen[0] for seen in self._recent)
         step = point.free[0] - anchor
         if not np.isfinite(step).all():
             raise InvalidArgumentError("the minimiser asked for a point that is not finite")
         # A parabola from the anchor through a point as far above the others as it promised below.
-        promised = float(slope @ step)
+        promised = float(anchor_gradient @ step)
         wall = highest + abs(promised) + 1e-9 * max(1, abs(highest))
-        return wall, slope + 2 * (wall - lowest - promised) / float(step @ step) * step
+        return wall, anchor_gradient + 2 * (wall - lowest - promised) / float(step @ step) * step

@@ -1,4 +1,4 @@
-// Content ids. They are part of the wire contract: docs/protocol.md specifies them.
+// Content ids. They are part of the wire contract: docs/internals/protocol.md specifies them.
 
 #pragma once
 

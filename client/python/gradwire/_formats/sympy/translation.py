@@ -21,7 +21,7 @@ _Build: TypeAlias = Callable[..., Value]
 # The nodes that must be translated first, and what makes a value of theirs.
 _Step: TypeAlias = tuple[Sequence[Any], _Build]
 
-_ADVICE = "write it with the functions that docs/ampform.md lists"
+_ADVICE = "write it with the functions that docs/guide/ampform.md lists"
 
 # SymPy works out a constant whose tree has up to this many nodes, such as sqrt(2 log 2). That
 # tells its sign, and so whether its root is real.

@@ -9,6 +9,6 @@ namespace gradwire::compiler {
 // Keeps the order of `body`, except that an operation runs as soon as it can if that leaves no more
 // values alive. Sums over the same columns then advance side by side, and hide each other's
 // latency.
-Graph Hasten(const Graph& body);
+Graph ListSchedule(const Graph& body);
 
 }  // namespace gradwire::compiler

@@ -1,4 +1,4 @@
-#include "server/compiler/hasten.h"
+#include "server/compiler/list_schedule.h"
 
 #include <algorithm>
 #include <deque>
@@ -13,9 +13,9 @@ namespace {
 // Of sums started early for one column. Each takes a register until it ends.
 constexpr int kMostStarts = 4;
 
-class Hastener {
+class ListScheduler {
  public:
-  explicit Hastener(const Graph& body) : body_(body), states_(body.size()) {
+  explicit ListScheduler(const Graph& body) : body_(body), states_(body.size()) {
     for (NodeId id = 0; id < body.size(); ++id) {
       State& state = states_[id];
       if (IsFree(id)) continue;
@@ -107,6 +107,6 @@ class Hastener {
 
 }  // namespace
 
-Graph Hasten(const Graph& body) { return Hastener(body).Run(); }
+Graph ListSchedule(const Graph& body) { return ListScheduler(body).Run(); }
 
 }  // namespace gradwire::compiler
