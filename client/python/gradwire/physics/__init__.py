@@ -1,4 +1,4 @@
-"""Kinematics and amplitudes as ordinary expressions. docs/reference/physics.md states the conventions."""
+"""Kinematics and amplitudes as expressions, in the conventions of docs/reference/physics.md."""
 
 from gradwire.physics._couplings import complex_parameter
 from gradwire.physics._k_matrix import k_matrix
