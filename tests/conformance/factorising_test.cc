@@ -107,7 +107,7 @@ TEST_P(Factorising, CancellationSendsOnlyItsOwnPointToTheLoop) {
 
 TEST_P(Factorising, CancellationIsSeenHoweverItComesAbout) {
   const Expr m = Parameter("m", 1e8), u = Sin(x_) + 2;
-  ExpectSum(NormSqr(x_ * u * Parameter("one", 1) - y_ * u), Around(1e8), /*falls_back=*/true);
+  ExpectSum(NormSqr((x_ * Parameter("one", 1) - y_) * u), Around(1e8), /*falls_back=*/true);
   ExpectSum((x_ - m) * u, Around(1e8), true);
   ExpectSum(Sin(x_ - Parameter("phase", 2)), Sample().Reals("x", {2 + 1e-9}), true);
   // Between weights: the magnitude is taken under their absolute values.

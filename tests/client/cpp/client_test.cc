@@ -374,12 +374,14 @@ TEST_F(Server, ExplainsAKernelForAGpuThatItNeedNotHave) {
   EXPECT_THAT(kernel.Explain().value().gpu_functions, IsEmpty());
   const auto explanation = kernel.Explain({}, {.gpu_architecture = 90});
   if (absl::IsFailedPrecondition(explanation.status())) GTEST_SKIP() << explanation.status();
-  ASSERT_EQ(explanation.value().gpu_functions.size(), 1);
-  const GpuFunction& loop = explanation->gpu_functions[0];
-  EXPECT_THAT(explanation->source, HasSubstr(loop.name + "("));
-  EXPECT_GT(loop.registers, 0);
-  EXPECT_GE(loop.resident_threads, 256);
-  EXPECT_LE(loop.registers * loop.resident_threads, 65'536);
+  // The loop, and the two that draw toys from a density.
+  ASSERT_EQ(explanation.value().gpu_functions.size(), 3);
+  for (const GpuFunction& function : explanation->gpu_functions) {
+    EXPECT_THAT(explanation->source, HasSubstr(function.name + "("));
+    EXPECT_GT(function.registers, 0);
+    EXPECT_GE(function.resident_threads, 256);
+    EXPECT_LE(function.registers * function.resident_threads, 65'536);
+  }
 }
 
 // With d = M^2 - m^2 and g = M W, the shape is g^2 / (d^2 + g^2), which is 1 at its peak.
