@@ -35,7 +35,7 @@ def test_help_lists_commands_examples_and_exit_codes(run):
     [
         ("", "the first word must be a command"),
         ("fitt", "no command 'fitt'; the nearest are 'fit'"),
-        ("fit model.py", "required: DATA"),
+        ("fit model.py", "needs DATA"),
         ("status --threads 2", "for a private server"),
         ("check absent.py", "cannot read absent.py: No such file"),
         ("check data.csv", "cannot load data.csv"),
