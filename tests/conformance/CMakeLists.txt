@@ -25,16 +25,21 @@ endfunction()
 
 conformance(cpu "-*/cuda*")
 conformance(cuda "*/cuda")
-conformance(cuda_emulated "*/cuda_emulated")
 # Where a backend is not to be had, all of its tests are skipped, and otherwise none is.
 set(all_skipped SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.*SKIPPED")
 set_tests_properties(conformance_cuda PROPERTIES ${all_skipped})
-if(NOT TARGET emulated_cuda)
-  set_tests_properties(conformance_cuda_emulated PROPERTIES ${all_skipped})
-else()
+
+# Emulation takes longer than all the other tests together, so it is cut into shards that go first.
+foreach(shard 0 1)
+  conformance(cuda_emulated_${shard} "*/cuda_emulated")
+  set(test conformance_cuda_emulated_${shard})
+  if(NOT TARGET emulated_cuda)
+    set_tests_properties(${test} PROPERTIES ${all_skipped})
+    continue()
+  endif()
   add_dependencies(conformance_test emulated_cuda emulated_nvrtc)
-  set_tests_properties(conformance_cuda_emulated PROPERTIES
-    COST 1000  # The longest, so it starts first.
-    ENVIRONMENT GRADWIRE_REQUIRE_BACKEND=cuda_emulated
+  set_tests_properties(${test} PROPERTIES
+    COST 1000
+    ENVIRONMENT "GRADWIRE_REQUIRE_BACKEND=cuda_emulated;GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}"
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator)
-endif()
+endforeach()
