@@ -48,9 +48,10 @@ void Multiply(Product& product, const Product& by) {
     });
     if (same == product.end()) {
       product.push_back(factor);
-    } else if ((same->power += factor.power) == 0) {
-      product.erase(same);
+      continue;
     }
+    same->power += factor.power;
+    if (same->power == 0) product.erase(same);
   }
 }
 
@@ -347,7 +348,11 @@ class Squarer {
       if (!chosen) return std::nullopt;
       factor = {*chosen, false, 1};
     }
-    std::ranges::stable_partition(product, [&](Factor factor) { return !Mixed(factor.base); });
+    const auto is_mixed = [&](const Factor& factor) { return Mixed(factor.base); };
+    Product mixed;
+    std::ranges::copy_if(product, std::back_inserter(mixed), is_mixed);
+    std::erase_if(product, is_mixed);
+    product.insert(product.end(), mixed.begin(), mixed.end());
     std::vector<ValueId> factors;
     for (const Factor& factor : product) {
       if (whole(factor) == factor.power) {

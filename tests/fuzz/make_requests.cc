@@ -449,6 +449,7 @@ v1::RelayedSums MakeRelayedSums(Choices& choices,
     v1::TermResult& result = *sums.add_results();
     result.set_row_count(choices.Integer());
     result.set_weight_sum(choices.Real());
+    if (term.points().count() == 0) continue;  // A survey has none.
     const int side = term.points().free_values_size() / term.points().count();
     for (uint32_t k = 0; k < term.points().count(); ++k) {
       v1::PointSum& point = *result.add_points();
