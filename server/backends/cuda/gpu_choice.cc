@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "server/backends/cuda/emit_cuda.h"
 #include "server/backends/cuda/nvrtc.h"
