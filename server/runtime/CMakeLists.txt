@@ -26,4 +26,4 @@ add_library(gradwire_runtime STATIC
   upload.cc)
 target_link_libraries(gradwire_runtime
   PUBLIC gradwire_backends absl::function_ref
-  PRIVATE absl::cleanup spdlog::spdlog)
+  PRIVATE absl::cleanup absl::hash spdlog::spdlog)

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
+#include "absl/hash/hash.h"
 #include "gradwire/status_macros.h"
 
 namespace gradwire::runtime {
@@ -136,18 +138,24 @@ absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Use(const Caller& c
   const Locked locked(*this);
   const auto entry = entries_.find(key);
   if (entry == entries_.end()) return nullptr;
-  if (!hold.holder.empty()) GW_RETURN_IF_ERROR(Renew(entry, hold));
+  if (entry->second.holds.contains(hold.holder) ||
+      (!hold.holder.empty() &&
+       !absl::c_linear_search(entry->second.account->ended_holds, absl::HashOf(id, hold.holder)))) {
+    GW_RETURN_IF_ERROR(Renew(entry, hold));
+  }
   return entry->second.dataset;
 }
 
 absl::StatusOr<std::shared_ptr<const Dataset>> DatasetStore::Reclaim(const Caller& caller,
                                                                      const std::string& id,
                                                                      const Hold& hold) {
-  GW_ASSIGN_OR_RETURN(auto held, Use(caller, id, hold));
-  if (held != nullptr) return held;
   std::shared_ptr<const WeakDataset> released;
   {
-    const std::lock_guard lock(mutex_);
+    const Locked locked(*this);
+    if (const auto entry = entries_.find(caller.Key(id)); entry != entries_.end()) {
+      if (!hold.holder.empty()) GW_RETURN_IF_ERROR(Renew(entry, hold));
+      return entry->second.dataset;
+    }
     released = accounts_[caller.tenant].released.Find(id);
   }
   std::optional<Dataset> whole = released == nullptr ? std::nullopt : released->Lock();
@@ -166,6 +174,8 @@ void DatasetStore::Prolong(const Caller& caller, const std::string& id, const Ho
 void DatasetStore::Release(const Caller& caller, const std::string& id, const std::string& holder) {
   const std::string key = caller.Key(id);
   Locked locked(*this);
+  Account& account = accounts_[caller.tenant];
+  account.ended_holds[account.releases++ % account.ended_holds.size()] = absl::HashOf(id, holder);
   const auto entry = entries_.find(key);
   if (entry != entries_.end()) EndHold(entry, holder, locked.dropped);
 }

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <functional>
 #include <map>
@@ -48,12 +49,13 @@ class DatasetStore {
   absl::StatusOr<std::shared_ptr<const Dataset>> Add(const Caller& caller, Dataset dataset,
                                                      const Hold& hold);
 
-  // Makes or renews the hold. Null if the dataset is not here.
+  // Makes or renews the hold, unless it has just been released: a call that its client gave up on
+  // can be overtaken by the release. Null if the dataset is not here.
   absl::StatusOr<std::shared_ptr<const Dataset>> Use(const Caller& caller, const std::string& id,
                                                      const Hold& hold);
 
-  // The same for a caller that is about to make the dataset. It also finds one that has been
-  // released, if all its events are still here.
+  // The same for a caller that is about to make the dataset, so it always makes the hold. It also
+  // finds a dataset that has been released, if all its events are still here.
   absl::StatusOr<std::shared_ptr<const Dataset>> Reclaim(const Caller& caller,
                                                          const std::string& id, const Hold& hold);
 
@@ -80,6 +82,9 @@ class DatasetStore {
   struct Account {
     uint64_t datasets = 0, record_bytes = 0;
     ReleasedDatasets released;
+    // Hashes of the latest holds to be released, in a ring.
+    std::array<size_t, 256> ended_holds{};
+    size_t releases = 0;
   };
   struct Entry;
   using Entries = std::map<std::string, Entry>;

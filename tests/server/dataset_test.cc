@@ -33,6 +33,29 @@ TEST_F(Holds, DatasetGoesWithItsLastHolder) {
   EXPECT_EQ(drops_, 1);
 }
 
+TEST_F(Holds, UseThatAReleaseOvertookMakesNoHold) {
+  store_.Release({}, "id", "early");  // While the dataset is not here.
+  Add({"one"});
+  Add({"two"});
+  store_.Release({}, "id", "one");
+  EXPECT_NE(Unwrap(store_.Use({}, "id", {"one"})), nullptr);
+  EXPECT_NE(Unwrap(store_.Use({}, "id", {"early"})), nullptr);
+  store_.Release({}, "id", "two");
+  EXPECT_FALSE(IsHeld());
+}
+
+TEST_F(Holds, ReleasedHolderCanAskForTheDatasetAgain) {
+  Add({"one", 10s});
+  Add({"two"});
+  store_.Release({}, "id", "one");
+  Unwrap(store_.Reclaim({}, "id", {"one", 10s}));
+  store_.Release({}, "id", "two");
+  now_ += 9s;
+  Unwrap(store_.Use({}, "id", {"one", 10s}));
+  now_ += 9s;
+  EXPECT_TRUE(IsHeld());
+}
+
 TEST_F(Holds, UseRenewsUpToTheServersLongest) {
   Add({"one", 10s});
   now_ += 9s;

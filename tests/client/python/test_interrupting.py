@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import gradwire as gw
+from gradwire._calls.shard_uploads import ShardUpload
 from gradwire._readers.columns import Table
 from processes import children, cpu_seconds, ends_soon
 
@@ -164,6 +165,30 @@ def test_client_works_and_exits_after_many_interrupts(
     assert int(subprocess.check_output(command, timeout=120)) >= fewest
     with gw.connect(addresses) as client:
         wait_until(lambda: not any(s.memory.dataset_count for s in client.statuses().values()))
+
+
+def test_copy_that_arrives_after_its_own_release_is_let_go_at_the_end(start, monkeypatch):
+    addresses = [start().address for _ in range(2)]
+    late = []
+
+    def interrupted(*arguments):
+        late.append(arguments)
+        raise KeyboardInterrupt
+
+    def held(client):
+        return sum(status.memory.dataset_count for status in client.statuses().values())
+
+    with gw.connect(addresses) as client:
+        nll = client.likelihood(a * x + 1, client.upload({"x": [1.0, 2.0]}))
+        send = ShardUpload.send
+        monkeypatch.setattr(ShardUpload, "send", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            gw.fit_many(nll, starts=[[1.5], [2.5]])
+        client._cluster.flush_releases()
+        send(*late[0])
+        assert held(client) == 2
+    with gw.connect(addresses) as client:
+        assert held(client) == 0
 
 
 def test_exit_does_not_wait_for_ever_for_a_channel_to_close(shared_server, tmp_path):

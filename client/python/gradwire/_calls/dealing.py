@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 import time
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,14 +79,16 @@ class _Copy:
     """A shard on a server that is not its home, under a hold of its own."""
 
     def __init__(self, shard: Shard, server: Connection) -> None:
-        self.id, self.hold, self._server = shard.id, new_hold(server), server
-        self.held = True
-        server.holds.add((self.id, self.hold.holder))
+        self.id, self.hold = shard.id, new_hold(server)
+        claim = self.id, self.hold.holder
+        # Also when it is dropped, since Ctrl-C can cut the release of several copies short.
+        self.release = weakref.finalize(self, server.holds.release_later, claim)
+        self.release.atexit = False
+        server.holds.add(claim)
 
-    def release(self) -> None:
-        if self.held:
-            self.held = False
-            self._server.holds.release_later((self.id, self.hold.holder))
+    @property
+    def held(self) -> bool:
+        return self.release.alive
 
     def _resend(self, server: Connection) -> None:
         self.release()  # The next deal copies it again, or does without.

@@ -108,8 +108,11 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data
             connection.holds.flush()
             if isinstance(current, Derivation):
                 current.kernel._resend(connection)
+            asked = hold if current is recipe else scaffold
+            if current.id:  # A file has none until it has been read.
+                connection.holds.expect((current.id, asked.holder))
             try:
-                info = current.send(connection, hold if current is recipe else scaffold)
+                info = current.send(connection, asked)
             except grpc.RpcError as failure:
                 if (
                     not isinstance(current, Derivation)
@@ -119,6 +122,7 @@ def restore(connection: Connection, recipe: Recipe, hold: data_pb2.Hold) -> data
                     raise
                 waiting.append(current.source)
                 continue
+            connection.holds.answered((current.id, asked.holder))
             for ancestor in list(restored):
                 let_go(ancestor)
             if waiting.pop() is recipe:

@@ -103,7 +103,7 @@ class Shard:
         server.check_open()
         if self._released:
             raise InvalidArgumentError(f"dataset {self.id[:12]} has been released")
-        self.sending_to(server)
+        self._tried.add(server)
         return restore(server, self.recipe, self.hold)
 
     def _settle(self) -> None:

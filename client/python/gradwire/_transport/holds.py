@@ -79,6 +79,9 @@ class Holds:
         """It is being asked for. If that call is given up, it may still outrun its own release."""
         self._unanswered.add(claim)
 
+    def answered(self, claim: Claim) -> None:
+        self._unanswered.discard(claim)
+
     def add(self, claim: Claim) -> None:
         self._claims.add(claim)
         self._unanswered.discard(claim)
