@@ -8,8 +8,27 @@
 #include "server/runtime/file.h"
 
 namespace gradwire::service {
+namespace {
 
-absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::string& path) {
+// A file is safe whatever its own mode if any folder above it is closed, as many homes are.
+bool AnyUserCanRead(const std::string& path) {
+  const auto others_may = [](const std::filesystem::path& place, mode_t permission) {
+    struct stat info = {};
+    return stat(place.c_str(), &info) == 0 && (info.st_mode & permission) != 0;
+  };
+  std::error_code error;
+  std::filesystem::path place = std::filesystem::canonical(path, error);
+  if (!others_may(place, S_IROTH)) return false;
+  while (place.has_relative_path()) {
+    place = place.parent_path();
+    if (!others_may(place, S_IXOTH)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadTrustedFile(const std::string& flag, const std::string& path) {
   constexpr uint64_t kMostBytes = 16 << 20;
   const std::string subject = absl::StrCat(flag, "=", path);
   const runtime::File file = runtime::File::OpenToRead(path);
@@ -31,6 +50,13 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::s
   absl::StatusOr<std::string> text = file.ReadAll(kMostBytes);
   if (text.ok()) return text;
   return absl::InvalidArgumentError(absl::StrCat(subject, ": ", text.status().message()));
+}
+
+absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::string& path) {
+  absl::StatusOr<std::string> text = ReadTrustedFile(flag, path);
+  if (!text.ok() || !AnyUserCanRead(path)) return text;
+  return absl::PermissionDeniedError(
+      absl::StrCat(flag, "=", path, ": any user can read it; run chmod o-r on it"));
 }
 
 }  // namespace gradwire::service

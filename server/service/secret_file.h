@@ -8,8 +8,11 @@
 
 namespace gradwire::service {
 
-// One that every user can change or replace is refused. An error names `flag` and `path`, and
+// A file that every user can change or replace is refused. An error names `flag` and `path`, and
 // nothing that is in the file.
+absl::StatusOr<std::string> ReadTrustedFile(const std::string& flag, const std::string& path);
+
+// The same, and one that every user can read is refused too.
 absl::StatusOr<std::string> ReadSecretFile(const std::string& flag, const std::string& path);
 
 }  // namespace gradwire::service

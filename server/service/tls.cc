@@ -51,7 +51,7 @@ absl::StatusOr<Tls> LoadTls(const std::string& certificate_path, const std::stri
   const std::string key_flag = "--tls_key=" + key_path;
 
   Tls tls;
-  GW_ASSIGN_OR_RETURN(tls.certificate_chain, ReadSecretFile("--tls_cert", certificate_path));
+  GW_ASSIGN_OR_RETURN(tls.certificate_chain, ReadTrustedFile("--tls_cert", certificate_path));
   GW_ASSIGN_OR_RETURN(const auto chain, ParseCertificates(certificate_flag, tls.certificate_chain));
   if (X509_cmp_current_time(X509_get0_notAfter(chain.front().get())) < 0) {
     return absl::InvalidArgumentError(certificate_flag + " has expired");
@@ -71,7 +71,7 @@ absl::StatusOr<Tls> LoadTls(const std::string& certificate_path, const std::stri
 
   if (client_authorities_path.empty()) return tls;
   GW_ASSIGN_OR_RETURN(tls.client_authorities,
-                      ReadSecretFile("--tls_client_ca", client_authorities_path));
+                      ReadTrustedFile("--tls_client_ca", client_authorities_path));
   GW_RETURN_IF_ERROR(
       ParseCertificates("--tls_client_ca=" + client_authorities_path, tls.client_authorities)
           .status());

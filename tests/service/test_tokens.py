@@ -1,6 +1,9 @@
 """Bearer tokens, and the file that holds them."""
 
 import secrets
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -114,6 +117,27 @@ def test_a_file_that_anyone_can_change_stops_the_start(tokens):
     tokens.path.chmod(0o600)
     tokens.path.parent.chmod(0o777)
     assert "any user can replace it" in failure_to_start(tokens.flag)
+
+
+@pytest.mark.parametrize("secret", ["--tokens", "--tls_key"])
+def test_a_secret_that_anyone_can_read_stops_the_start(tokens, certificates, secret):
+    files = {
+        "--tokens": tokens.path,
+        "--tls_key": certificates.server.key,
+        "--tls_cert": certificates.server.cert,
+    }
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        files = {flag: Path(shutil.copy(path, f"{folder}/{flag}")) for flag, path in files.items()}
+        flags = [f"{flag}={path}" for flag, path in files.items()]
+        for flag, path in files.items():
+            path.chmod(0o644 if flag in (secret, "--tls_cert") else 0o640)
+        with Operated(*flags):  # Nobody else can enter the folder.
+            pass
+        Path(folder).chmod(0o711)
+        assert f"{secret}={files[secret]}: any user can read it" in failure_to_start(*flags)
+        files[secret].chmod(0o640)
+        with Operated(*flags):
+            pass
 
 
 @pytest.mark.parametrize(
