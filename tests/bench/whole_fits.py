@@ -174,7 +174,7 @@ def measure(report: Report, backend: str) -> None:
 
         rng = np.random.default_rng(1)
         wide = Waves(client, 88, 20_000, rng)
-        starts = rng.uniform(-1.5, 1.5, (8, 174))
+        starts = rng.uniform(-1.5, 1.5, (24, 174))  # The steps that a start needs vary threefold.
         _restarts(report, "88 waves", [wide], starts, 1, on_cpu(2))
         gradient, hessian = medians(timer(wide.nll.grad, starts), timer(wide.nll.hessian, starts))
         detail = f"{ms(hessian)} against {ms(gradient)}"
