@@ -11,6 +11,7 @@ namespace {
 struct Bounds {
   const std::atomic<bool>& stop;
   size_t most_nodes;
+  Room room;
 };
 
 struct Unwind {
@@ -22,8 +23,8 @@ thread_local const Bounds* current = nullptr;
 }  // namespace
 
 Ending RunWithCheckpoints(const std::atomic<bool>& stop, size_t most_nodes,
-                          absl::FunctionRef<void()> work) {
-  const Bounds bounds{stop, most_nodes};
+                          absl::FunctionRef<void()> work, Room room) {
+  const Bounds bounds{stop, most_nodes, room};
   const absl::Cleanup restore = [outer = std::exchange(current, &bounds)] { current = outer; };
   try {
     work();
@@ -35,11 +36,13 @@ Ending RunWithCheckpoints(const std::atomic<bool>& stop, size_t most_nodes,
 
 bool AttemptWithin(size_t most_nodes, absl::FunctionRef<void()> work) {
   const std::atomic<bool> never = false;
-  const Ending ending =
-      current == nullptr
-          ? RunWithCheckpoints(never, most_nodes, work)
-          : RunWithCheckpoints(current->stop, std::min(most_nodes, current->most_nodes / 2), work);
-  if (ending == Ending::kStopped) throw Unwind{ending};
+  if (current == nullptr) return RunWithCheckpoints(never, most_nodes, work) == Ending::kDone;
+  const size_t half = current->most_nodes / 2;
+  const Room room = half < most_nodes ? current->room : Room::kFinal;
+  const Ending ending = RunWithCheckpoints(current->stop, std::min(most_nodes, half), work, room);
+  if (ending == Ending::kStopped || (ending == Ending::kTooLarge && room == Room::kProvisional)) {
+    throw Unwind{ending};
+  }
   return ending == Ending::kDone;
 }
 

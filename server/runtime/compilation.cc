@@ -63,13 +63,15 @@ absl::Status Compilation::Run(absl::FunctionRef<void()> work) {
 absl::Status Compilation::RunWithin(uint64_t bytes, absl::FunctionRef<void()> work, bool& fits) {
   GW_RETURN_IF_ERROR(claim_->Resize(bytes));
   const size_t most_nodes = bytes / kNodeBytes;
+  const auto room =
+      bytes < limits_.memory_bytes ? compiler::Room::kProvisional : compiler::Room::kFinal;
   std::atomic<bool> stop = false;
   std::atomic<pid_t> thread = 0;
   std::future<compiler::Ending> ending;
   try {
     ending = std::async(std::launch::async, [&] {
       thread = static_cast<pid_t>(syscall(SYS_gettid));  // glibc 2.28 has no gettid().
-      return compiler::RunWithCheckpoints(stop, most_nodes, work);
+      return compiler::RunWithCheckpoints(stop, most_nodes, work, room);
     });
   } catch (const std::system_error&) {
     return Overloaded("the server cannot start a thread to compile on");

@@ -150,6 +150,22 @@ TEST(Compilation, LoweringThatOutgrowsItsFirstClaimIsRunAgainWithMore) {
   EXPECT_TRUE(Unwrap(kernels.Draft(compilation, engine.Add(Chain(3000)), {})).job.has_value());
 }
 
+TEST(Compilation, OptionalWorkIsGivenUpOnlyUnderTheWholeLimit) {
+  constexpr uint64_t kBytes = 400 * 1600;  // For 1,600 nodes, of which an attempt may have half.
+  const auto is_made = [](size_t nodes) {
+    backends::Slots slots(1);
+    runtime::CompileMemory memory(kBytes);
+    bool made = false;
+    const auto work = [&] {
+      made = compiler::AttemptWithin(10'000, [&] { compiler::Checkpoint(nodes); });
+    };
+    EXPECT_TRUE(runtime::Compilation(slots, memory, {.memory_bytes = kBytes}, {}).Run(work).ok());
+    return made;
+  };
+  EXPECT_TRUE(is_made(800));
+  EXPECT_FALSE(is_made(801));
+}
+
 TEST(Compilation, GraphPastTheMemoryLimitIsRefusedBeforeAnyCompilerRuns) {
   Engine engine(Unwrap(Engine::MakeBackend("cpu")),
                 {.cache = {.compile_limits = {.memory_bytes = 1 << 20}}});

@@ -103,5 +103,18 @@ TEST(Attempts, OneThatGrowsTooLargeIsGivenUpButAStopGoesThrough) {
   EXPECT_EQ(compiler::RunWithCheckpoints(stop, 100, compile), Ending::kStopped);
 }
 
+TEST(Attempts, OneThatOutgrowsProvisionalRoomAsksForMore) {
+  const std::atomic<bool> stop = false;
+  const auto ending = [&](size_t nodes, size_t most) {
+    const auto compile = [&] {
+      compiler::AttemptWithin(most, [&] { compiler::Checkpoint(nodes); });
+    };
+    return compiler::RunWithCheckpoints(stop, 100, compile, compiler::Room::kProvisional);
+  };
+  EXPECT_EQ(ending(50, 1000), Ending::kDone);
+  EXPECT_EQ(ending(51, 1000), Ending::kTooLarge);
+  EXPECT_EQ(ending(51, 50), Ending::kDone);  // More room would not help.
+}
+
 }  // namespace
 }  // namespace gradwire::testing
