@@ -28,7 +28,8 @@ class Sharing : public OnBackend {
 };
 
 TEST_P(Sharing, SmallSumsEndWithTheSameBitsBesideALargeOneThatIsThenCancelled) {
-  const Numbers few = {1, 2, 3}, many(100'000, 0.5);
+  // What a GPU is given to do in a tenth of a second would take the emulator minutes.
+  const Numbers few = {1, 2, 3}, many(GetParam() == "cuda_emulated" ? 500 : 100'000, 0.5);
   const runtime::SumTask small = TermAt(few), large = TermAt(many);
   runtime::Usage usage;
   const auto alone = Unwrap(Sum({.usage = &usage}, small));
