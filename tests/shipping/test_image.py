@@ -117,3 +117,4 @@ def test_image_has_a_current_grpc_and_its_licence(buildah, container):
     (notices,) = root.glob("opt/gradwire/share/doc/gradwire/bundled/libgrpc-*")
     assert int(notices.name.split(".")[1]) >= 70 and any(notices.iterdir())
     assert not list(root.glob("usr/lib/*/libgrpc*"))
+    assert list(root.glob("opt/gradwire/share/doc/gradwire/bundled/eigen-*/*"))
