@@ -64,7 +64,11 @@ void RunHostParts(Choices& choices, const ir::Kernel& kernel, Use use, const com
     for (double& value : values) value = choices.Real();
     return values;
   };
-  const std::vector<double> fixed = reals(kernel.fixed_count());
+  // Centres follow the fixed parameters, in a basis and after a factorised sum.
+  const std::vector<double> with_centres = reals(kernel.fixed_count() + plan.centre_count);
+  const auto fixed =
+      std::span(with_centres)
+          .first(use.yield == Yield::kBasis ? with_centres.size() : kernel.fixed_count());
   const bool directed = use.order() == 2 && !plan.whole_hessian;
   const std::vector<double> free = reals(directed ? 2 * kernel.free_count() : kernel.free_count());
   compiler::Uniforms(plan, plan.per_dataset, fixed, {});
@@ -76,7 +80,7 @@ void RunHostParts(Choices& choices, const ir::Kernel& kernel, Use use, const com
     const std::vector<double> totals = reals(plan.total_count());
     const std::vector<double> products = reals(compiler::Words(plan.blocks));
     const std::vector<double> words =
-        plan.after_sum_tape.Run({plan.tables, fixed, free, totals, products});
+        plan.after_sum_tape.Run({plan.tables, with_centres, free, totals, products});
     parts = words.size();
     if (plan.whole_hessian) {
       const std::span uniforms = std::span(words).subspan(plan.head_parts);
