@@ -103,8 +103,9 @@ absl::Status Add(const v1::TermResult& result, const RelayedSums::Piece& piece) 
 // Whatever its code, the client has said that it is for good.
 absl::Status RefusalOf(const v1::RelayedSums& answer) {
   constexpr size_t kMostMessageBytes = 2000;
-  const bool fits = answer.failure_message().size() <= kMostMessageBytes;
-  const std::string message = fits ? answer.failure_message() : "a relayed sum was refused";
+  const std::string& given = answer.failure_message();
+  const bool usable = !given.empty() && given.size() <= kMostMessageBytes;
+  const std::string message = usable ? given : "a relayed sum was refused";
   for (const auto code : {absl::StatusCode::kResourceExhausted, absl::StatusCode::kUnimplemented}) {
     if (answer.failure_code() == static_cast<uint32_t>(code)) return {code, message};
   }

@@ -439,7 +439,7 @@ v1::RelayedSums MakeRelayedSums(Choices& choices,
   v1::RelayedSums sums;
   if (choices.OneIn(16)) {
     sums.set_failure_code(choices.Between(1, 16));
-    sums.set_failure_message("refused");
+    sums.set_failure_message(choices.OneIn(2) ? "refused" : "");
     return sums;
   }
   const auto fill = [&](google::protobuf::RepeatedField<double>* numbers, int count) {
