@@ -72,6 +72,7 @@ def test_image_fits_as_a_user_and_writes_only_to_its_volume(buildah, container, 
     start.touch()
     command = [*buildah, "run", "--isolation=chroot", f"--volume={volume}:/var/cache/gradwire"]
     command += [container, *config["Entrypoint"], "--listen=127.0.0.1:0", "--exit_with_stdin"]
+    command.append("--insecure")  # The server is user 10001, and its client is root.
     with subprocess.Popen(command, **PIPES) as server:
         address = server.stdout.readline().split()[-1]
         check_fit(sys.executable, address)
