@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <fstream>
 #include <optional>
 
 #include "absl/strings/str_replace.h"
@@ -26,6 +27,16 @@ struct Answer {
   nlmsghdr header;
   inet_diag_msg socket;
 };
+
+// The id that Linux gives to every user who is not mapped into this process's user namespace.
+uid_t OverflowUser() {
+  static const uid_t kUser = [] {
+    uid_t user = 65534;  // Linux's default.
+    std::ifstream("/proc/sys/kernel/overflowuid") >> user;
+    return user;
+  }();
+  return kUser;
+}
 
 }  // namespace
 
@@ -59,6 +70,9 @@ absl::StatusOr<uid_t> UserOfPeer(const std::string& peer, const std::string& add
   if (answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
       answer.socket.idiag_state != TCP_ESTABLISHED) {
     return absl::NotFoundError("Linux reports no such connection");
+  }
+  if (answer.socket.idiag_uid == OverflowUser()) {
+    return absl::NotFoundError("Linux reports nobody, which may stand for any user");
   }
   return answer.socket.idiag_uid;
 }

@@ -56,6 +56,17 @@ def test_insecure_serves_every_user():
         assert call_as(12345, server.address) == "served"
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can call as another user")
+def test_a_server_run_as_nobody_does_not_take_unmapped_users_for_itself(shared_server, tmp_path):
+    command = ["unshare", "--user", "--map-user=65534", shared_server.command[0]]
+    command += ["--listen=127.0.0.1:0", f"--cache_dir={tmp_path}/cache", "--exit_with_stdin"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as server:
+        said = call_as(12345, server.stdout.readline().split()[-1])
+    assert said.startswith("UNAUTHENTICATED") and "may stand for any user" in said
+
+
 @pytest.mark.parametrize(("flags", "others"), [([], 0), (["--insecure"], 0o77)])
 def test_a_unix_socket_is_private_whatever_the_umask(tmp_path_factory, flags, others):
     path, before = tmp_path_factory.mktemp("s") / "s", os.umask(0)

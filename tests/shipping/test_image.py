@@ -104,6 +104,7 @@ def test_image_fits_under_apptainer_with_no_root(buildah, container, home):
         "^apptainer .*", (ROOT / "docs/operations/deployment.md").read_text(), re.MULTILINE
     )
     command = line.replace(" run ", " run --unsquash ").replace(":50051", ":0 --exit_with_stdin")
+    command += " --insecure"  # The server is nobody, and its client is root.
     variables = {"HOME": str(home), "PATH": f"{tools('apptainer', 'apptainer')}:/usr/bin:/bin"}
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": home, "env": variables}
     with subprocess.Popen(command, shell=True, **user, **PIPES) as server:
